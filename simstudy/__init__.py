@@ -1,0 +1,52 @@
+"""Monte Carlo studies of multilevel models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from simstudy.api.checking import check
+    from simstudy.api.fitting import Fit, compare, fit
+    from simstudy.api.progress import status
+    from simstudy.api.results import Results, load
+    from simstudy.api.running import merge, run, submit
+    from simstudy.core import InputError
+
+__version__ = "0.1.0"
+__all__ = [
+    "Fit",
+    "InputError",
+    "Results",
+    "check",
+    "compare",
+    "fit",
+    "load",
+    "merge",
+    "run",
+    "status",
+    "submit",
+]
+
+# Each name is imported on first use, so that workers and `--help` start quickly.
+_HOMES = {
+    "check": "api.checking",
+    "Fit": "api.fitting",
+    "compare": "api.fitting",
+    "fit": "api.fitting",
+    "Results": "api.results",
+    "load": "api.results",
+    "merge": "api.running",
+    "run": "api.running",
+    "submit": "api.running",
+    "status": "api.progress",
+    "InputError": "core",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'simstudy' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"simstudy.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The functions and objects that the command line and notebooks share."""

@@ -1,0 +1,183 @@
+"""Say what a design will do, without running it."""
+
+import tempfile
+import textwrap
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from simstudy.core import InputError, Outcome, Status, describe
+from simstudy.design.build import is_isolated, validated
+from simstudy.design.reader import Design
+from simstudy.design.resolve import resolve
+from simstudy.design.study import Cell, Study
+from simstudy.numerics.threads import one_thread
+from simstudy.runner.pool import default_workers
+from simstudy.runner.shards import cost
+from simstudy.runner.work import Block, Workshop
+from simstudy.store.parts import write_outcomes
+from simstudy.store.rows import SCHEMAS
+
+EXAMINED = 60  # cells, at most
+TIMED = 12  # of those
+SECONDS_PER_TRIAL = 0.03
+LISTED = 5
+T = TypeVar("T")
+
+
+def check(design: Design, replications: int | None = None) -> str:
+    """Validate a design; return its cells, expanded syntax, identification, time and disk space.
+
+    A few replications are run, and thrown away, to estimate the last two.
+    """
+    study = validated(resolve(design, replications))
+    cells = _spread(study.cells, EXAMINED)
+    with one_thread():
+        try:
+            workshops = [Workshop(cell) for cell in cells]
+            sections = [*_populations(workshops), *_models(study, workshops)]
+            estimate = _estimate(study, _spread(workshops, TIMED))
+        except InputError as error:
+            raise InputError(f"{study.name}: {error}") from None
+    fits = sum(cell.replications * len(cell.models) for cell in study.cells)
+    head = [
+        f"{study.name} is valid: {len(study.cells):,} cell(s), {study.cells[0].replications:,} "
+        f"replications each, {fits:,} fits.",
+        *(
+            f"  {name}: {', '.join(map(str, levels[:20]))}{', ...' * (len(levels) > 20)}"
+            for name, levels in study.factors.items()
+        ),
+    ]
+    if len(cells) < len(study.cells):
+        head.append(
+            f"Every cell was validated. What follows rests on a sample of {len(cells)} cells."
+        )
+    return "\n\n".join(["\n".join(head), *sections, *_twins(study), estimate]) + "\n"
+
+
+def _spread(items: list[T], most: int) -> list[T]:
+    if len(items) <= most:
+        return items
+    return [
+        items[i] for i in np.sort(np.random.default_rng(0).choice(len(items), most, replace=False))
+    ]
+
+
+def _listed(title: str, lines: list[str]) -> str:
+    more = [f"... and {len(lines) - LISTED:,} more"] * (len(lines) > LISTED)
+    return "\n    ".join([title, *lines[:LISTED], *more])
+
+
+def _populations(workshops: list[Workshop]) -> Iterator[str]:
+    first = {workshop.cell.population: workshop for workshop in reversed(workshops)}
+    for workshop in reversed(first.values()):
+        yield f"The {workshop.cell}:\n" + textwrap.indent(
+            workshop.population.describe().strip(), "    "
+        )
+
+
+def _columns(study: Study, workshop: Workshop) -> tuple[str, ...]:
+    if workshop.population.columns is not None:
+        return workshop.population.columns
+    try:
+        return workshop.population.draw(workshop.cell.streams(study.seed, range(1, 2))).columns
+    except Exception as error:
+        raise InputError(
+            f"drawing the first data set of {workshop.cell} failed. {describe(error)}"
+        ) from None
+
+
+def _models(study: Study, workshops: list[Workshop]) -> Iterator[str]:
+    built = [(w.cell, *w.models(_columns(study, w))) for w in workshops]
+    for name in study.names:
+        own = [
+            (cell, models.get(name), truths[name])
+            for cell, models, truths in built
+            if name in truths
+        ]
+        if not own:
+            continue
+        cell, model, _ = own[0]
+        if model is None:
+            lines = ["Comparison {}: {} against {}.".format(name, *cell.comparisons[name])]
+        else:
+            lines = [f"Model {name}:", textwrap.indent(model.describe(), "    ")]
+        nulls = Counter(
+            {True: "true", False: "false", None: "undecided"}[t.null_true] for _, _, t in own
+        )
+        lines.append(
+            "  Null hypothesis: " + ", ".join(f"{k} in {n} cell(s)" for k, n in nulls.items()) + "."
+        )
+        if weak := [str(cell) for cell, _, truth in own if truth.nonregular]:
+            lines.append(
+                _listed(
+                    f"  Not identified at the population's values in {len(weak)} cell(s):", weak
+                )
+            )
+        untrue: dict[str, dict[str, None]] = defaultdict(dict)
+        for cell, model, truth in own:
+            for parameter in (model and model.names) or ():
+                if parameter not in truth.values:
+                    untrue[cell.population][parameter] = None
+        for population, parameters in untrue.items():
+            text = f"No true value in population {population}: {', '.join(parameters)}."
+            lines.append(textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    "))
+        yield "\n".join(lines)
+
+
+def _twins(study: Study) -> Iterator[str]:
+    """Name the cells whose data have the same distribution, and that fit the same models."""
+    groups: dict[object, list[Cell]] = defaultdict(list)
+    for cell in study.cells:
+        groups[cell.distribution or cell.key, *cell.units.values()].append(cell)
+    if lines := ["; ".join(map(str, cells)) for cells in groups.values() if len(cells) > 1]:
+        yield _listed("These cells differ in nothing that affects their data:", lines)
+
+
+def _estimate(study: Study, workshops: list[Workshop]) -> str:
+    seconds = weight = 0.0
+    outcomes: list[Outcome] = []
+    for workshop in workshops:
+        cell = workshop.cell
+        block = Block(study.seed, cell, range(1, cell.replications + 1), tuple(cell.units))
+        count = 1
+        for _ in range(2 if is_isolated(cell) else 3):  # the first pays for setting up
+            started = time.perf_counter()
+            trial = workshop.run(block[:count])
+            each = (time.perf_counter() - started) / count
+            if each > 1 and is_isolated(cell):
+                break
+            count = max(1, min(len(block), int(SECONDS_PER_TRIAL / each), 200))
+        seconds, weight, outcomes = seconds + each, weight + cost(cell), outcomes + trial
+        if seconds > 10:
+            break
+    with tempfile.TemporaryDirectory() as folder:
+        for table in SCHEMAS:
+            Path(folder, table).mkdir()
+        write_outcomes(Path(folder), outcomes)
+        written = sum(path.stat().st_size for path in Path(folder).glob("*/*"))
+    fits = sum(cell.replications * len(cell.models) for cell in study.cells)
+    disk = written / sum(len(o.replications) * len(o.fits) for o in outcomes) * fits
+    total = seconds / weight * sum(cost(cell) * cell.replications for cell in study.cells)
+    workers = default_workers()
+    errors = dict.fromkeys(
+        f"{name}: {fit.message[r]}"
+        for outcome in outcomes
+        for name, fit in outcome.fits.items()
+        for r in np.flatnonzero(fit.status == Status.error)
+    )
+    return (_listed("Errors in the trial replications:", list(errors)) + "\n\n") * bool(errors) + (
+        f"Estimated time: {_duration(total)} on one core, {_duration(total / workers)} with "
+        f"{workers} worker(s). Estimated disk space: {disk / 1e6:,.1f} MB."
+    )
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"

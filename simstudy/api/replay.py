@@ -1,0 +1,116 @@
+"""Draw one replication's data again, and export them with R scripts."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simstudy.core import Batch, InputError, suggest
+from simstudy.design.build import estimators_of, population_of
+from simstudy.design.changes import spec_changes
+from simstudy.design.grid import label_of
+from simstudy.design.reader import plain
+from simstudy.design.resolve import resolve
+from simstudy.design.study import Cell, Study
+from simstudy.numerics.threads import one_thread
+from simstudy.store.files import atomic, writing
+
+
+def _same(level: object, wanted: object) -> bool:
+    """Compare a level with a value, which the command line gives as text."""
+    with suppress(ValueError, TypeError):
+        if not isinstance(level, str | bool):
+            return float(level) == float(wanted)  # type: ignore[arg-type]
+    return str(level) == str(wanted) or (isinstance(level, bool) and str(level).lower() == wanted)
+
+
+def find_cell(study: Study, choice: Mapping[str, Any]) -> Cell:
+    """Return the one cell with these levels."""
+    cells, names = study.cells, ["population", *study.factors]
+    for name, value in choice.items():
+        if name not in names:
+            raise InputError(f"'{name}' is not a factor of this study. {suggest(name, names)}")
+        levels = [c.population if name == "population" else c.factors.get(name) for c in cells]
+        wanted = None if value is None or value != value else label_of(plain(value))
+        cells = [cell for cell, level in zip(cells, levels, strict=True) if _same(level, wanted)]
+        if not cells:
+            choices = ", ".join(dict.fromkeys(map(str, levels)))
+            raise InputError(f"no such cell has {name} = {value}. Choose from: {choices}.")
+    if len(cells) > 1:
+        levels_of = {
+            n: {c.population if n == "population" else c.factors.get(n) for c in cells}
+            for n in names
+        }
+        needed = ", ".join(name for name in names if len(levels_of[name]) > 1)
+        raise InputError(f"{len(cells)} cells match. Also give: {needed}.")
+    return cells[0]
+
+
+class Replay:
+    """One stored cell, rebuilt from its design and checked against what was stored."""
+
+    def __init__(self, stored: Study, choice: Mapping[str, Any], live: Study | None) -> None:
+        self.seed, self.stored = stored.seed, find_cell(stored, choice)
+        faults: list[str] = []
+        for source in [None] if live else stored.sources:
+            try:
+                study = live or resolve(source["design"], folder=Path(source["folder"]))  # type: ignore[index]
+                self.cell = find_cell(
+                    study, {"population": self.stored.population, **self.stored.factors}
+                )
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            place = f"populations.{self.stored.population}"
+            if not (change := next(spec_changes(place, self.stored.spec, self.cell.spec), None)):
+                return
+            faults.append(change)
+        raise InputError(
+            f"the data cannot be drawn again as they were: {faults[0].rstrip('.')}. Use the results that "
+            "simstudy.run returns for the original design."
+        )
+
+    def _draw(self, replication: int) -> Batch:
+        if not 1 <= replication <= self.stored.replications:
+            raise InputError(
+                f"there is no replication {replication}. Choose one from 1 to {self.stored.replications}."
+            )
+        with one_thread():
+            return population_of(self.cell).draw(
+                self.cell.streams(self.seed, range(replication, replication + 1))
+            )
+
+    def data(self, replication: int) -> pd.DataFrame:
+        return next(self._draw(replication).frames()).copy()
+
+    def syntax(self) -> dict[str, str]:
+        models = estimators_of(self.cell, self._draw(1).columns)
+        return {name: model.describe() for name, model in models.items()}
+
+    def export(self, folder: Path, replication: int, model: str | None) -> list[Path]:
+        batch, data_file = self._draw(replication), f"replication_{replication}.csv"
+        if model is not None and model not in self.cell.models:
+            raise InputError(
+                f"this cell has no model '{model}'. {suggest(model, self.cell.models)}"
+            )
+        files = {data_file: next(batch.frames()).to_csv(index=False, lineterminator="\n")}
+        for name, estimator in estimators_of(self.cell, batch.columns).items():
+            if model in (None, name) and (script := estimator.r_script(data_file)):
+                stem = f"replication_{replication}_" + re.sub(r"[^\w-]", "_", name)
+                while f"{stem}.R" in files:
+                    stem += "_"
+                files[f"{stem}.R"] = script
+        for name, text in files.items():
+            if (folder / name).exists() and (folder / name).read_bytes() != text.encode():
+                raise InputError(
+                    f"{folder / name} exists and holds something else. Choose another folder."
+                )
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            with atomic(folder / name) as file:
+                file.write(text.encode())
+        return [folder / name for name in files]

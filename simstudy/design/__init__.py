@@ -1,0 +1,1 @@
+"""Design files to validated cells, with their seeds and fingerprints."""

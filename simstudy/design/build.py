@@ -1,0 +1,66 @@
+"""Build a cell's population and models. What an engine cannot do is refused here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from simstudy import engines
+from simstudy.core import Estimator, InputError, Population
+from simstudy.design.resolve import in_cell
+from simstudy.design.study import Cell, Study
+
+
+@contextmanager
+def _at(place: str, cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        levels = (
+            cell.factors
+            if place.startswith("populations")
+            else {"population": cell.population, **cell.factors}
+        )
+        raise InputError(f"{place}{in_cell(levels)}: {error}") from None
+
+
+def is_isolated(cell: Cell) -> bool:
+    """Say whether the cell runs code that may crash or hang its process."""
+    return any(engines.get(spec.engine).ISOLATED for spec in (cell.spec, *cell.models.values()))
+
+
+def population_of(cell: Cell) -> Population:
+    with _at(f"populations.{cell.population}", cell):
+        return engines.get(cell.spec.engine).population(cell.spec.live)
+
+
+def estimators_of(cell: Cell, columns: tuple[str, ...]) -> dict[str, Estimator]:
+    """Return the cell's models for data with these columns, and check its comparisons."""
+    estimators = {}
+    for name, spec in cell.models.items():
+        with _at(f"models.{name}", cell):
+            estimators[name] = engines.get(spec.engine).estimator(spec.live, columns)
+    for name, (restricted, general) in cell.comparisons.items():
+        with _at(f"comparisons.{name}", cell):
+            estimators[restricted].check_nested_in(estimators[general])
+    return estimators
+
+
+def validated(study: Study, known: Study | None = None) -> Study:
+    """Build every cell that is not already in `known`, and record what its population says."""
+    cells, checked = [], set()
+    for cell in study.cells:
+        old = known.by_key.get(cell.key) if known else None
+        if old and (old.models, old.comparisons) == (cell.models, cell.comparisons):
+            cells.append(replace(cell, facts=old.facts, rows=old.rows))
+            continue
+        try:
+            population = population_of(cell)
+            models = population.columns, *cell.units.values()
+            if population.columns is not None and models not in checked:
+                estimators_of(cell, population.columns)
+                checked.add(models)
+        except InputError as error:
+            raise InputError(f"{study.name}: {error}") from None
+        said = {name: getattr(population, name) for name in ("facts", "rows", "distribution")}
+        cells.append(replace(cell, **said))
+    return replace(study, cells=cells)

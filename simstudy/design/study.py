@@ -1,0 +1,106 @@
+"""A resolved design: plain records that say everything its results depend on."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.core import Code, Settings
+
+Label = bool | int | float | str  # one level of a factor, as tables show it
+DATA = 0  # the purpose of the stream that draws a data set
+
+
+def canonical(value: Any) -> Any:
+    """Return plain JSON values with one spelling for each number. A function goes by its name."""
+    if isinstance(value, Mapping):
+        return {key: canonical(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [canonical(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and "\n" in value:
+        return "\n".join(filter(None, value.splitlines()))
+    return value.name if isinstance(value, Code) else value
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One population or model, with its defaults left out."""
+
+    engine: str
+    revision: int
+    settings: Settings  # canonical
+    code: str = ""  # the digest of a user's function
+    live: Settings = field(default_factory=dict, compare=False)  # for the engine; never stored
+
+    @cached_property
+    def stamp(self) -> str:
+        """Changes with anything that changes the results."""
+        return digest(self.engine, self.revision, self.settings, self.code)[:16]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One population under one combination of factor levels, and what is fitted to it."""
+
+    key: int  # in the `cell` column; below 2^53, so that R and JSON hold it exactly
+    population: str
+    factors: Mapping[str, Label]  # without those that do not touch this cell
+    spec: Spec
+    models: Mapping[str, Spec]
+    comparisons: Mapping[str, tuple[str, str]]  # the restricted model, then the general one
+    replications: int
+    facts: Settings = field(default_factory=dict)  # from the population, once it is built
+    rows: float = 0.0
+    distribution: Any = None  # never stored
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The stamp of each model and comparison: what a stored replication must match."""
+        stamps = {name: spec.stamp for name, spec in self.models.items()}
+        return stamps | {n: stamps[a][:8] + stamps[b][:8] for n, (a, b) in self.comparisons.items()}
+
+    def __str__(self) -> str:
+        levels = ", ".join(f"{name} = {level}" for name, level in self.factors.items())
+        return f"population {self.population}" + (f" with {levels}" if levels else "")
+
+    def streams(
+        self, seed: int, replications: range, purpose: int = DATA
+    ) -> list[np.random.Generator]:
+        """Return each replication's generator. No other cell, model or setting affects it."""
+        source = digest(seed, self.spec.engine, self.spec.settings)
+        words = np.frombuffer(bytes.fromhex(source), "<u4").tolist()
+        entropy = np.array(
+            [[*words, replication, purpose] for replication in replications], np.uint32
+        )
+        return [np.random.Generator(np.random.SFC64(row)) for row in entropy]
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str  # the design file, for messages
+    seed: int
+    factors: Mapping[str, list[Label]]  # each factor's levels, in the design's order
+    cells: list[Cell]
+    # The designs that these cells came from, newest last: each as written, with its folder.
+    sources: list[dict[str, Any]]
+    shards: int | None = None  # the N of the latest --shard I/N
+
+    @cached_property
+    def by_key(self) -> dict[int, Cell]:
+        return {cell.key: cell for cell in self.cells}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The models, and then the comparisons."""
+        models = dict.fromkeys(name for cell in self.cells for name in cell.models)
+        return [*models, *dict.fromkeys(name for cell in self.cells for name in cell.comparisons)]

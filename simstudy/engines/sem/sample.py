@@ -1,0 +1,169 @@
+"""Reduce rows to the statistics that the two-level likelihood needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Floats, Ints
+from simstudy.numerics.compiled import kernel
+
+
+class Classes(NamedTuple):
+    """Sufficient statistics: for each data set, one class per distinct cluster size n.
+
+    A class has `count` independent vectors with covariance W + n B. For n > 0 they are the
+    cluster means times sqrt(n). A data set's first class has n = 0, and holds the N - J
+    deviations within clusters.
+    """
+
+    offsets: Ints  # (R + 1,), data set r has classes offsets[r]:offsets[r + 1], by rising n
+    size: Floats  # (classes,)
+    count: Floats  # (classes,)
+    centre: Floats  # (classes, p), the mean of the cluster means
+    scatter: Floats  # (classes, p, p), of the vectors about their own mean
+
+
+class Clusters(NamedTuple):
+    """Each cluster's own statistics, which sandwich errors need."""
+
+    offsets: Ints  # (R + 1,)
+    size: Floats  # (clusters,)
+    mean: Floats  # (clusters, p)
+    scatter: Floats  # (clusters, p (p + 1) / 2), the lower triangle by rows
+
+
+@kernel
+def cluster_bounds(ids: Floats, offsets: Ints) -> Ints:
+    """Return where each cluster begins, and the end; nothing unless each data set is sorted."""
+    bounds, found = np.empty(len(ids) + 1, np.int64), 0
+    for r in range(len(offsets) - 1):
+        previous = -np.inf
+        for t in range(offsets[r], offsets[r + 1]):
+            if ids[t] != previous or t == offsets[r]:
+                if not ids[t] >= previous:
+                    return bounds[:0]
+                bounds[found], previous = t, ids[t]
+                found += 1
+    bounds[found] = len(ids)
+    return bounds[: found + 1]
+
+
+@kernel
+def reduce_rows(values: Floats, columns: Ints, bounds: Ints) -> tuple[Floats, Floats]:
+    """Return the mean and the scatter of each cluster; cluster j is bounds[j]:bounds[j + 1]."""
+    p, clusters = len(columns), len(bounds) - 1
+    mean, scatter = np.empty((clusters, p)), np.empty((clusters, p * (p + 1) // 2))
+    longest = 0
+    for j in range(clusters):
+        longest = max(longest, bounds[j + 1] - bounds[j])
+    deviation = np.empty((p, longest))
+    for j in range(clusters):
+        n, pair = bounds[j + 1] - bounds[j], 0
+        for i in range(p):
+            y = values[columns[i], bounds[j] : bounds[j + 1]]
+            total = 0.0
+            for t in range(n):
+                total += y[t] - y[0]  # exactly zero for a constant
+            centre = y[0] + total / n
+            mean[j, i] = centre
+            for t in range(n):
+                deviation[i, t] = y[t] - centre
+            for k in range(i + 1):
+                total = 0.0
+                for t in range(n):
+                    total += deviation[i, t] * deviation[k, t]
+                scatter[j, pair] = total
+                pair += 1
+    return mean, scatter
+
+
+@kernel
+def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> None:
+    """Fill `classes`: cluster j belongs to class member[j], and its deviations to within[j]."""
+    p = clusters.mean.shape[1]
+    for j in range(len(member)):
+        classes.count[within[j]] += clusters.size[j] - 1
+        classes.count[member[j]] += 1
+        for i in range(p):
+            classes.centre[member[j], i] += clusters.mean[j, i]
+    for s in range(len(classes.count)):
+        for i in range(p):
+            classes.centre[s, i] /= max(classes.count[s], 1.0)
+    for j in range(len(member)):
+        s, w, pair = member[j], within[j], 0
+        for i in range(p):
+            deviation = clusters.size[j] * (clusters.mean[j, i] - classes.centre[s, i])
+            for k in range(i + 1):
+                classes.scatter[s, i, k] += deviation * (clusters.mean[j, k] - classes.centre[s, k])
+                classes.scatter[w, i, k] += clusters.scatter[j, pair]
+                pair += 1
+    for s in range(len(classes.count)):
+        for i in range(p):
+            for k in range(i):
+                classes.scatter[s, k, i] = classes.scatter[s, i, k]
+
+
+def reduce(values: Floats, columns: Ints, bounds: Ints, offsets: Ints) -> tuple[Clusters, Classes]:
+    """Reduce data sets whose rows are sorted by cluster; `offsets` counts rows."""
+    sizes = np.diff(bounds)
+    first = np.searchsorted(bounds, offsets)
+    clusters = Clusters(first, sizes.astype(float), *reduce_rows(values, columns, bounds))
+
+    span = sizes.max() + 1
+    within = np.repeat(np.arange(len(offsets) - 1) * span, np.diff(first))
+    keys = within + sizes
+    changes = np.flatnonzero(np.diff(keys, prepend=-1))
+    distinct = np.unique(np.concatenate([within[changes], keys[changes]]))
+    count, p = len(distinct), len(columns)
+    classes = Classes(
+        np.searchsorted(distinct, np.arange(len(offsets)) * span),
+        (distinct % span).astype(float),
+        np.zeros(count),
+        np.zeros((count, p)),
+        np.zeros((count, p, p)),
+    )
+    pool(clusters, np.searchsorted(distinct, within), np.searchsorted(distinct, keys), classes)
+    return clusters, classes
+
+
+def exact_classes(mean: Floats, within: Floats, between: Floats, sizes: Ints) -> Classes:
+    """Return the statistics of one data set that has exactly these moments."""
+    size, count = np.unique(sizes, return_counts=True)
+    size, count = np.r_[0.0, size], np.r_[np.sum(sizes - 1.0), count]
+    scatter = count[:, None, None] * (within + size[:, None, None] * between)
+    return Classes(np.array([0, len(size)]), size, count, np.tile(mean, (len(size), 1)), scatter)
+
+
+@kernel
+def moment_estimates(classes: Classes) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return each data set's mean, W and B by the method of moments, and its mean cluster size.
+
+    With equal cluster sizes they are the saturated model's maximum likelihood estimates.
+    """
+    sets, p = len(classes.offsets) - 1, classes.centre.shape[1]
+    mean, size = np.zeros((sets, p)), np.empty(sets)
+    within, between = np.empty((sets, p, p)), np.empty((sets, p, p))
+    for r in range(sets):
+        first, last = classes.offsets[r], classes.offsets[r + 1]
+        rows = clusters = 0.0
+        for s in range(first + 1, last):
+            rows += classes.count[s] * classes.size[s]
+            clusters += classes.count[s]
+        size[r] = rows / clusters
+        for s in range(first + 1, last):
+            for i in range(p):
+                mean[r, i] += classes.count[s] * classes.size[s] / rows * classes.centre[s, i]
+        for i in range(p):
+            for k in range(p):
+                spread = 0.0
+                for s in range(first + 1, last):
+                    shift = (classes.centre[s, i] - mean[r, i]) * (
+                        classes.centre[s, k] - mean[r, k]
+                    )
+                    spread += classes.scatter[s, i, k] + classes.count[s] * classes.size[s] * shift
+                if rows > clusters:
+                    within[r, i, k] = classes.scatter[first, i, k] / (rows - clusters)
+                else:  # one row per cluster: only W + B can be known
+                    within[r, i, k] = 0.75 * spread / clusters
+                between[r, i, k] = (spread - clusters * within[r, i, k]) / rows
+    return mean, within, between, size

@@ -1,0 +1,1 @@
+"""The Newton optimiser, small linear algebra and test statistics that engines share."""

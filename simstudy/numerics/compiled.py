@@ -1,0 +1,51 @@
+"""The decorators for numba kernels, and where their machine code is cached."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+@cache
+def cache_folder(package: Path) -> str:
+    """Return a folder named for the processor and for every kernel that `package` can call.
+
+    numba's own check misses an edit to a callee in another file.
+    """
+    digest = hashlib.sha256(llvmlite.binding.get_host_cpu_name().encode())
+    for folder in sorted({package, Path(__file__).parent}):
+        for source in map(Path.read_bytes, sorted(folder.glob("*.py"))):
+            if b"@kernel" in source or b"@helper" in source:
+                digest.update(source)
+    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("simstudy")  # type: ignore[attr-defined]
+    return str(Path(root, digest.hexdigest()[:16]))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, on first use, and cache it on disk."""
+    config: Any = numba.config
+    previous = config.CACHE_DIR
+    config.CACHE_DIR = cache_folder(Path(function.__code__.co_filename).parent)
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+    finally:
+        config.CACHE_DIR = previous
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.extending.register_jitable(**OPTIONS)(function))

@@ -1,0 +1,116 @@
+"""Linear algebra for the small matrices inside kernels. Nothing here raises."""
+
+import math
+
+import numpy as np
+
+from simstudy.core import Floats
+from simstudy.numerics.compiled import helper
+
+
+@helper
+def identity(n: int) -> Floats:
+    out = np.zeros((n, n))
+    for i in range(n):
+        out[i, i] = 1.0
+    return out
+
+
+@helper
+def cholesky(a: Floats) -> float:
+    """Overwrite the lower triangle of `a` with L, where L L' = a; return the least pivot.
+
+    A result that is not positive means that `a` is not positive definite.
+    """
+    least = np.inf
+    for j in range(len(a)):
+        pivot = a[j, j]
+        for k in range(j):
+            pivot -= a[j, k] * a[j, k]
+        if not pivot > 0:
+            return 0.0
+        least = min(least, pivot)
+        a[j, j] = math.sqrt(pivot)
+        inverse = 1 / a[j, j]
+        for i in range(j + 1, len(a)):
+            total = a[i, j]
+            for k in range(j):
+                total -= a[i, k] * a[j, k]
+            a[i, j] = total * inverse
+    return float(least)
+
+
+@helper
+def solve_cholesky(root: Floats, b: Floats) -> None:
+    """Overwrite `b` with x, where L L' x = b and L is the lower triangle of `root`."""
+    for i in range(len(b)):
+        total = b[i]
+        for k in range(i):
+            total -= root[i, k] * b[k]
+        b[i] = total / root[i, i]
+    for i in range(len(b) - 1, -1, -1):
+        x = b[i] / root[i, i]
+        b[i] = x
+        for k in range(i):
+            b[k] -= root[i, k] * x
+
+
+@helper
+def inverse_transpose(root: Floats) -> Floats:
+    """Return U, the transposed inverse of the lower triangle L of `root`: U U' = (L L')^-1."""
+    n = len(root)
+    out = np.zeros((n, n))
+    for i in range(n):
+        inverse = 1 / root[i, i]
+        out[i, i] = inverse
+        for j in range(i):
+            total = 0.0
+            for k in range(i):
+                total += root[i, k] * out[j, k]
+            out[j, i] = -total * inverse
+    return out
+
+
+@helper
+def diagonalise(a: Floats, vectors: Floats) -> None:
+    """Rotate the symmetric `a` to the diagonal of its eigenvalues (Jacobi's method).
+
+    The rows of `vectors` are rotated alike: from the identity, they become the eigenvectors.
+    """
+    n = len(a)
+    size = 0.0
+    for i in range(n):
+        for j in range(n):
+            size += a[i, j] * a[i, j]
+    for _ in range(50):
+        rotated = False
+        for i in range(n):
+            for j in range(i):
+                off = a[i, j]
+                if not off * off > 1e-30 * size:
+                    continue
+                rotated = True
+                gap = 0.5 * (a[i, i] - a[j, j])
+                tangent = off / (gap + math.copysign(math.sqrt(gap * gap + off * off), gap))
+                cosine = 1 / math.sqrt(1 + tangent * tangent)
+                sine = tangent * cosine
+                first, second = a[i, i] + tangent * off, a[j, j] - tangent * off
+                for k in range(n):
+                    x, y = a[i, k], a[j, k]
+                    a[i, k] = a[k, i] = cosine * x + sine * y
+                    a[j, k] = a[k, j] = cosine * y - sine * x
+                    x, y = vectors[i, k], vectors[j, k]
+                    vectors[i, k], vectors[j, k] = cosine * x + sine * y, cosine * y - sine * x
+                a[i, i], a[j, j], a[i, j], a[j, i] = first, second, 0.0, 0.0
+        if not rotated:
+            return
+
+
+@helper
+def is_semidefinite(a: Floats) -> bool:
+    """Say whether the symmetric `a` has no eigenvalue below zero, up to rounding."""
+    n = len(a)
+    padded = a.copy()
+    for i in range(n):
+        padded[i, i] += 1e-9 * abs(a[i, i]) + 1e-150
+    return cholesky(padded) > 0

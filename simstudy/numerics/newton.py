@@ -1,0 +1,379 @@
+"""The one optimiser: damped Newton over a batch of fits, each with its own steps and its own end.
+
+Parameters are measured in units that give the Hessian a unit diagonal, so no rule depends on
+the units of the data. Far from the minimum, steps use the expected Hessian (Fisher scoring). A
+step that leaves the floor of a curved valley is corrected by scoring steps across it before it
+is judged, which follows a ridge in tens of evaluations where damping alone takes hundreds.
+"""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Bools, Floats, Ints
+from simstudy.numerics.compiled import helper, kernel
+from simstudy.numerics.linalg import cholesky, inverse_transpose, solve_cholesky
+
+MAX_ITERATIONS = 250
+TOLERANCE = 1e-5  # the distance left to the minimum, in standard errors
+SINGULAR = 1e-10  # a relative curvature that counts as none
+CORRECTIONS = 4
+# A fit is on a ridge once it goes on outwards, with under this relative curvature, after a
+# parameter has moved this many times the standard error that one observation would give it.
+RIDGE_CURVATURE, RIDGE_DISTANCE = 1e-5, 30.0
+
+
+class End(IntEnum):
+    """Why a fit stopped. Only `minimum` is convergence."""
+
+    running = 0
+    minimum = 1  # no gradient, and a Hessian that stays definite over the remaining step
+    flat = 2  # no gradient, and a singular Hessian
+    ridge = 3  # far out and still descending, along a direction with hardly any curvature
+    unbounded = 4  # at a point from which the objective knows that it falls without limit
+    limit = 5
+    stalled = 6
+    infeasible = 7  # the start is outside the objective's domain
+
+
+class Query(NamedTuple):
+    """What the optimiser asks of an objective F, a deviance, for the fits in `active`.
+
+    The objective writes `value`, NaN outside its domain, `gradient` and `hessian`: the exact one
+    where `exact`, else its expectation or another semidefinite stand-in. It may set `doomed`
+    where it has no minimum left to find.
+    """
+
+    active: Ints
+    point: Floats  # (R, q)
+    exact: Bools  # (R,)
+    value: Floats  # (R,)
+    gradient: Floats  # (R, q)
+    hessian: Floats  # (R, q, q)
+    doomed: Bools  # (R,)
+
+    @classmethod
+    def at(cls, point: Floats) -> "Query":
+        """Ask for the expected Hessian of every fit."""
+        count, q = point.shape
+        exact, doomed = np.zeros((2, count), bool)
+        answers = np.empty(count), np.empty((count, q)), np.empty((count, q, q))
+        return cls(np.arange(count), point.copy(), exact, *answers, doomed)
+
+
+class Minimum(NamedTuple):
+    """Where each fit stopped."""
+
+    theta: Floats  # (R, q)
+    value: Floats  # (R,)
+    end: Ints  # (R,), an End
+    iterations: Ints  # (R,)
+    culprit: Ints  # (R,), the parameter that a flat direction or a ridge moves most
+    unit: Floats  # (R, q), each parameter's standard error if the others were known, over sqrt(2)
+    covariance: Floats  # (R, q, q), twice the inverse Hessian at a minimum; 0 for one on a bound
+
+
+# What a fit remembers between evaluations.
+MEMORY = np.dtype(
+    [
+        ("value", "f8"),
+        ("damping", "f8"),
+        ("growth", "f8"),  # of the damping, at the next failure
+        ("observations", "f8"),
+        ("promised", "f8"),  # the fall in F that the pending step predicts
+        ("length", "f8"),  # of that step, squared
+        ("end", "i8"),
+        ("iterations", "i8"),
+        ("culprit", "i8"),
+        ("corrections", "i8"),  # of the pending step
+        ("stationary", "i8"),  # points in a row without a gradient
+        ("outward", "i8"),  # steps in a row along a ridge
+        ("exact", "?"),
+        ("valley", "?"),  # the pending step is long for what it promises
+    ],
+    align=True,
+)
+
+
+class State(NamedTuple):
+    """The last accepted point of each fit. Derivatives and steps are in its scaled units."""
+
+    memory: np.ndarray
+    start: Floats
+    reach: Floats  # how far each parameter may go from its start before that counts as far
+    lower: Floats  # (q,)
+    theta: Floats
+    unit: Floats
+    gradient: Floats
+    hessian: Floats
+    step: Floats
+
+
+def minimise(
+    objective: Callable[[Query], None],
+    start: Floats,
+    lower: Floats,
+    observations: Floats,
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float = TOLERANCE,
+) -> Minimum:
+    """Minimise from each row of `start` (R, q), subject to theta >= `lower`.
+
+    `observations` (R,) is the size of each data set.
+    """
+    count, q = start.shape
+    start = np.ascontiguousarray(np.maximum(start, lower))
+    memory = np.zeros(count, MEMORY)
+    memory["value"], memory["observations"] = np.nan, observations
+    reach, unit, gradient, step = np.zeros((4, count, q))
+    hessian = np.empty((count, q, q))
+    state = State(memory, start, reach, lower, start.copy(), unit, gradient, hessian, step)
+    query = Query.at(start)
+    while len(query.active):
+        objective(query)
+        query = query._replace(active=advance(query, state, max_iterations, tolerance))
+    value, end, iterations, culprit = (
+        memory[name].copy() for name in ("value", "end", "iterations", "culprit")
+    )
+    query.hessian[end != End.minimum] = np.nan
+    return Minimum(state.theta, value, end, iterations, culprit, unit, query.hessian)
+
+
+@helper
+def rescale(query: Query, f: int, lower: Floats, unit: Floats, g: Floats, h: Floats) -> None:
+    """Write the answered derivatives in scaled units, leaving out what is held on a bound."""
+    q, hessian = len(unit), query.hessian[f]
+    free = np.empty(q)
+    for k in range(q):
+        unit[k] = 1 / math.sqrt(abs(hessian[k, k])) if abs(hessian[k, k]) > 1e-200 else 1.0
+        held = query.point[f, k] <= lower[k] and query.gradient[f, k] > 0
+        free[k] = 0.0 if held else unit[k]
+        g[k] = query.gradient[f, k] * free[k]
+    for k in range(q):
+        for m in range(q):
+            h[k, m] = hessian[k, m] * free[k] * free[m]
+        if free[k] == 0:
+            h[k, k] = 1.0
+
+
+@helper
+def damped_step(
+    h: Floats, g: Floats, damping: float, room: Floats, root: Floats, step: Floats
+) -> float:
+    """Solve (h + damping I) step = -g with step >= room; return the fall in F that it predicts.
+
+    The result is NaN unless the matrix is positive definite. Its Cholesky factor is left in `root`.
+    """
+    q = len(g)
+    pinned = np.zeros(q, np.bool_)
+    solved = False
+    while not solved:
+        for k in range(q):
+            step[k] = -g[k]
+            for m in range(q):
+                root[k, m] = h[k, m]
+            root[k, k] += damping
+        for k in range(q):
+            if pinned[k]:
+                for m in range(q):
+                    step[m] = room[m] if pinned[m] else step[m] - h[m, k] * room[k]
+                    root[k, m] = root[m, k] = 1.0 * (k == m)
+        if not cholesky(root) > 0:
+            return np.nan
+        solve_cholesky(root, step)
+        solved = True
+        for k in range(q):
+            if step[k] < room[k] and not pinned[k]:
+                pinned[k], solved = True, False
+    fall = 0.0
+    for k in range(q):
+        curve = 0.0
+        for m in range(q):
+            curve += h[k, m] * step[m]
+        fall -= (g[k] + 0.5 * curve) * step[k]
+    return fall
+
+
+@helper
+def room_below(theta: Floats, lower: Floats, unit: Floats) -> Floats:
+    room = np.empty(len(theta))
+    for k in range(len(theta)):
+        room[k] = (lower[k] - theta[k]) / unit[k]
+    return room
+
+
+@helper
+def move(
+    theta: Floats, step: Floats, unit: Floats, room: Floats, lower: Floats, to: Floats
+) -> None:
+    for k in range(len(theta)):
+        to[k] = max(theta[k] + step[k] * unit[k], lower[k]) if step[k] > room[k] else lower[k]
+
+
+@helper
+def largest(vector: Floats) -> int:
+    best = 0
+    for k in range(len(vector)):
+        if abs(vector[k]) > abs(vector[best]):
+            best = k
+    return best
+
+
+@helper
+def correct(query: Query, state: State, f: int, root: Floats) -> bool:
+    """Move the trial point across the pending step, back to the floor of the valley."""
+    fit, point, q = state.memory[f], query.point[f], len(root)
+    unit, g, h, step = np.empty(q), np.empty(q), np.empty((q, q)), np.empty(q)
+    rescale(query, f, state.lower, unit, g, h)
+    length = 0.0
+    for k in range(q):
+        step[k] = state.step[f, k] * state.unit[f, k] / unit[k]
+        length += step[k] ** 2
+    for k in range(q):  # a spring that holds the progress made
+        along = step[k] / length
+        for m in range(q):
+            h[k, m] += along * step[m]
+    room = room_below(point, state.lower, unit)
+    fall = damped_step(h, g, max(fit.damping, 1e-12), room, root, step)
+    if not fall > 0:
+        return False
+    move(point, step, unit, room, state.lower, point)
+    fit.corrections += 1
+    query.exact[f] = fall < 0.05
+    return True
+
+
+@helper
+def accept(query: Query, state: State, f: int) -> None:
+    fit = state.memory[f]
+    rescale(query, f, state.lower, state.unit[f], state.gradient[f], state.hessian[f])
+    runaway = False
+    for k in range(len(state.lower)):
+        if fit.iterations == 0:
+            state.reach[f, k] = RIDGE_DISTANCE * math.sqrt(fit.observations) * state.unit[f, k]
+        before, after = state.theta[f, k] - state.start[f, k], query.point[f, k] - state.start[f, k]
+        runaway |= abs(after) > max(abs(before), state.reach[f, k])
+        state.theta[f, k] = query.point[f, k]
+    on_ridge = runaway and fit.length > 1 and fit.promised < RIDGE_CURVATURE * fit.length
+    fit.outward = fit.outward + 1 if on_ridge else 0
+    fit.value, fit.exact, fit.growth = query.value[f], query.exact[f], 2.0
+
+
+@helper
+def verify(query: Query, state: State, f: int, root: Floats) -> bool:
+    """Say whether a point without a gradient is a minimum; if so, leave its covariance in `query`.
+
+    `root` factors the Hessian. The gradient must be small against the least curvature, or else
+    that curvature may be only an effect of not having arrived, as on a ridge or a flat floor.
+    """
+    fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(root)
+    half, covariance = inverse_transpose(root), query.hessian[f]
+    np.dot(half, half.T, covariance)
+    inflation, free = np.empty(q), np.empty(q)
+    for k in range(q):
+        inflation[k] = covariance[k, k]
+        free[k] = unit[k] * (state.theta[f, k] > state.lower[k])
+    fit.culprit = largest(inflation)
+    worst = inflation[fit.culprit]
+    for k in range(q):
+        for m in range(q):
+            covariance[k, m] *= 2 * free[k] * free[m]
+    return bool(fit.damping == 0 and worst * SINGULAR < 1 and worst * abs(g[largest(g)]) < 0.01)
+
+
+@helper
+def leave_saddle(root: Floats, step: Floats) -> None:
+    """Point `step` along the most negative curvature, by inverse iteration on the damped Hessian."""
+    for k in range(len(step)):
+        step[k] = math.sin(1.0 + k * k)
+    for _ in range(10):
+        solve_cholesky(root, step)
+        size = abs(step[largest(step)])
+        for k in range(len(step)):
+            step[k] *= 0.1 / size
+
+
+@helper
+def propose(query: Query, state: State, f: int, tolerance: float, root: Floats) -> int:
+    """Set the next trial point, or return why there is none."""
+    fit, g, step = state.memory[f], state.gradient[f], state.step[f]
+    room = room_below(state.theta[f], state.lower, state.unit[f])
+    steepest = abs(g[largest(g)])
+    if steepest < tolerance:
+        fit.damping = 0.0
+    while True:
+        fit.promised = damped_step(state.hessian[f], g, fit.damping, room, root, step)
+        if fit.promised >= 0:
+            break
+        fit.damping = max(4 * fit.damping, 1e-6 * min(steepest, 1.0), 1e-13)
+        if not fit.damping < 1e10:
+            return End.stalled.value
+
+    if fit.exact and max(fit.promised, steepest**2) < tolerance**2:
+        if verify(query, state, f, root):
+            return End.minimum.value
+        fit.stationary += 1
+        saddle = fit.damping > 1e-3
+        if fit.stationary > 3:
+            return End.stalled.value if saddle else End.flat.value
+        if saddle:
+            leave_saddle(root, step)
+    elif fit.promised > 100 * tolerance**2:
+        fit.stationary = 0
+
+    move(state.theta[f], step, state.unit[f], room, state.lower, query.point[f])
+    fit.length, fit.corrections = 0.0, 0
+    for k in range(len(step)):
+        fit.length += step[k] ** 2
+    fit.valley = fit.length > max(30 * fit.promised, 0.1)
+    query.exact[f] = not fit.valley and (fit.exact or fit.promised < 10)
+    return End.running.value
+
+
+@kernel
+def advance(query: Query, state: State, max_iterations: int, tolerance: float) -> Ints:
+    """Judge each answered trial point and set the next one; return the fits that go on."""
+    q = len(state.lower)
+    root, active, going = np.empty((q, q)), np.empty(len(query.active), np.int64), 0
+    for f in query.active:
+        fit = state.memory[f]
+        fall, noise = fit.value - query.value[f], 1e-8 + 1e-12 * abs(fit.value)
+        ratio = fall / fit.promised if fit.promised > noise or fall < -100 * noise else 1.0
+        off_floor = ratio < 0.25 or (fit.valley and fit.corrections == 0)
+        feasible = math.isfinite(query.value[f])
+        if not (
+            feasible
+            and off_floor
+            and fit.corrections < CORRECTIONS
+            and correct(query, state, f, root)
+        ):
+            if feasible and ratio > 0:
+                accept(query, state, f)
+                fit.damping *= max(0.2, 1 - (2 * ratio - 1) ** 3)
+                fit.damping *= 0.1 if fit.promised < 1e-3 and ratio > 0.75 else 1.0
+            else:
+                curvature = fit.promised / max(fit.length, 1e-300)
+                fit.damping = max(fit.damping * fit.growth, curvature, 1e-13)
+                fit.growth *= 2
+
+            if math.isnan(fit.value):
+                fit.end = End.infeasible.value
+            elif query.doomed[f] and ratio > 0:
+                fit.end = End.unbounded.value
+            elif fit.outward >= 3:
+                fit.end, fit.culprit = End.ridge.value, largest(state.step[f])
+            elif not fit.damping < 1e10:
+                fit.end = End.stalled.value
+            else:
+                fit.end = propose(query, state, f, tolerance, root)
+            if fit.end == End.running.value and fit.iterations >= max_iterations:
+                fit.end = End.limit.value
+            if fit.end != End.running.value:
+                continue
+            fit.iterations += 1
+        active[going] = f
+        going += 1
+    return active[:going]

@@ -1,0 +1,96 @@
+"""Test statistics and intervals over a batch of fits."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from scipy import special
+
+from simstudy.core import Bools, Estimates, Floats, Test, Texts
+from simstudy.numerics.compiled import kernel
+
+Z_95 = float(special.ndtri(0.975))
+ROUNDING = 1e-7  # a difference of deviances below this is zero
+
+
+def chi_square(statistic: Floats, df: Floats | float, message: Texts) -> Test:
+    """Refer a statistic to chi-square. `message` gives the reason wherever it is NaN."""
+    degrees = np.full(statistic.shape, df, float)
+    statistic = np.where(np.abs(statistic) < ROUNDING, 0.0, statistic)
+    negative, untestable = statistic < 0, (degrees <= 0) & ~np.isnan(statistic)
+    message = message.put(negative, "The statistic is negative: the more general model fits worse.")
+    message = message.put(untestable, "There are no degrees of freedom to test.")
+    pvalue = special.chdtrc(degrees, np.where(negative | untestable, np.nan, statistic))
+    return Test(statistic, degrees, pvalue, message)
+
+
+def scaling_factor(general_trace: Floats, restricted_trace: Floats, df: Floats) -> Floats:
+    return (general_trace - restricted_trace) / np.where(df > 0, df, np.nan)
+
+
+def scaled(test: Test, factor: Floats) -> Test:
+    """Divide a likelihood ratio by its scaling factor (Satorra and Bentler 2001)."""
+    usable = factor > 0
+    unexplained = ~usable & (test.message.codes < 0)
+    message = test.message.put(unexplained, "The scaling factor is not positive.")
+    return chi_square(test.statistic / np.where(usable, factor, np.nan), test.df, message)
+
+
+def compare_fits(
+    restricted: Mapping[str, Floats], general: Mapping[str, Floats], converged: Bools, robust: bool
+) -> dict[str, Test]:
+    """Test one model against a more general one, from the measures of their fits."""
+    df = general["npar"] - restricted["npar"]
+    statistic = np.where(converged, 2 * (general["loglik"] - restricted["loglik"]), np.nan)
+    message = Texts.none(len(df)).put(~converged, "One of the two models did not converge.")
+    unknown = converged & ~((df > 0) & np.isfinite(statistic))
+    message = message.put(unknown, "Both models must report loglik and npar, the first fewer.")
+    statistic[unknown] = np.nan
+    tests = {"chisq_diff": chi_square(statistic, df, message)}
+    if robust:
+        factor = scaling_factor(general["trace"], restricted["trace"], df)
+        tests["chisq_diff_scaled"] = scaled(tests["chisq_diff"], factor)
+    return tests
+
+
+def wald(names: tuple[str, ...], est: Floats, se: Floats) -> Estimates:
+    """Add normal 95% intervals and p-values. What cannot vary has neither."""
+    spread = np.where(se > 0, se, np.nan)
+    pvalue = 2 * special.ndtr(-np.abs(est / spread))
+    return Estimates(names, est, se, est - Z_95 * spread, est + Z_95 * spread, pvalue)
+
+
+def delta_method(
+    function: Callable[[Floats], Floats],
+    theta: Floats,
+    covariance: Floats,
+    unit: Floats,
+    used: list[int],
+) -> tuple[Floats, Floats]:
+    """Return `function` (R, k), which depends on theta[:, used], and its standard errors.
+
+    Its derivatives are central differences, with steps of a thousandth of `unit`.
+    """
+    value = function(theta)
+    slopes = np.empty((*value.shape, len(used)))
+    with np.errstate(all="ignore"):
+        for i, k in enumerate(used):
+            up, down = theta.copy(), theta.copy()
+            up[:, k] += 1e-3 * unit[:, k]
+            down[:, k] -= 1e-3 * unit[:, k]
+            slopes[..., i] = (function(up) - function(down)) / (up - down)[:, k, None]
+        block = np.ascontiguousarray(covariance[:, used][..., used])
+        return value, np.sqrt(quadratic_forms(slopes, block))
+
+
+@kernel
+def quadratic_forms(vectors: Floats, matrices: Floats) -> Floats:
+    """Return v' M v for each vector (R, k, q) and its replication's matrix (R, q, q)."""
+    count, k, q = vectors.shape
+    out = np.zeros((count, k))
+    for r in range(count):
+        for i in range(k):
+            for a in range(q):
+                if vectors[r, i, a] != 0:
+                    for b in range(q):
+                        out[r, i] += vectors[r, i, a] * matrices[r, a, b] * vectors[r, i, b]
+    return out

@@ -1,0 +1,1 @@
+"""Plan blocks of work and execute them: in this process, in a pool, in shards or on Dask."""

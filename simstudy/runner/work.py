@@ -1,0 +1,197 @@
+"""What a worker does: draw a block's data sets, fit each model, and compare the fits."""
+
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.core import (
+    MEASURES,
+    Batch,
+    BatchFit,
+    Comparison,
+    Estimator,
+    InputError,
+    Outcome,
+    Status,
+    Truth,
+    describe,
+)
+from simstudy.design.build import estimators_of, is_isolated, population_of
+from simstudy.design.study import Cell
+from simstudy.numerics.statistics import compare_fits
+from simstudy.numerics.threads import one_thread
+
+BATCH_BYTES = 40_000_000
+BATCH_SECONDS = 0.5
+TASK_SECONDS = 2.0  # after which a worker hands back what it has not begun
+COMPARED = tuple(name for name in MEASURES if name in ("loglik", "npar", "trace"))
+
+# Thread limits, warning filters and timers belong to the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Consecutive replications of one cell, and the models and comparisons that they lack."""
+
+    seed: int
+    cell: Cell
+    replications: range
+    names: tuple[str, ...]
+    stored: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fits to compare with
+    deaths: int = 0  # above 0 while it is suspected of killing its worker
+
+    def __len__(self) -> int:
+        return len(self.replications)
+
+    def __getitem__(self, part: slice) -> "Block":
+        stored = {m: {k: v[part] for k, v in fit.items()} for m, fit in self.stored.items()}
+        return replace(self, replications=self.replications[part], stored=stored)
+
+    @property
+    def models(self) -> list[str]:
+        return [name for name in self.names if name in self.cell.models]
+
+    @property
+    def stamps(self) -> dict[str, str]:
+        return {name: stamp for name, stamp in self.cell.units.items() if name in self.names}
+
+
+class Finished(NamedTuple):
+    outcomes: list[Outcome]
+    left: list[Block]
+    seconds: float
+
+
+class Workshop:
+    """A cell's population and models, built once, and how many data sets to take at a time."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell, self.population = cell, population_of(cell)
+        self._built: dict[tuple[str, ...], tuple[dict[str, Estimator], dict[str, Truth]]] = {}
+        self.batch_size = (
+            1
+            if is_isolated(cell)
+            else self._fitting_in_memory(self.population.rows, self.population.columns or ())
+        )
+
+    def models(self, columns: tuple[str, ...]) -> tuple[dict[str, Estimator], dict[str, Truth]]:
+        if columns not in self._built:
+            estimators = estimators_of(self.cell, columns)
+            truths = {name: model.truth(self.population) for name, model in estimators.items()}
+            for name, (restricted, general) in self.cell.comparisons.items():
+                truths[name] = _compared_truth(truths[restricted], truths[general])
+            self._built[columns] = estimators, truths
+        return self._built[columns]
+
+    def _fitting_in_memory(self, rows: float, columns: tuple[str, ...]) -> int:
+        needs = max(model.footprint(rows) for model in self.models(columns)[0].values())
+        return max(1, int(BATCH_BYTES // (8 * rows * (len(columns) + 1) + needs + 5000)))
+
+    def run(self, block: Block) -> list[Outcome]:
+        """Work through a block. What fails is halved until the failure is one replication's."""
+        started, columns = time.perf_counter(), self.population.columns
+        batch = None
+        if block.models or columns is None:
+            try:
+                batch = self.population.draw(self.cell.streams(block.seed, block.replications))
+            except Exception as error:
+                if len(block) > 1:
+                    return self._in_halves(block)
+                return [failure(block, f"Drawing the data failed. {describe(error)}")]
+        estimators, truths = self.models(batch.columns if batch else columns or ())
+        fits = {}
+        for name in block.models:
+            assert batch is not None
+            try:
+                fits[name] = _with_warnings(estimators[name].fit(batch, truths[name]), batch)
+            except Exception as error:
+                if len(block) > 1:
+                    return self._in_halves(block)
+                if isinstance(error, MemoryError):  # says nothing about the replication
+                    raise InputError(
+                        f"{self.cell} does not fit in memory. Use fewer workers."
+                    ) from None
+                fits[name] = BatchFit.failed(1, describe(error))
+        if batch and len(block) == self.batch_size:
+            in_time = int(len(block) * BATCH_SECONDS / (time.perf_counter() - started))
+            in_memory = self._fitting_in_memory(batch.rows, batch.columns)
+            self.batch_size = max(1, min(8 * len(block), in_time, in_memory))
+        return [
+            _outcome(block, fits, truths, {n for n, model in estimators.items() if model.robust})
+        ]
+
+    def _in_halves(self, block: Block) -> list[Outcome]:
+        return self.run(block[: len(block) // 2]) + self.run(block[len(block) // 2 :])
+
+
+def _compared_truth(restricted: Truth, general: Truth) -> Truth:
+    """The null is true if the restricted model is, and false if only the general one is."""
+    false = restricted.null_true is False and general.null_true
+    null_true = True if restricted.null_true else False if false else None
+    return Truth({}, null_true, restricted.nonregular or general.nonregular)
+
+
+def _with_warnings(fit: BatchFit, batch: Batch) -> BatchFit:
+    if batch.warnings is None or not batch.warnings.labels:
+        return fit
+    warnings = fit.warnings
+    for code, text in enumerate(batch.warnings.labels):
+        warnings = warnings.add(batch.warnings.codes == code, text)
+    return replace(fit, warnings=warnings)
+
+
+def _outcome(
+    block: Block, fits: Mapping[str, BatchFit], truths: Mapping[str, Truth], robust: set[str]
+) -> Outcome:
+    blank = dict.fromkeys(COMPARED, np.full(len(block), np.nan))
+    known: dict[str, Mapping[str, Any]] = {
+        name: {**blank, **fit.measures, "status": fit.status} for name, fit in fits.items()
+    }
+    known |= block.stored
+    comparisons = {}
+    for name, (a, b) in block.cell.comparisons.items():
+        if name in block.names:
+            status = np.maximum(known[a]["status"], known[b]["status"])
+            tests = compare_fits(
+                known[a], known[b], status <= Status.inadmissible, {a, b} <= robust
+            )
+            comparisons[name] = Comparison(status, tests)
+    return Outcome(block.cell.key, block.replications, block.stamps, fits, comparisons, truths)
+
+
+def failure(block: Block, message: str) -> Outcome:
+    """Record every model of a block as an error."""
+    return _outcome(
+        block, {name: BatchFit.failed(len(block), message) for name in block.models}, {}, set()
+    )
+
+
+_workshops: OrderedDict[tuple[Any, ...], Workshop] = OrderedDict()
+
+
+def workshop_of(cell: Cell) -> Workshop:
+    key = cell.key, cell.spec.stamp, *cell.units.items()
+    _workshops[key] = _workshops.pop(key, None) or Workshop(cell)
+    if len(_workshops) > 8:
+        _workshops.popitem(last=False)
+    return _workshops[key]
+
+
+def perform(blocks: Iterable[Block]) -> Finished:
+    """Work through blocks for up to TASK_SECONDS, but at least through one batch."""
+    with _ONE_AT_A_TIME, one_thread():
+        started, outcomes, left = time.perf_counter(), [], deque(blocks)
+        while left and not (outcomes and time.perf_counter() - started > TASK_SECONDS):
+            block = left.popleft()
+            workshop = workshop_of(block.cell)
+            if len(block) > workshop.batch_size:
+                left.appendleft(block[workshop.batch_size :])
+                block = block[: workshop.batch_size]
+            outcomes += workshop.run(block)
+        return Finished(outcomes, list(left), time.perf_counter() - started)

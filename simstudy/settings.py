@@ -1,0 +1,58 @@
+"""Validate a table of settings against a pydantic model, with messages that name the remedy."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from simstudy.core import InputError, Settings, suggest
+
+
+def setting(default: Any, expected: str, **limits: Any) -> Any:
+    """Declare a field. `expected` completes the sentence "It must be ..."."""
+    return Field(default, description=expected, **limits)
+
+
+class Schema(BaseModel):
+    """A table of settings."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    unbuilt: ClassVar[tuple[str, ...]] = ()  # settings that are planned, and refused until built
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_boolean_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("true and false are not numbers")
+        return value
+
+    @classmethod
+    def read(cls, table: Settings) -> Self:
+        """Validate `table`, or raise InputError for its first fault."""
+        fields = cls.model_fields
+        for key in table:
+            if key in cls.unbuilt:
+                raise InputError(
+                    f"the setting '{key}' is not available in this version. Remove it."
+                )
+            if key not in fields:
+                raise InputError(f"unknown key '{key}'. {suggest(key, fields)}")
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            key = str(error.errors()[0]["loc"][0])
+            if key not in table:
+                raise InputError(
+                    f"'{key}' is missing. It must be {fields[key].description}."
+                ) from None
+            given = repr(table[key])
+            given = given if len(given) <= 80 else given[:77] + "..."
+            raise InputError(
+                f"{key} = {given} is not valid. It must be {fields[key].description}."
+            ) from None
+
+    def stated(self) -> dict[str, Any]:
+        """Return the settings that differ from their defaults, as plain values."""
+        return self.model_dump(mode="json", exclude_defaults=True)

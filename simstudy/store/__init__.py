@@ -1,0 +1,1 @@
+"""The results folder: a manifest, and Parquet parts that are written atomically."""

@@ -1,0 +1,42 @@
+"""Write a file so that readers see all of it or none."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from simstudy.core import InputError
+
+
+class StoreError(InputError):
+    """The results folder cannot be written."""
+
+
+@contextmanager
+def writing(place: Path) -> Iterator[None]:
+    """Turn a failure to write into a message with its remedy."""
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise StoreError(
+            f"cannot write to {place}: {reason}. Free some space or choose another folder, and "
+            "run again. What was saved is intact."
+        ) from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """Open a hidden file, and give it its name once it is whole and on disk."""
+    hidden = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    with writing(path.parent):
+        try:
+            with hidden.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            hidden.replace(path)
+        finally:
+            hidden.unlink(missing_ok=True)

@@ -1,0 +1,173 @@
+"""Open a results folder for a study, tidy it, and merge others into it."""
+
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from simstudy.core import InputError
+from simstudy.design.build import validated
+from simstudy.design.changes import grown, joined
+from simstudy.design.study import Study
+from simstudy.store import manifest
+from simstudy.store.files import atomic, writing
+from simstudy.store.manifest import CELLS, MANIFEST
+from simstudy.store.parts import Entry, Part, delete_part, write_part
+from simstudy.store.replications import between, runs
+from simstudy.store.rows import SCHEMAS
+from simstudy.store.snapshot import Snapshot
+
+PART_BYTES = 32_000_000  # what small parts are joined up to
+
+
+def stored_study(folder: Path) -> Study | None:
+    """Return the study that a folder holds, or None if one can be started there."""
+    with writing(folder):
+        # A run that starts at the same moment writes the manifest before any part.
+        taken = [table for table in SCHEMAS if any((folder / table).glob("[!.]*"))]
+        taken += [CELLS] * (folder / CELLS).exists()
+        if (folder / MANIFEST).exists():
+            return manifest.read_manifest(folder)
+    if taken:
+        raise InputError(
+            f"{folder} has '{taken[0]}' but no {MANIFEST}, so it is not simstudy's to write in. Choose another folder."
+        )
+    return None
+
+
+def check_writable(folder: Path) -> None:
+    with writing(folder):
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
+def planned(folder: Path, study: Study, overwrite: bool = False) -> Study:
+    """Validate a study, and match it with what the folder holds. Nothing is written."""
+    stored = stored_study(folder)
+    if stored is None or overwrite:
+        return validated(study)
+    try:
+        study = grown(stored, study)
+    except InputError as change:
+        raise InputError(
+            f"{folder} holds another study: {change}. Undo the change, choose another folder with "
+            "--out, or delete the stored results with --overwrite."
+        ) from None
+    return validated(study, stored)
+
+
+def open_for(
+    folder: Path, study: Study, overwrite: bool = False, shards: int | None = None
+) -> Snapshot:
+    """Make `folder` the home of `study`. It is changed only after every check has passed."""
+    check_writable(folder)
+    study = planned(folder, study, overwrite)
+    study = replace(study, shards=shards or study.shards)
+    with writing(folder):
+        if overwrite:
+            clear(folder)
+        _make_folders(folder)
+    manifest.write_manifest(folder, study, [manifest.current_versions()])
+    return Snapshot(folder, study)
+
+
+def _make_folders(folder: Path) -> None:
+    for table in SCHEMAS:
+        (folder / table).mkdir(parents=True, exist_ok=True)
+
+
+def _own_files(folder: Path) -> Iterator[Path]:
+    for table in reversed(SCHEMAS):
+        yield from (folder / table).glob("part-*.parquet")
+        yield from (folder / table).glob(".part-*.tmp")
+
+
+def clear(folder: Path) -> None:
+    """Delete the stored results, and nothing else that is in the folder."""
+    for path in (*_own_files(folder), folder / CELLS, folder / MANIFEST):
+        path.unlink(missing_ok=True)
+
+
+def tidy(snapshot: Snapshot, compact: bool = False) -> bool:
+    """Leave each row once in the raw folders, and say whether anything changed.
+
+    A part is deleted only when its rows are in one that outranks it, so two processes that tidy at
+    once lose nothing. With `compact`, small parts are joined.
+    """
+    folder, committed = snapshot.folder, {part.name for part in snapshot.parts}
+    own = [part for part in snapshot.parts if not part.foreign]
+    small = [part for part in own if compact and sum(part.sizes.values()) < PART_BYTES / 4]
+    chosen = [part for part in own if part.skip or (len(small) > 1 and part in small)]
+    with writing(folder):
+        # Whatever was committed after the snapshot is not a leftover.
+        leftovers = [
+            path
+            for path in _own_files(folder)
+            if path.name in snapshot.damaged
+            or (path.name not in committed and not (folder / "fits" / path.name).exists())
+        ]
+        for path in leftovers:
+            path.unlink(missing_ok=True)
+        for group in _groups(chosen):
+            _rewrite(folder, group)
+    return bool(leftovers or chosen)
+
+
+def _groups(parts: list[Part]) -> Iterator[list[Part]]:
+    group, size = [], 0
+    for part in sorted(parts, key=lambda part: part.entries[0][:2]):
+        group.append(part)
+        size += sum(part.sizes.values())
+        if size >= PART_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _rewrite(folder: Path, group: list[Part]) -> None:
+    entries = []
+    for part in group:
+        for cell, start, stop, stamps in part.entries:
+            owned: dict[int, dict[str, str]] = defaultdict(dict)
+            for name, stamp in stamps.items():
+                owned[between(start, stop) & ~part.skip.get((cell, name), 0)][name] = stamp
+            for held, names in owned.items():
+                entries += [Entry(cell, run.start, run.stop, names) for run in runs(held)]
+    if entries:
+        tables = {t: pa.concat_tables([part.read(folder, t) for part in group]) for t in SCHEMAS}
+        write_part(folder, tables, entries, 1 + max(part.generation for part in group))
+    for part in group:
+        delete_part(folder, part.name)
+
+
+def merge(target: Path, sources: Sequence[Path]) -> list[Path]:
+    """Copy the sources' results into `target` and tidy it; return the damaged parts left out."""
+    snapshots = [Snapshot(source) for source in sources]
+    study = stored_study(target)
+    for snapshot in snapshots:
+        try:
+            study = joined(study, snapshot.study) if study else snapshot.study
+        except InputError as change:
+            raise InputError(
+                f"{snapshot.folder} holds another study than the folders before it: {change}. "
+                "Merge only runs of one design."
+            ) from None
+    assert study is not None
+    with writing(target):
+        _make_folders(target)
+        manifest.write_manifest(
+            target, study, [v for s in sources for v in manifest.read_versions(s)]
+        )
+        for snapshot in snapshots:
+            for part in () if snapshot.folder.samefile(target) else snapshot.parts:
+                for table in SCHEMAS:
+                    source = snapshot.folder / table / part.name
+                    with source.open("rb") as old, atomic(target / table / part.name) as new:
+                        shutil.copyfileobj(old, new)
+    tidy(Snapshot(target, study), compact=True)
+    return [s.folder / "fits" / name for s in snapshots for name in s.damaged]

@@ -1,0 +1,169 @@
+"""The four result tables: their fixed schemas, and how fits become their rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from simstudy.core import MEASURES, BatchFit, Comparison, Ints, Outcome, Status, Texts, Truth
+
+TEXT, REAL = pa.dictionary(pa.int32(), pa.string()), pa.float64()
+# Every table has the fit's status, so that a summary needs no join.
+KEYS = {"cell": pa.int64(), "replication": pa.int32(), "model": TEXT, "status": TEXT}
+COUNTS = ("iterations", "rows_used", "npar")
+SCHEMAS = {
+    name: pa.schema(KEYS | columns)
+    for name, columns in {
+        "estimates": {"parameter": TEXT}
+        | dict.fromkeys(("est", "se", "lower", "upper", "pvalue", "true"), REAL),
+        "tests": {"test": TEXT}
+        | dict.fromkeys(("statistic", "df", "pvalue"), REAL)
+        | {"null_true": pa.bool_(), "nonregular": pa.bool_(), "message": TEXT},
+        "indices": {"index": TEXT, "value": REAL},
+        "fits": {"message": TEXT, "warnings": TEXT}
+        | {measure: pa.int64() if measure in COUNTS else REAL for measure in MEASURES},
+    }.items()
+}
+STATUSES = tuple(status.name for status in Status)
+
+
+class _Table:
+    """Gathers blocks of R fits by K names. Text is held as codes until the end."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema, self.length = schema, 0
+        self.blocks: list[tuple[tuple[int, int], dict[str, Any], Any]] = []
+        self.words: dict[str, dict[str, int]] = defaultdict(dict)
+        self.words["status"] = {name: code for code, name in enumerate(STATUSES)}
+
+    def codes(self, column: str, words: Sequence[str]) -> Ints:
+        known = self.words[column]
+        return np.array([known.setdefault(word, len(known)) for word in words], np.int64)
+
+    def texts(self, column: str, texts: Texts) -> Ints:
+        return (
+            np.append(self.codes(column, texts.labels), -1)[texts.codes]
+            if texts.labels
+            else texts.codes
+        )
+
+    def add(
+        self,
+        outcome: Outcome,
+        model: str,
+        status: Ints,
+        width: int,
+        columns: dict[str, Any],
+        keep: Any = True,
+    ) -> None:
+        """Add columns that broadcast to (R, width), without the rows where `keep` is false."""
+        replications = np.arange(outcome.replications.start, outcome.replications.stop)
+        columns |= {
+            "cell": outcome.cell,
+            "replication": replications[:, None],
+            "model": self.codes("model", [model]),
+            "status": status[:, None],
+        }
+        self.blocks.append(((len(status), width), columns, keep))
+        self.length += len(status) * width
+
+    def _joined(self, pieces: Iterable[Any], dtype: Any) -> np.ndarray:
+        out, end = np.empty(self.length, dtype), 0
+        for (shape, _, _), piece in zip(self.blocks, pieces, strict=True):
+            start, end = end, end + shape[0] * shape[1]
+            out[start:end].reshape(shape)[...] = piece
+        return out
+
+    def finish(self) -> pa.Table:
+        arrays = []
+        for name, kind in zip(self.schema.names, self.schema.types, strict=True):
+            dtype: Any = (
+                np.int32 if kind == TEXT else kind.to_pandas_dtype() if name in KEYS else float
+            )
+            values = self._joined((columns[name] for _, columns, _ in self.blocks), dtype)
+            if kind == TEXT:
+                words = pa.array(list(self.words[name]), pa.string())
+                arrays.append(
+                    pa.DictionaryArray.from_arrays(_arrow(values, values >= 0), words, safe=False)
+                )
+            else:
+                arrays.append(_arrow(values, values == values).cast(kind, safe=False))
+        table = pa.Table.from_arrays(arrays, schema=self.schema)
+        if all(keep is True for _, _, keep in self.blocks):
+            return table
+        return table.filter(self._joined((keep for _, _, keep in self.blocks), bool))
+
+
+def _arrow(values: np.ndarray, valid: np.ndarray) -> pa.Array:
+    bitmap = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)]
+    )
+
+
+def tables_of(outcomes: Iterable[Outcome]) -> dict[str, pa.Table]:
+    tables = {name: _Table(schema) for name, schema in SCHEMAS.items()}
+    for outcome in outcomes:
+        for model, fit in outcome.fits.items():
+            _add_fit(tables, outcome, model, fit)
+            _add_tests(
+                tables["tests"], outcome, model, Comparison(fit.status, fit.tests), fit.sparse
+            )
+        for name, comparison in outcome.comparisons.items():
+            _add_tests(tables["tests"], outcome, name, comparison, False)
+    return {name: table.finish() for name, table in tables.items()}
+
+
+def _reported(sparse: bool, columns: dict[str, Any]) -> Any:
+    return ~np.isnan(list(columns.values())).all(axis=0) if sparse else True
+
+
+def _add_fit(tables: dict[str, _Table], outcome: Outcome, model: str, fit: BatchFit) -> None:
+    table, at = tables["fits"], (outcome, model, fit.status)
+    columns: dict[str, Any] = {
+        name: fit.measures[name][:, None] if name in fit.measures else np.nan for name in MEASURES
+    }
+    texts = {
+        name: table.texts(name, getattr(fit, name))[:, None] for name in ("message", "warnings")
+    }
+    table.add(*at, 1, columns | texts)
+
+    if names := fit.estimates.names:
+        table, true = tables["estimates"], outcome.truths[model].values
+        columns = {
+            name: getattr(fit.estimates, name) for name in ("est", "se", "lower", "upper", "pvalue")
+        }
+        labels = {
+            "parameter": table.codes("parameter", names),
+            "true": [true.get(n, np.nan) for n in names],
+        }
+        table.add(*at, len(names), columns | labels, _reported(fit.sparse, columns))
+    if fit.indices:
+        table, columns = tables["indices"], {"value": np.array(list(fit.indices.values())).T}
+        labels = {"index": table.codes("index", list(fit.indices))}
+        table.add(*at, len(fit.indices), columns | labels, _reported(fit.sparse, columns))
+
+
+def _add_tests(
+    table: _Table, outcome: Outcome, model: str, result: Comparison, sparse: bool
+) -> None:
+    if not result.tests:
+        return
+    tests, truth = result.tests.values(), outcome.truths.get(model, Truth())
+    columns = {
+        name: np.array([getattr(t, name) for t in tests]).T
+        for name in ("statistic", "df", "pvalue")
+    }
+    labels = {
+        "test": table.codes("test", list(result.tests)),
+        "null_true": np.array(
+            [truth.nulls.get(name, truth.null_true) for name in result.tests], float
+        ),
+        "nonregular": truth.nonregular,
+        "message": np.array([table.texts("message", test.message) for test in tests]).T,
+    }
+    table.add(
+        outcome, model, result.status, len(tests), columns | labels, _reported(sparse, columns)
+    )

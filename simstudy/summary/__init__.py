@@ -1,0 +1,1 @@
+"""Summaries of the result tables. They know nothing about engines."""

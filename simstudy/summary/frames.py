@@ -1,0 +1,72 @@
+"""Stored rows as data frames that carry their cell's factors, in the design's order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from simstudy.core import InputError, suggest
+from simstudy.design.study import Study
+from simstudy.store.manifest import cell_table
+from simstudy.store.rows import TEXT
+from simstudy.store.snapshot import Snapshot
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Convert to pandas with plain text columns, and flags that may be missing."""
+    plain = [
+        column.cast(pa.large_string()) if column.type == TEXT else column
+        for column in table.columns
+    ]
+    return pa.table(plain, names=table.column_names).to_pandas(
+        types_mapper={pa.bool_(): pd.BooleanDtype()}.get, split_blocks=True
+    )
+
+
+def cell_frame(study: Study) -> pd.DataFrame:
+    """Return the population, factors and facts of each cell, indexed by its key."""
+    return to_frame(cell_table(study)).set_index("cell")
+
+
+def ranks(column: pa.ChunkedArray, order: Sequence[object]) -> np.ndarray:
+    return pc.index_in(column, pa.array(order)).to_numpy()
+
+
+def table_frame(snapshot: Snapshot, table: str) -> pd.DataFrame:
+    """Return a whole table, sorted by cell, replication and model."""
+    study, rows = snapshot.study, snapshot.read(table)
+    cell = ranks(rows["cell"], list(study.by_key))
+    order = np.lexsort((ranks(rows["model"], study.names), rows["replication"].to_numpy(), cell))
+    rows = rows.drop_columns(["cell"] if table == "fits" else ["cell", "status"])
+    frame = to_frame(rows.take(order)).astype({"replication": np.int64})
+    frame = frame.fillna({name: "" for name in ("message", "warnings") if name in frame})
+    factors = cell_frame(study).take(cell[order]).reset_index(drop=True)
+    return pd.concat([factors, frame], axis=1)
+
+
+def grouping(study: Study, by: str | Sequence[str] | None) -> list[str]:
+    """Return the columns that a summary has a row for. Models are never pooled."""
+    cells = cell_frame(study)
+    if by is None:
+        return [*cells.columns, "model"]
+    names = [by] if isinstance(by, str) else list(dict.fromkeys(by))
+    for name in names:
+        if name not in (*cells.columns, "model"):
+            raise InputError(
+                f"cannot group by '{name}'. {suggest(name, [*cells.columns, 'model'])}"
+            )
+    return names if "model" in names else [*names, "model"]
+
+
+def in_design_order(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """Sort rows that have a `cell` and a `model`, and put the cell's factors in place of its key."""
+    cells = cell_frame(study)
+    cell, model = (
+        cells.index.get_indexer(frame["cell"]),
+        pd.Index(study.names).get_indexer(frame["model"]),
+    )
+    order = np.lexsort((model, cell))
+    rest = frame.drop(columns="cell").take(order).reset_index(drop=True)
+    return pd.concat([cells.take(cell[order]).reset_index(drop=True), rest], axis=1)

@@ -1,0 +1,172 @@
+"""Complete the stated parameters into a table, with a model's or a population's defaults."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+from simstudy.core import InputError, suggest
+from simstudy.syntax.parser import Definition, Parameter, Syntax
+
+MAX_VARIABLES = 500
+
+
+def unique(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Parameters, and the definitions that use their labels."""
+
+    rows: tuple[Parameter, ...]
+    definitions: tuple[Definition, ...] = ()
+
+    def at(self, level: int) -> "Table":
+        return Table(tuple(row for row in self.rows if row.level == level))
+
+    def sides(self, op: str, side: str) -> tuple[str, ...]:
+        return unique(getattr(row, side) for row in self.rows if row.op == op)
+
+    @cached_property
+    def latent(self) -> tuple[str, ...]:
+        return self.sides("=~", "lhs")
+
+    @cached_property
+    def observed(self) -> tuple[str, ...]:
+        """Indicators first, as lavaan orders them."""
+        named = (name for row in self.rows for name in (row.lhs, row.rhs) if name)
+        latent = set(self.latent)
+        return tuple(n for n in unique((*self.sides("=~", "rhs"), *named)) if n not in latent)
+
+    @cached_property
+    def covariates(self) -> tuple[str, ...]:
+        """Observed variables that only predict."""
+        modelled = {row.lhs for row in self.rows} | {r.rhs for r in self.rows if r.op != "~"}
+        return tuple(name for name in self.observed if name not in modelled)
+
+
+def model_table(syntax: Syntax, std_lv: bool = False) -> Table:
+    """Apply the defaults of `lavaan::sem`."""
+    stated = _checked(syntax)
+    at_level_2 = set(stated.at(2).observed)
+    rows: list[Parameter] = []
+    for level in (1, 2):
+        block = stated.at(level)
+        defaults = _model_defaults(block, level, std_lv, at_level_2 if level == 1 else set())
+        rows += _overlay(block.rows, defaults)
+    table = Table(_share_values(rows), syntax.definitions)
+    _check_definitions(table)
+    return table
+
+
+def population_table(syntax: Syntax) -> Table:
+    """Give unstated variances the value 1, and all else that is unstated 0."""
+    stated = _checked(syntax)
+    rows = list(_share_values(stated.rows))
+    if lacking := [row for row in rows if row.value is None]:
+        first = lacking[0]
+        raise InputError(
+            f"a population needs a value for {', '.join(row.name for row in lacking)} "
+            f"(from line {first.line} of the syntax). Write each as in "
+            f"'{first.lhs} {first.op.rstrip('1')} 0.5*{first.rhs or 1}'."
+        )
+    keys = {row.key for row in rows}
+    for level in (1, 2):
+        block = stated.at(level)
+        for name in block.observed + block.latent:
+            variance = Parameter(name, "~~", name, level, value=1.0)
+            mean = Parameter(name, "~1", "", level, value=0.0)
+            rows += [row for row in (variance, mean) if row.key not in keys]
+    table = Table(tuple(rows), syntax.definitions)
+    _check_definitions(table)
+    return table
+
+
+def _checked(syntax: Syntax) -> Table:
+    table = Table(syntax.parameters)
+    if len(table.observed + table.latent) > MAX_VARIABLES:
+        raise InputError(f"the syntax is over the limit of {MAX_VARIABLES} variables.")
+    factors = {level: set(table.at(level).latent) for level in (1, 2)}
+    for row in table.rows:
+        where = f"line {row.line} of the syntax"
+        if row.op in ("=~", "~") and row.lhs == row.rhs:
+            raise InputError(f"{where}: '{row.lhs}' cannot depend on itself. Remove that term.")
+        for name in {row.lhs, row.rhs} & (factors[3 - row.level] - factors[row.level]):
+            raise InputError(
+                f"{where}: '{name}' is a factor at level {3 - row.level}, but has no "
+                f"indicators at level {row.level}. Define it there with =~, or rename it."
+            )
+    return table
+
+
+def _model_defaults(
+    block: Table, level: int, std_lv: bool, zero_mean: set[str]
+) -> Iterator[Parameter]:
+    """Yield one level's default rows. A row with a value is fixed unless the syntax frees it."""
+    loadings = [row for row in block.rows if row.op == "=~"]
+    if not std_lv:
+        for factor in block.latent:
+            first = next(row for row in loadings if row.lhs == factor)
+            yield Parameter(factor, "=~", first.rhs, level, value=1.0)
+
+    indicators, loads = Counter(r.lhs for r in loadings), Counter(r.rhs for r in loadings)
+    single = {r.rhs for r in loadings if indicators[r.lhs] == loads[r.rhs] == 1}
+    single -= {row.lhs for row in block.rows if row.is_variance}
+    for name in block.observed:
+        yield Parameter(name, "~~", name, level, value=0.0 if name in single else None)
+    for name in block.latent:
+        yield Parameter(name, "~~", name, level, value=1.0 if std_lv else None)
+
+    outcomes, predictors = block.sides("~", "lhs"), block.sides("~", "rhs")
+    exogenous = [name for name in block.latent if name not in loads and name not in outcomes]
+    final = [name for name in outcomes if name not in loads and name not in predictors]
+    for names in (exogenous, final):
+        yield from (Parameter(a, "~~", b, level) for a, b in combinations(names, 2))
+
+    for name in block.observed:
+        yield Parameter(name, "~1", "", level, value=0.0 if name in zero_mean else None)
+    for name in block.latent:
+        yield Parameter(name, "~1", "", level, value=0.0)
+
+
+def _overlay(stated: Iterable[Parameter], defaults: Iterable[Parameter]) -> list[Parameter]:
+    rows = {row.key: row for row in stated}
+    for default in defaults:
+        row = rows.setdefault(default.key, default)
+        if default.value is not None and row.value is None and not row.freed:
+            # As in lavaan, start() on a parameter that is fixed by default sets its value.
+            rows[row.key] = row._replace(value=default.value if row.start is None else row.start)
+    return list(rows.values())
+
+
+def _share_values(rows: Iterable[Parameter]) -> tuple[Parameter, ...]:
+    """Fix every row that shares its label with a fixed one."""
+    rows = tuple(rows)
+    fixed: dict[str, Parameter] = {}
+    for row in rows:
+        if row.label and row.value is not None:
+            other = fixed.setdefault(row.label, row)
+            if other.value != row.value:
+                raise InputError(
+                    f"line {row.line} of the syntax: the label '{row.label}' ties {row.name} "
+                    f"(fixed at {row.value}) to {other.name} (fixed at {other.value}). "
+                    "Give them one value, or different labels."
+                )
+    return tuple(r._replace(value=fixed[r.label].value) if r.label in fixed else r for r in rows)
+
+
+def _check_definitions(table: Table) -> None:
+    known = dict.fromkeys(row.label for row in table.rows if row.label)
+    for name, expression, line in table.definitions:
+        where = f"line {line} of the syntax"
+        if name in known:
+            raise InputError(f"{where}: '{name}' is already a label or a definition. Rename it.")
+        for used in expression.names:
+            if used not in known:
+                raise InputError(
+                    f"{where}: '{used}' is neither a label nor an earlier definition. "
+                    + (suggest(used, known) if known else f"Label a parameter with {used}*.")
+                )
+        known[name] = None
