@@ -1,6 +1,6 @@
 """Time a study in simstudy and in lavaan, one after the other, and compare their answers.
 
-    python benchmarks/headline.py --rscript PATH [--design FILE] [--compared 50] [--keep DIR]
+python benchmarks/headline.py --rscript PATH [--design FILE] [--compared 50] [--keep DIR]
 """
 
 import argparse
@@ -38,7 +38,9 @@ def first_progress(design: Path, folder: Path) -> float:
     return seconds[0]
 
 
-def fit_in_lavaan(results: simstudy.Results, count: int, rscript: str, folder: Path) -> pd.DataFrame:
+def fit_in_lavaan(
+    results: simstudy.Results, count: int, rscript: str, folder: Path
+) -> pd.DataFrame:
     """Return our fits of each cell's first replications, with lavaan's beside them."""
     folder.mkdir()
     cells, files = results.cells.drop(columns=["cell", "cluster_n"]), []
@@ -96,10 +98,15 @@ def main() -> None:
         cold, warm = (first_progress(arguments.design, scratch / name) for name in ("cold", "warm"))
         print(f"First progress: {cold:.1f} s with compiling, {warm:.1f} s without.")
 
-        _, memory, output = measure(sys.executable, "-c", TIMED_RUN, arguments.design, scratch / "run")
+        _, memory, output = measure(
+            sys.executable, "-c", TIMED_RUN, arguments.design, scratch / "run"
+        )
         results = simstudy.load(scratch / "run")
         ours = float(output) / len(results.fits)
-        print(f"simstudy: {len(results.fits):,} fits, {1e6 * ours:.0f} us a fit, {memory:.0f} MB at most.", flush=True)
+        print(
+            f"simstudy: {len(results.fits):,} fits, {1e6 * ours:.0f} us a fit, {memory:.0f} MB.",
+            flush=True,
+        )
 
         both = fit_in_lavaan(results, arguments.compared, arguments.rscript, scratch / "lavaan")
         theirs = both["seconds"].mean()

@@ -22,6 +22,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Settings = Mapping[str, Any]
 
+WORKER_FLAG = "SIMSTUDY_WORKER"  # set in a process that may be ended to stop a hang
+
 
 class InputError(ValueError):
     """A fault in what the user gave. Its message names the place and the remedy."""
@@ -124,6 +126,8 @@ class Batch:
     ) -> None:
         self.columns, self._data, self._whole_numbers = columns, data, whole_numbers
         self.warnings = warnings  # from drawing
+        # Each data set's generator for a purpose other than drawing, once a study has set it.
+        self.streams: Callable[[int], list[np.random.Generator]] | None = None
         self.shared: dict[Any, Any] = {}  # what one model computed for the next
 
     @classmethod
@@ -133,12 +137,12 @@ class Batch:
     def __len__(self) -> int:
         return len(self._data.offsets) - 1 if isinstance(self._data, Columns) else len(self._data)
 
-    @property
-    def rows(self) -> float:
-        """The mean number of rows in a data set."""
+    @cached_property
+    def lengths(self) -> Ints:
+        """The number of rows in each data set."""
         if isinstance(self._data, Columns):
-            return float(self._data.offsets[-1] / len(self))
-        return sum(map(len, self._data)) / len(self)
+            return np.diff(self._data.offsets)
+        return np.array([len(frame) for frame in self._data])
 
     @cached_property
     def arrays(self) -> Columns:
@@ -260,7 +264,15 @@ class Code:
 
     name: str
     digest: str
-    function: Callable[..., Any]
+    payload: bytes = field(repr=False)  # the pickled function
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the files that a design names are, and what has been loaded while reading it."""
+
+    folder: Path
+    loaded: dict[Any, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -337,16 +349,16 @@ class Engine(Protocol):
     REVISION: int  # raised whenever its draws or answers change
     ISOLATED: bool  # whether it runs code that may crash or hang its process
 
-    def population_keys(self, table: Settings, offered: set[str], folder: Path) -> set[str]:
+    def population_keys(self, table: Settings, offered: set[str], origin: Origin) -> set[str]:
         """Return the settings of this population, which may depend on the grid's keys."""
 
     def defaults(self, settings: Settings) -> Settings:
         """Return the defaults of a population or model, for messages."""
 
-    def population_settings(self, table: Settings, folder: Path) -> dict[str, Any]:
-        """Validate a population's table; return it without defaults. Files are in `folder`."""
+    def population_settings(self, table: Settings, origin: Origin) -> dict[str, Any]:
+        """Validate a population's table; return it without defaults."""
 
-    def model_settings(self, table: Settings, folder: Path) -> dict[str, Any]:
+    def model_settings(self, table: Settings, origin: Origin) -> dict[str, Any]:
         """Validate a model's table, and return it with defaults left out."""
 
     def model_table(self, model: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import engines
-from simstudy.core import CONVERGED, Batch, Estimator, InputError, Report, Status
+from simstudy.core import CONVERGED, Batch, Estimator, InputError, Origin, Report, Status
 from simstudy.numerics.statistics import compare_fits
 from simstudy.numerics.threads import one_thread
 
@@ -78,7 +78,7 @@ def fit(model: Any, data: pd.DataFrame, engine: str = engines.DEFAULT, **setting
         raise InputError(f"data must be a pandas DataFrame, not {type(data).__name__}.")
     family = engines.get(engine)
     given = {key: value for key, value in settings.items() if value is not None}
-    table = family.model_settings(given | family.model_table(model), Path.cwd())
+    table = family.model_settings(given | family.model_table(model), Origin(Path.cwd()))
     batch = Batch.of([data])
     estimator = family.estimator(table, batch.columns)
     with one_thread():

@@ -43,7 +43,8 @@ class Progress:
             lines.append(f"  ... and {len(self._lacking) - LISTED:,} more unfinished cells")
         if shards := self.missing_shards:
             lines.append(
-                f"{len(shards):,} of {self.shards:,} shards are unfinished. Repeat `simstudy submit`, or "
+                f"{len(shards):,} of {self.shards:,} shards are unfinished. Repeat `simstudy "
+                "submit`, or "
                 f"run --shard I/{self.shards} for these I:\n  --array={array_indices(shards)}"
             )
         elif not self.complete:

@@ -69,14 +69,16 @@ class Replay:
                 return
             faults.append(change)
         raise InputError(
-            f"the data cannot be drawn again as they were: {faults[0].rstrip('.')}. Use the results that "
+            f"the data cannot be drawn again as they were: {faults[0].rstrip('.')}. Use the "
+            "results that "
             "simstudy.run returns for the original design."
         )
 
     def _draw(self, replication: int) -> Batch:
         if not 1 <= replication <= self.stored.replications:
             raise InputError(
-                f"there is no replication {replication}. Choose one from 1 to {self.stored.replications}."
+                f"there is no replication {replication}. Choose one from 1 to "
+                f"{self.stored.replications}."
             )
         with one_thread():
             return population_of(self.cell).draw(

@@ -66,7 +66,8 @@ def run(
         )
     if shard is not None and overwrite:
         raise InputError(
-            "a shard cannot overwrite, since it would delete the other shards' work. Delete the folder first."
+            "a shard cannot overwrite, since it would delete the other shards' work. Delete the "
+            "folder first."
         )
     share = None if shard is None else parse_shard(shard)
 
@@ -127,7 +128,8 @@ def submit(
     with atomic(folder / slurm.SCRIPT) as file:
         file.write(os.fsencode(script))
     job = slurm.sbatch(folder)
-    return f"Submitted job {job} with {len(unfinished)} of {shards} shards. Logs: {folder / slurm.LOGS}"
+    logs = folder / slurm.LOGS
+    return f"Submitted job {job} with {len(unfinished)} of {shards} shards. Logs: {logs}"
 
 
 def merge(*folders: Folder, out: Folder | None = None) -> "Results":

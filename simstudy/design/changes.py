@@ -88,7 +88,10 @@ def _changes(old: Cell, new: Cell | None, keep_all: bool) -> Iterator[str]:
         return
     for name, level in old.factors.items():
         if new.factors.get(name, level) != level:
-            yield f"the stored {old} is now gone: grid.{name} was {level} there, and the nearest cell has {new.factors[name]}"
+            yield (
+                f"the stored {old} is now gone: grid.{name} was {level} there, and the "
+                f"nearest cell has {new.factors[name]}"
+            )
     yield from spec_changes(f"populations.{old.population}", old.spec, new.spec)
     yield from _model_changes(old, new, keep_all)
     if keep_all:
@@ -118,7 +121,8 @@ def spec_changes(place: str, old: Spec, new: Spec) -> Iterator[str]:
             lines = zip_longest(before.split("\n"), after.split("\n"), fillvalue="")
             before, after = next(pair for pair in lines if pair[0] != pair[1])
         if json.dumps(before, sort_keys=True) != json.dumps(after, sort_keys=True):
-            yield f"{place}.{key} was {_shown(before, old, key)} and is now {_shown(after, new, key)}"
+            was, now = _shown(before, old, key), _shown(after, new, key)
+            yield f"{place}.{key} was {was} and is now {now}"
     if old.code != new.code:
         yield f"the code of {place} has changed, or runs under another version of Python"
     yield (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy import engines
-from simstudy.core import Code, InputError, Settings, suggest
+from simstudy.core import Code, InputError, Origin, Settings, suggest
 from simstudy.design.grid import Exclusions, Factor, read_grid
 from simstudy.design.placeholders import fill, used_keys
 from simstudy.design.reader import Design, Outline, plain, read_file, read_outline
@@ -21,9 +21,9 @@ class Template:
     """A population or model as written, which gives a Spec for each level of what touches it."""
 
     def __init__(
-        self, section: str, name: str, table: Settings, grid: list[Factor], folder: Path
+        self, section: str, name: str, table: Settings, grid: list[Factor], origin: Origin
     ) -> None:
-        self.place, self.folder, self.is_model = f"{section}.{name}", folder, section == "models"
+        self.place, self.origin, self.is_model = f"{section}.{name}", origin, section == "models"
         self.table = {key: value for key, value in table.items() if key != "engine"}
         self.engine_name = table.get("engine", engines.DEFAULT)
         self._specs: dict[tuple[Label, ...], Spec] = {}
@@ -31,7 +31,7 @@ class Template:
         try:
             self.engine = engines.get(self.engine_name)
             self.settable = (
-                set() if self.is_model else self.engine.population_keys(self.table, offered, folder)
+                set() if self.is_model else self.engine.population_keys(self.table, offered, origin)
             )
             self.set_keys = self.settable & offered
             self.keys = self.set_keys | used_keys(self.table, offered)
@@ -53,7 +53,7 @@ class Template:
             )
             try:
                 table = {key: grid[key] for key in sorted(self.set_keys)} | fill(self.table, grid)
-                live = validate(table, self.folder)
+                live = validate(table, self.origin)
             except InputError as error:
                 where = {f.name: labels[f.name] for f in self.factors if f.shown}
                 raise InputError(f"{self.place}{in_cell(where)}: {error}") from None
@@ -81,7 +81,7 @@ def resolve(design: Design, replications: int | None = None, folder: Path | None
             table["replications"] = replications
         outline = read_outline(table)
         grid = read_grid(outline.grid)
-        cells = _cells(outline, grid, folder)
+        cells = _cells(outline, grid, Origin(folder))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     written = json.loads(json.dumps(table, default=lambda value: f"<{type(value).__name__}>"))
@@ -89,9 +89,9 @@ def resolve(design: Design, replications: int | None = None, folder: Path | None
     return Study(name, outline.seed, shown, cells, [{"design": written, "folder": str(folder)}])
 
 
-def _cells(outline: Outline, grid: list[Factor], folder: Path) -> list[Cell]:
+def _cells(outline: Outline, grid: list[Factor], origin: Origin) -> list[Cell]:
     populations, models = (
-        {name: Template(section, name, table, grid, folder) for name, table in tables.items()}
+        {name: Template(section, name, table, grid, origin) for name, table in tables.items()}
         for section, tables in (("populations", outline.populations), ("models", outline.models))
     )
     _check_used(grid, [*populations.values(), *models.values()])
@@ -161,5 +161,6 @@ def _check_comparisons(outline: Outline) -> None:
         for model in pair:
             if model not in outline.models:
                 raise InputError(
-                    f"comparisons.{name}: there is no model '{model}'. {suggest(model, outline.models)}"
+                    f"comparisons.{name}: there is no model '{model}'. "
+                    f"{suggest(model, outline.models)}"
                 )

@@ -77,7 +77,8 @@ class Cell:
         self, seed: int, replications: range, purpose: int = DATA
     ) -> list[np.random.Generator]:
         """Return each replication's generator. No other cell, model or setting affects it."""
-        source = digest(seed, self.spec.engine, self.spec.settings)
+        drawn_by = {key: value for key, value in self.spec.settings.items() if key != "timeout"}
+        source = digest(seed, self.spec.engine, drawn_by)
         words = np.frombuffer(bytes.fromhex(source), "<u4").tolist()
         entropy = np.array(
             [[*words, replication, purpose] for replication in replications], np.uint32

@@ -6,8 +6,8 @@ from typing import cast
 from simstudy.core import Engine, InputError, suggest
 
 DEFAULT = "sem"
-ENGINES = ("sem",)
-UNBUILT = ("mixed", "statespace", "dsem", "function")
+ENGINES = ("sem", "function")
+UNBUILT = ("mixed", "statespace", "dsem")
 
 
 def get(name: object) -> Engine:

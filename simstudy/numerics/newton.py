@@ -286,7 +286,7 @@ def verify(query: Query, state: State, f: int, root: Floats) -> bool:
 
 @helper
 def leave_saddle(root: Floats, step: Floats) -> None:
-    """Point `step` along the most negative curvature, by inverse iteration on the damped Hessian."""
+    """Point `step` along the most negative curvature, by inverse iteration with `root`."""
     for k in range(len(step)):
         step[k] = math.sin(1.0 + k * k)
     for _ in range(10):

@@ -1,5 +1,6 @@
 """Run tasks on a dask.distributed cluster."""
 
+import os
 import time
 import uuid
 from collections.abc import Collection
@@ -8,13 +9,19 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from simstudy.core import InputError
+from simstudy.core import WORKER_FLAG, InputError
 from simstudy.runner.dispatch import WorkerDied
 from simstudy.runner.work import Block, Finished, perform
 
 
+def _perform(blocks: list[Block], client: int) -> Finished:
+    if os.getpid() != client:
+        os.environ[WORKER_FLAG] = "1"
+    return perform(blocks)
+
+
 class Dask:
-    """A dask.distributed cluster. Results come back to this process, so workers need no shared disk."""
+    """Results come back to this process, so the workers need no shared disk."""
 
     def __init__(self, client: Any = None, address: str | None = None) -> None:
         try:
@@ -40,7 +47,7 @@ class Dask:
 
     def submit(self, blocks: list[Block]) -> Any:
         future = self._client.submit(
-            partial(perform, blocks), pure=False, key=f"simstudy-{uuid.uuid4().hex}"
+            partial(_perform, blocks, os.getpid()), pure=False, key=f"simstudy-{uuid.uuid4().hex}"
         )
         self._tasks.add(future)
         return future

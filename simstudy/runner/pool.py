@@ -13,7 +13,7 @@ from typing import Any
 import joblib
 from joblib.externals.loky.process_executor import ProcessPoolExecutor, TerminatedWorkerError
 
-from simstudy.core import InputError
+from simstudy.core import WORKER_FLAG, InputError
 from simstudy.runner.dispatch import WorkerDied
 from simstudy.runner.work import Block, Finished, perform
 
@@ -57,7 +57,7 @@ def _start_worker(parent: int) -> None:
 
 
 class Pool:
-    """joblib's worker processes, each in an executor of its own so that a death takes only its task."""
+    """Each worker has an executor of its own, so that its death takes only its own tasks."""
 
     def __init__(self, workers: int) -> None:
         self.workers, self._false_starts = workers, 0
@@ -71,7 +71,7 @@ class Pool:
                 1,
                 initializer=_start_worker,
                 initargs=(os.getpid(),),
-                env=dict.fromkeys(THREAD_LIMITS, "1"),
+                env=dict.fromkeys((*THREAD_LIMITS, WORKER_FLAG), "1"),
             )
             self._started[executor] = executor.submit(os.getpid)
         return self._executors[slot]

@@ -58,7 +58,8 @@ def job_script(
         *resources.options,
     ]
     command = [
-        f"exec {shlex.quote(sys.executable)} -P -m simstudy run {shlex.quote(str(design.absolute()))}",
+        f"exec {shlex.quote(sys.executable)} -P -m simstudy run "
+        f"{shlex.quote(str(design.absolute()))}",
         f"--out {shlex.quote(str(folder.absolute()))}",
         *([f"--replications {replications}"] if replications else []),
         f'--shard "$SLURM_ARRAY_TASK_ID/{shards}"',
@@ -69,8 +70,10 @@ def job_script(
             f"#SBATCH --array={indices}",
             *map(_directive, options),
             "",
-            "# A task that is stopped saves its work, and resumes when it runs again. To submit the",
-            "# unfinished tasks, repeat `simstudy submit`. `exec` lets Slurm's signals reach Python.",
+            "# A task that is stopped saves its work, and resumes when it runs again. To submit "
+            "the",
+            "# unfinished tasks, repeat `simstudy submit`. `exec` lets Slurm's signals reach "
+            "Python.",
             f"cd {shlex.quote(str(Path.cwd()))} || exit",
             " \\\n  ".join(command),
             "",

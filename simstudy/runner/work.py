@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,6 +101,7 @@ class Workshop:
         if block.models or columns is None:
             try:
                 batch = self.population.draw(self.cell.streams(block.seed, block.replications))
+                batch.streams = partial(self.cell.streams, block.seed, block.replications)
             except Exception as error:
                 if len(block) > 1:
                     return self._in_halves(block)
@@ -120,7 +122,7 @@ class Workshop:
                 fits[name] = BatchFit.failed(1, describe(error))
         if batch and len(block) == self.batch_size:
             in_time = int(len(block) * BATCH_SECONDS / (time.perf_counter() - started))
-            in_memory = self._fitting_in_memory(batch.rows, batch.columns)
+            in_memory = self._fitting_in_memory(batch.lengths.mean(), batch.columns)
             self.batch_size = max(1, min(8 * len(block), in_time, in_memory))
         return [
             _outcome(block, fits, truths, {n for n, model in estimators.items() if model.robust})

@@ -34,7 +34,8 @@ def stored_study(folder: Path) -> Study | None:
             return manifest.read_manifest(folder)
     if taken:
         raise InputError(
-            f"{folder} has '{taken[0]}' but no {MANIFEST}, so it is not simstudy's to write in. Choose another folder."
+            f"{folder} has '{taken[0]}' but no {MANIFEST}, so it is not simstudy's to write in. "
+            "Choose another folder."
         )
     return None
 

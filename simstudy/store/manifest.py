@@ -69,7 +69,8 @@ def _load(folder: Path) -> dict[str, Any]:
         ) from None
     if version > FORMAT:
         raise InputError(
-            f"{folder} has format {version}, and this simstudy reads up to {FORMAT}. Upgrade simstudy."
+            f"{folder} has format {version}, and this simstudy reads up to {FORMAT}. Upgrade "
+            "simstudy."
         )
     return document
 
@@ -97,7 +98,8 @@ def read_manifest(folder: Path) -> Study:
         )
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
-            f"{folder / MANIFEST} is damaged, or is not simstudy's. Restore it, or use another folder."
+            f"{folder / MANIFEST} is damaged, or is not simstudy's. Restore it, or use another "
+            "folder."
         ) from None
     return Study(name, seed, factors, cells, sources, shards)
 

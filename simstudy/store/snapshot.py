@@ -16,7 +16,7 @@ from simstudy.store.rows import SCHEMAS
 
 
 class Snapshot:
-    """The study of a folder and its committed parts. Only footers are read until rows are asked for.
+    """The study of a folder and its committed parts. Rows are read only on demand.
 
     Where parts overlap, the first by generation (highest first) and name holds the row.
     """

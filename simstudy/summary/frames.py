@@ -61,7 +61,7 @@ def grouping(study: Study, by: str | Sequence[str] | None) -> list[str]:
 
 
 def in_design_order(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """Sort rows that have a `cell` and a `model`, and put the cell's factors in place of its key."""
+    """Sort rows by `cell` and `model`, and put the cell's factors in place of its key."""
     cells = cell_frame(study)
     cell, model = (
         cells.index.get_indexer(frame["cell"]),

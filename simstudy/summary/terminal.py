@@ -128,7 +128,8 @@ def rejection_text(table: pd.DataFrame, models: list[str], alpha: float, width: 
         f"Each entry: % rejected (its Monte Carlo SE) among the n fits that have a p-value; "
         f"n = {usual:,} unless shown. T: the null is true, so this is a Type I error rate. P: the "
         "null is false, so this is power. ?: neither applies, or it is not known. ~: nonregular, "
-        "since a model is not identified in this population. !: rests on under 90% of the replications."
+        "since a model is not identified in this population. !: rests on under 90% of the "
+        "replications."
     )
     rows = table.assign(entry=entries)
     splits = ["population", "test"]

@@ -1,9 +1,8 @@
 """The `sem` engine: two-level structural equation models in lavaan syntax."""
 
-from pathlib import Path
 from typing import Any
 
-from simstudy.core import InputError, Settings, suggest
+from simstudy.core import InputError, Origin, Settings, suggest
 from simstudy.engines.sem import presets
 from simstudy.engines.sem.data import check_columns
 from simstudy.engines.sem.estimator import SemEstimator
@@ -33,7 +32,7 @@ def _stated(settings: SyntaxPopulation | ModelSettings) -> dict[str, Any]:
     return settings.stated() | ({"syntax": tidy(settings.syntax)} if settings.syntax else {})
 
 
-def population_keys(table: Settings, offered: set[str], folder: Path) -> set[str]:
+def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:
     return {*_schema(table).model_fields, *SyntaxPopulation.unbuilt}
 
 
@@ -42,7 +41,7 @@ def defaults(settings: Settings) -> Settings:
     return {name: field.default for name, field in fields.items() if not field.is_required()}
 
 
-def population_settings(table: Settings, folder: Path) -> dict[str, Any]:
+def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:
     if "preset" in table and "syntax" in table:
         raise InputError(ONE_SOURCE)
     for key in sorted(
@@ -55,7 +54,7 @@ def population_settings(table: Settings, folder: Path) -> dict[str, Any]:
     return _stated(_schema(table).read(table))
 
 
-def model_settings(table: Settings, folder: Path) -> dict[str, Any]:
+def model_settings(table: Settings, origin: Origin) -> dict[str, Any]:
     settings = ModelSettings.read(table)
     if (settings.preset is None) == (settings.syntax is None):
         raise InputError(ONE_SOURCE)

@@ -56,8 +56,10 @@ class SemEstimator:
         self.structure = structure = structure_of(text, settings.std_lv)
         if structure.df < 0:
             raise InputError(
-                f"the model has {structure.npar} free parameters for {structure.npar + structure.df} "
-                f"moments, so its df is negative ({structure.df}). Fix or tie parameters, or add items."
+                f"the model has {structure.npar} free parameters for "
+                f"{structure.npar + structure.df} "
+                f"moments, so its df is negative ({structure.df}). Fix or tie parameters, or add "
+                "items."
             )
         if settings.cluster in structure.items:
             raise InputError(

@@ -74,7 +74,7 @@ def null_and_regularity(
 
 @lru_cache(maxsize=256)
 def is_nested(restricted: Structure, general: Structure) -> bool:
-    """Say whether `general` reproduces the moments of `restricted` at arbitrary parameter values."""
+    """Say whether `general` reproduces the moments of `restricted` at arbitrary values."""
     rng, p = np.random.default_rng(1), len(restricted.items)
     typical = np.ones(restricted.npar)
     for k, row in restricted.rows_of.items():

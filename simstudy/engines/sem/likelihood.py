@@ -87,7 +87,7 @@ def residuals(
 
 @helper
 def moment_gradient(classes: Classes, r: int, a: Floats, linear: Floats, square: Floats) -> Floats:
-    """Return dF over the moments: G_W = sum (diag(a) - r r'), G_B the same times n, and the mean's."""
+    """Return dF over the moments: G_W = sum (diag(a) - r r'), G_B the same times n, and m's."""
     p = a.shape[1]
     gradient = np.zeros((p, 2 * p + 1))
     for s in range(len(a)):

@@ -1,0 +1,149 @@
+"""Gather what a user's `fit` returned for each data set into arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from simstudy.core import BatchFit, Estimates, Floats, InputError, Status, Test, Texts, suggest
+from simstudy.engines.function.calls import MAX_TEXT, Failure
+from simstudy.numerics.statistics import wald
+
+# The fields of each kind of entry. A bare number is the first, and an estimate may be a tuple.
+FIELDS = {
+    "estimates": ("est", "se", "lower", "upper", "pvalue"),
+    "tests": ("pvalue", "statistic", "df"),
+    "indices": ("value",),
+}
+NUMBERS = ("loglik", "npar", "aic", "bic", "iterations", "rows_used")
+KEYS = frozenset((*FIELDS, *NUMBERS, "status", "message"))
+Numbers = dict[tuple[str, str, str], float]  # by kind, name and field
+
+
+def _numbers(answer: Any) -> Numbers:
+    if not isinstance(answer, dict):
+        raise InputError(
+            f'it returned {type(answer).__name__}. Return a dict, such as {{"estimates": '
+            '{"mean": (est, se)}, "tests": {"t": pvalue}}.'
+        )
+    found: Numbers = {}
+    for kind, entries in answer.items():
+        if kind in FIELDS:
+            fields = FIELDS[kind]
+            for name, entry in entries.items():
+                if isinstance(entry, dict):
+                    for field in entry.keys() - fields:
+                        raise InputError(
+                            f"{kind}.{name} has the key '{field}'. {suggest(field, fields)}"
+                        )
+                    pairs: Any = entry.items()
+                elif isinstance(entry, tuple | list):
+                    if kind != "estimates" or len(entry) > len(fields):
+                        raise InputError(
+                            f"{kind}.{name} must be a dict with any of {', '.join(fields)}."
+                        )
+                    pairs = zip(fields, entry, strict=False)
+                else:
+                    pairs = ((fields[0], entry),)
+                for field, value in pairs:
+                    number = found[kind, str(name), field] = (
+                        math.nan if value is None else float(value)
+                    )
+                    if (field == "se" and number < 0) or (
+                        field == "pvalue" and (number < 0 or number > 1)
+                    ):
+                        raise InputError(
+                            f"{kind}.{name} has {field} = {number:g}, which is impossible."
+                        )
+        elif kind in NUMBERS:
+            found["", "", kind] = float(entries)
+        elif kind not in KEYS:
+            raise InputError(f"it has the key '{kind}'. {suggest(kind, sorted(KEYS))}")
+    return found
+
+
+def gather(answers: Sequence[Any], warnings: Texts, rows: Floats) -> BatchFit:
+    count = len(answers)
+    status, messages = np.zeros(count, np.int64), [""] * count
+    columns: dict[tuple[str, str, str], list[float]] = {}
+    for r, answer in enumerate(answers):
+        if isinstance(answer, Failure):
+            status[r], messages[r] = Status.error, answer.message
+            continue
+        try:
+            numbers = _numbers(answer)
+            if "status" in answer:
+                if answer["status"] not in Status.__members__:
+                    raise InputError(
+                        f"there is no status '{answer['status']}'. "
+                        f"{suggest(answer['status'], Status.__members__)}"
+                    )
+                status[r] = Status[answer["status"]]
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
+            status[r], messages[r] = Status.error, f"The function's answer is not valid: {error}"
+            continue
+        if "message" in answer:
+            messages[r] = str(answer["message"] or "")[:MAX_TEXT]
+        for key, number in numbers.items():
+            if key not in columns:
+                columns[key] = [math.nan] * count
+            columns[key][r] = number
+
+    def column(kind: str, name: str, field: str) -> Floats:
+        return (
+            np.array(columns[kind, name, field])
+            if (kind, name, field) in columns
+            else np.full(count, np.nan)
+        )
+
+    names = {kind: tuple(sorted({n for k, n, _ in columns if k == kind})) for kind in FIELDS}
+    estimates = {
+        field: np.array([column("estimates", n, field) for n in names["estimates"]])
+        .reshape(-1, count)
+        .T
+        for field in FIELDS["estimates"]
+    }
+    return BatchFit(
+        status,
+        Texts.of(messages),
+        warnings,
+        _measures({name: column("", "", name) for name in NUMBERS}, rows),
+        _estimates(names["estimates"], estimates),
+        {
+            name: _test(*(column("tests", name, f) for f in FIELDS["tests"]))
+            for name in names["tests"]
+        },
+        {name: column("indices", name, "value") for name in names["indices"]},
+        sparse=True,
+    )
+
+
+def _given_or(given: Floats, default: Floats) -> Floats:
+    return np.where(np.isnan(given), default, given)
+
+
+def _measures(given: dict[str, Floats], rows: Floats) -> Mapping[str, Floats]:
+    rows, deviance = _given_or(given["rows_used"], rows), -2 * given["loglik"]
+    with np.errstate(all="ignore"):
+        penalties = {"aic": 2 * given["npar"], "bic": np.log(rows) * given["npar"]}
+    return (
+        given
+        | {"rows_used": rows}
+        | {k: _given_or(given[k], deviance + v) for k, v in penalties.items()}
+    )
+
+
+def _estimates(names: tuple[str, ...], given: dict[str, Floats]) -> Estimates:
+    """Where neither an interval nor a p-value is given, both come from the normal distribution."""
+    with np.errstate(all="ignore"):
+        normal = wald(names, given["est"], given["se"])
+    inferred = ("lower", "upper", "pvalue")
+    silent = np.isnan([given[name] for name in inferred]).all(axis=0)
+    filled = (np.where(silent, getattr(normal, name), given[name]) for name in inferred)
+    return Estimates(names, given["est"], given["se"], *filled)
+
+
+def _test(pvalue: Floats, statistic: Floats, df: Floats) -> Test:
+    message = Texts.none(len(pvalue)).put(np.isnan(pvalue), "The function gave no p-value.")
+    return Test(statistic, df, pvalue, message)

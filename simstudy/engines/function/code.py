@@ -1,0 +1,172 @@
+"""Load a user's function, and freeze it with everything of the user's that it refers to."""
+
+import dis
+import functools
+import hashlib
+import inspect
+import runpy
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+import joblib
+
+from simstudy.core import Code, InputError, Origin, describe, suggest
+
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+EXPECTED = 'function must be "file.py:name", or in Python the function itself.'
+
+
+def code_of(given: Any, origin: Origin) -> tuple[Code, inspect.Signature]:
+    """Return the function that a `function` setting names, frozen, and its signature."""
+    key = given if isinstance(given, str) else id(given)
+    if key not in origin.loaded:
+        function = _from_file(given, origin) if isinstance(given, str) else given
+        if not callable(function):
+            raise InputError(EXPECTED)
+        origin.loaded[key] = _frozen(function), inspect.signature(function)
+    return origin.loaded[key]
+
+
+@functools.lru_cache(maxsize=64)
+def thaw(code: Code) -> Callable[..., Any]:
+    return cloudpickle.loads(code.payload)
+
+
+def _from_file(reference: str, origin: Origin) -> Any:
+    file, _, name = reference.rpartition(":")
+    path = origin.folder / file
+    if not file:
+        raise InputError(EXPECTED)
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. Give its path from the design's folder.")
+    if path not in origin.loaded:
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # for the modules beside it
+        try:
+            origin.loaded[path] = runpy.run_path(str(path), run_name="simstudy_user_code")
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{path} could not be loaded. {describe(error)}") from None
+    found = origin.loaded[path]
+    if name not in found:
+        functions = [key for key, value in found.items() if isinstance(value, FunctionType)]
+        raise InputError(f"{path} has no function '{name}'. {suggest(name, functions)}")
+    return found[name]
+
+
+def _frozen(function: Callable[..., Any]) -> Code:
+    """Pickle by value what is the user's, so that workers run the very code that was digested."""
+    walk = _Walk()
+    digest = hashlib.sha256("\n".join(walk.parts(function)).encode()).hexdigest()[:16]
+    modules = [
+        m for m in walk.modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        payload = cloudpickle.dumps(function)
+    except Exception as error:
+        raise InputError(
+            f"the function cannot be sent to a worker ({describe(error)}). Open files and "
+            "connections inside it, not beside it."
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return Code(getattr(function, "__name__", type(function).__name__), digest, payload)
+
+
+class _Walk:
+    """Spells out a function's instructions and what they refer to, down to installed packages."""
+
+    def __init__(self) -> None:
+        self.seen: dict[int, Any] = {}
+        self.modules: set[ModuleType] = set()
+
+    def _is_users(self, name: str | None) -> bool:
+        module = sys.modules.get(name or "")
+        if module is None or name == "__main__":
+            return True
+        file = getattr(module, "__file__", None)
+        if (
+            not file
+            or file.startswith(INSTALLED)
+            or module.__name__.partition(".")[0] == "simstudy"
+        ):
+            return False
+        if not module.__package__ and Path(file).suffix == ".py":
+            self.modules.add(module)
+        return True
+
+    def parts(self, value: Any) -> Iterator[str]:
+        if value is None or isinstance(value, str | bytes | int | float):
+            yield repr(value)
+        elif isinstance(value, set | frozenset):
+            yield from sorted("".join(self.parts(item)) for item in value)
+        elif id(value) not in self.seen:
+            self.seen[id(value)] = value
+            yield type(value).__name__
+            for inner in self._inside(value):
+                yield from self.parts(inner)
+
+    def _inside(self, value: Any) -> list[Any]:
+        if isinstance(value, list | tuple):
+            return list(value)
+        if isinstance(value, dict):
+            return [part for pair in value.items() for part in pair]
+        if isinstance(value, CodeType):
+            return [
+                value.co_code,
+                value.co_exceptiontable,
+                *value.co_names,
+                *value.co_varnames,
+                *value.co_consts,
+            ]
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, property):
+            return [value.fget]
+        if isinstance(value, ModuleType):
+            return [value.__name__, *(_public(value) if self._is_users(value.__name__) else ())]
+        if isinstance(value, FunctionType) and self._is_users(value.__module__):
+            used = sorted(_global_names(value.__code__) & value.__globals__.keys())
+            cells = inspect.getclosurevars(value).nonlocals
+            return [
+                value.__code__,
+                value.__defaults__,
+                value.__kwdefaults__,
+                cells,
+                *(value.__globals__[name] for name in used),
+            ]
+        if isinstance(value, type):
+            own = [*value.__bases__, *_public(value)] if self._is_users(value.__module__) else []
+            return [value.__qualname__, *own]
+        if callable(value) and hasattr(value, "__wrapped__"):  # cached, or compiled by numba
+            return [value.__wrapped__]
+        if isinstance(value, FunctionType):
+            return [value.__module__, value.__qualname__]
+        if self._is_users(type(value).__module__):
+            return [type(value), getattr(value, "__dict__", None)]
+        try:
+            return [joblib.hash(value)]
+        except Exception:  # it holds no data that could be compared, as with a lock
+            return []
+
+
+def _public(namespace: Any) -> list[Any]:
+    members = vars(namespace).items()
+    return [(k, v) for k, v in members if not k.startswith("__") or isinstance(v, FunctionType)]
+
+
+def _global_names(code: CodeType) -> set[str]:
+    names = {
+        op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    }
+    return names.union(*(_global_names(c) for c in code.co_consts if isinstance(c, CodeType)))
