@@ -106,7 +106,8 @@ class Texts:
         return self.labels[self.codes[index]] if self.codes[index] >= 0 else ""
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Columns:
     """Data sets laid end to end, as numbers."""
 
     values: Floats  # (columns, all rows); NaN is missing

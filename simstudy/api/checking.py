@@ -168,7 +168,7 @@ def _estimate(study: Study, workshops: list[Workshop]) -> str:
         f"{name}: {fit.message[r]}"
         for outcome in outcomes
         for name, fit in outcome.fits.items()
-        for r in np.flatnonzero(fit.status == Status.error)
+        for r in np.flatnonzero(fit.status == Status.error).tolist()
     )
     return (_listed("Errors in the trial replications:", list(errors)) + "\n\n") * bool(errors) + (
         f"Estimated time: {_duration(total)} on one core, {_duration(total / workers)} with "

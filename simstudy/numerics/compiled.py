@@ -31,7 +31,7 @@ def cache_folder(package: Path) -> str:
         for source in map(Path.read_bytes, sorted(folder.glob("*.py"))):
             if b"@kernel" in source or b"@helper" in source:
                 digest.update(source)
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("simstudy")  # type: ignore[attr-defined]
+    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("simstudy")
     return str(Path(root, digest.hexdigest()[:16]))
 
 

@@ -67,6 +67,7 @@ class Query(NamedTuple):
 class Minimum(NamedTuple):
     """Where each fit stopped."""
 
+    start: Floats  # (R, q)
     theta: Floats  # (R, q)
     value: Floats  # (R,)
     end: Ints  # (R,), an End
@@ -92,6 +93,7 @@ MEMORY = np.dtype(
         ("stationary", "i8"),  # points in a row without a gradient
         ("outward", "i8"),  # steps in a row along a ridge
         ("exact", "?"),
+        ("settled", "?"),  # the last step hardly changed the curvature
         ("valley", "?"),  # the pending step is long for what it promises
     ],
     align=True,
@@ -139,7 +141,7 @@ def minimise(
         memory[name].copy() for name in ("value", "end", "iterations", "culprit")
     )
     query.hessian[end != End.minimum] = np.nan
-    return Minimum(state.theta, value, end, iterations, culprit, unit, query.hessian)
+    return Minimum(start, state.theta, value, end, iterations, culprit, unit, query.hessian)
 
 
 @helper
@@ -248,10 +250,11 @@ def correct(query: Query, state: State, f: int, root: Floats) -> bool:
 
 @helper
 def accept(query: Query, state: State, f: int) -> None:
-    fit = state.memory[f]
+    fit, previous = state.memory[f], state.unit[f].copy()
     rescale(query, f, state.lower, state.unit[f], state.gradient[f], state.hessian[f])
-    runaway = False
+    runaway, fit.settled = False, True
     for k in range(len(state.lower)):
+        fit.settled &= abs(previous[k] / state.unit[f, k] - 1) < 0.1
         if fit.iterations == 0:
             state.reach[f, k] = RIDGE_DISTANCE * math.sqrt(fit.observations) * state.unit[f, k]
         before, after = state.theta[f, k] - state.start[f, k], query.point[f, k] - state.start[f, k]
@@ -266,8 +269,9 @@ def accept(query: Query, state: State, f: int) -> None:
 def verify(query: Query, state: State, f: int, root: Floats) -> bool:
     """Say whether a point without a gradient is a minimum; if so, leave its covariance in `query`.
 
-    `root` factors the Hessian. The gradient must be small against the least curvature, or else
-    that curvature may be only an effect of not having arrived, as on a ridge or a flat floor.
+    `root` factors the Hessian. It must have settled, and the gradient must be small against its
+    least curvature; or else that curvature may be only an effect of not having arrived, as on a
+    ridge or a flat floor.
     """
     fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(root)
     half, covariance = inverse_transpose(root), query.hessian[f]
@@ -281,7 +285,8 @@ def verify(query: Query, state: State, f: int, root: Floats) -> bool:
     for k in range(q):
         for m in range(q):
             covariance[k, m] *= 2 * free[k] * free[m]
-    return bool(fit.damping == 0 and worst * SINGULAR < 1 and worst * abs(g[largest(g)]) < 0.01)
+    definite = fit.damping == 0 and worst * SINGULAR < 1
+    return bool(definite and fit.settled and worst * abs(g[largest(g)]) < 0.01)
 
 
 @helper

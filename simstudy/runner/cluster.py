@@ -1,6 +1,7 @@
 """Run tasks on a dask.distributed cluster."""
 
 import os
+import threading
 import time
 import uuid
 from collections.abc import Collection
@@ -38,6 +39,7 @@ class Dask:
                 f"cannot reach a Dask scheduler at {address}: {error}. Check the address."
             ) from None
         self._tasks: set[Any] = set()
+        self._finished = threading.Event()
 
     @property
     def workers(self) -> int:
@@ -50,11 +52,12 @@ class Dask:
             partial(_perform, blocks, os.getpid()), pure=False, key=f"simstudy-{uuid.uuid4().hex}"
         )
         self._tasks.add(future)
+        future.add_done_callback(lambda _: self._finished.set())
         return future
 
     def wait(self, pending: Collection[Any], timeout: float) -> Collection[Any]:
-        with suppress(TimeoutError, futures.CancelledError):
-            self._distributed.wait(list(pending), timeout, "FIRST_COMPLETED")
+        self._finished.wait(timeout)
+        self._finished.clear()
         return [future for future in pending if future.done()]
 
     def result(self, future: Any) -> Finished:

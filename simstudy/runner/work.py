@@ -179,7 +179,7 @@ _workshops: OrderedDict[tuple[Any, ...], Workshop] = OrderedDict()
 
 def workshop_of(cell: Cell) -> Workshop:
     key = cell.key, cell.spec.stamp, *cell.units.items()
-    _workshops[key] = _workshops.pop(key, None) or Workshop(cell)
+    _workshops[key] = _workshops.pop(key) if key in _workshops else Workshop(cell)
     if len(_workshops) > 8:
         _workshops.popitem(last=False)
     return _workshops[key]
@@ -188,7 +188,8 @@ def workshop_of(cell: Cell) -> Workshop:
 def perform(blocks: Iterable[Block]) -> Finished:
     """Work through blocks for up to TASK_SECONDS, but at least through one batch."""
     with _ONE_AT_A_TIME, one_thread():
-        started, outcomes, left = time.perf_counter(), [], deque(blocks)
+        started, left = time.perf_counter(), deque(blocks)
+        outcomes: list[Outcome] = []
         while left and not (outcomes and time.perf_counter() - started > TASK_SECONDS):
             block = left.popleft()
             workshop = workshop_of(block.cell)

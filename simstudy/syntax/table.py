@@ -127,8 +127,9 @@ def _model_defaults(
 
     for name in block.observed:
         yield Parameter(name, "~1", "", level, value=0.0 if name in zero_mean else None)
+    with_mean = block.sides("~1", "lhs")
     for name in block.latent:
-        yield Parameter(name, "~1", "", level, value=0.0)
+        yield Parameter(name, "~1", "", level, value=None if name in with_mean else 0.0)
 
 
 def _overlay(stated: Iterable[Parameter], defaults: Iterable[Parameter]) -> list[Parameter]:

@@ -2,28 +2,10 @@
 
 import inspect
 import json
-import math
-from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
-import numpy as np
-
-from simstudy.core import (
-    Batch,
-    BatchFit,
-    Estimator,
-    InputError,
-    Origin,
-    Population,
-    Report,
-    Settings,
-    Truth,
-    suggest,
-)
-from simstudy.engines.function.answers import FIELDS, gather
-from simstudy.engines.function.calls import Failure, call_each
-from simstudy.engines.function.code import EXPECTED, code_of, thaw
+from simstudy.core import InputError, Origin, Settings, suggest
+from simstudy.engines.function.code import EXPECTED, code_of
 from simstudy.engines.function.wrappers import (
     MODEL_KEYS,
     POPULATION_KEYS,

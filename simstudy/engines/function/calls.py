@@ -80,7 +80,7 @@ def call_each(
             except (Exception, SystemExit) as error:
                 value = Failure(describe(error)[:MAX_TEXT] + _place(error))
             values.append(late if time.monotonic() - started > limit else value)
-            texts = log and dict.fromkeys(f"{w.category.__name__}: {w.message}" for w in log)
+            texts = {f"{w.category.__name__}: {w.message}": None for w in log}
             warned.append(" | ".join(texts)[:MAX_TEXT])
             log.clear()
     return values, Texts.of(warned)

@@ -38,8 +38,8 @@ class Sample:
     def __post_init__(self) -> None:
         self.mean, self.within, self.between, self.mean_size = moment_estimates(self.classes)
         first = self.classes.offsets[:-1]
-        self.rows = np.add.reduceat(self.classes.count, first)
-        self.cluster_count = self.rows - self.classes.count[first]
+        self.rows = np.add.reduceat(self.classes.number, first)
+        self.cluster_count = self.rows - self.classes.number[first]
         self.balanced = np.diff(self.classes.offsets) == 2
 
     def __len__(self) -> int:
@@ -97,9 +97,9 @@ def check_columns(wanted: tuple[str, ...], columns: tuple[str, ...]) -> None:
 
 def _reduce(batch: Batch, items: tuple[str, ...], cluster: str, listwise: bool) -> Sample:
     check_columns((*items, cluster), batch.columns)
-    values, offsets, labels = batch.arrays
+    values, offsets = batch.arrays.values, batch.arrays.offsets
     columns = np.array([batch.columns.index(name) for name in (*items, cluster)])
-    if any(name in labels for name in items):
+    if any(name in batch.arrays.labels for name in items):
         values = np.stack([*(_numbers(batch, name) for name in items), values[columns[-1]]])
         columns = np.arange(len(columns))
     if listwise and not (complete := ~np.isnan(values[columns]).any(axis=0)).all():

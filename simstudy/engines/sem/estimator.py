@@ -24,6 +24,7 @@ from simstudy.engines.sem.export import lavaan_script
 from simstudy.engines.sem.goodness import Goodness, Solution, goodness
 from simstudy.engines.sem.population import NormalPopulation
 from simstudy.engines.sem.scores import score_fits
+from simstudy.engines.sem.second_start import search_again
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.status import classify
 from simstudy.engines.sem.structure import structure_of
@@ -154,6 +155,7 @@ class SemEstimator:
         structure, settings, count = self.structure, self.settings, len(sample)
         bounded, sets = settings.variances == "bounded", np.flatnonzero(sample.usable)
         found = structure.maximise(sample, sets, bounded, settings.max_iterations)
+        surpassed = search_again(structure, sample, sets, found, bounded, settings.max_iterations)
         found = Minimum(*(spread(array, sets, count) for array in found))
         found.end[~sample.usable] = End.infeasible
         signs = solution.aligning_signs(structure, found.theta, truth.values)
@@ -167,7 +169,10 @@ class SemEstimator:
 
         result, covariance = self._scores(sample, found)
         good = goodness(result, structure.df, sample, settings)
-        warnings = good.warnings
+        warnings = good.warnings.add(
+            spread(surpassed, sets, count) > 0,
+            "This is a local maximum: another start led to a higher likelihood, but to no maximum.",
+        )
         if sample.dropped is not None:
             for n in np.unique(sample.dropped[sample.dropped > 0]):
                 warnings = warnings.add(sample.dropped == n, f"{n} incomplete row(s) were dropped.")

@@ -21,8 +21,7 @@ STARTS = 12
 
 class ExactFit(NamedTuple):
     reproduces: bool
-    sample: Sample
-    found: Minimum  # a batch of one
+    end: End
 
 
 def fit_to_moments(
@@ -36,7 +35,7 @@ def fit_to_moments(
     classes = exact_classes(mean, within, between, np.resize(sizes, CLUSTERS))
     sample = Sample(structure.items, classes)
     log_dets = np.linalg.slogdet(within + classes.size[:, None, None] * between)[1]
-    least = classes.count @ (log_dets + len(mean) * (1 + math.log(2 * math.pi)))
+    least = classes.number @ (log_dets + len(mean) * (1 + math.log(2 * math.pi)))
     slack = EXACT + 1e-13 * abs(least)
 
     sets = np.zeros(STARTS, np.int64)
@@ -51,8 +50,8 @@ def fit_to_moments(
         others = structure.maximise(sample, sets, start=starts)
         best = np.argmin(np.nan_to_num(others.value, nan=np.inf))
         if not others.value[best] > found.value[0] - slack:
-            found = Minimum(*(array[best : best + 1] for array in others))
-    return ExactFit(bool(found.value[0] - least < slack), sample, found)
+            found = Minimum._make(array[best : best + 1] for array in others)
+    return ExactFit(bool(found.value[0] - least < slack), End(found.end[0]))
 
 
 def null_and_regularity(
@@ -64,12 +63,8 @@ def null_and_regularity(
     moments = mean[order], within[np.ix_(order, order)], between[np.ix_(order, order)]
     if not np.diag(moments[1]).all():
         return None, False
-    reproduces, sample, found = fit_to_moments(structure, moments, population.typical_sizes, values)
-    # Where the information is singular, standard errors keep growing as the fit closes in.
-    closer = structure.maximise(sample, np.zeros(1, np.int64), start=found.theta, tolerance=1e-7)
-    before, after = (np.diagonal(fit.covariance[0]) for fit in (found, closer))
-    regular = closer.end[0] == End.minimum and np.allclose(before, after, rtol=0.05, atol=0)
-    return reproduces, not regular
+    reproduces, end = fit_to_moments(structure, moments, population.typical_sizes, values)
+    return reproduces, end != End.minimum
 
 
 @lru_cache(maxsize=256)

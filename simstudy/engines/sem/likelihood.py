@@ -63,7 +63,7 @@ def residuals(
     shift, half = np.empty(p), np.empty((p, p))
     deviance = 0.0
     for s in range(number):
-        n, count = classes.size[first + s], classes.count[first + s]
+        n, count = classes.size[first + s], classes.number[first + s]
         deviance += count * (log_det + p * math.log(2 * math.pi))
         for i in range(p):
             if not 1 + n * d[i] > 0:
@@ -91,7 +91,7 @@ def moment_gradient(classes: Classes, r: int, a: Floats, linear: Floats, square:
     p = a.shape[1]
     gradient = np.zeros((p, 2 * p + 1))
     for s in range(len(a)):
-        n, count = classes.size[classes.offsets[r] + s], classes.count[classes.offsets[r] + s]
+        n, count = classes.size[classes.offsets[r] + s], classes.number[classes.offsets[r] + s]
         for i in range(p):
             for k in range(p):
                 term = count * a[s, i] * (i == k) - square[s, i, k]
@@ -112,7 +112,7 @@ def moment_hessian(
     number, p = a.shape
     weights, terms = np.empty((3 * p, number)), np.zeros((number, p * p + 2 * p + 1))
     for s in range(number):
-        n, count = classes.size[classes.offsets[r] + s], classes.count[classes.offsets[r] + s]
+        n, count = classes.size[classes.offsets[r] + s], classes.number[classes.offsets[r] + s]
         for i in range(p):
             weights[i, s], weights[p + i, s] = a[s, i], a[s, i] * n
             weights[2 * p + i, s] = a[s, i] * n * n
@@ -231,7 +231,7 @@ def evaluate(within: Ram, between: Ram, classes: Classes, sets: np.ndarray, quer
         if math.isnan(query.value[f]):
             continue
         # W + n B can turn singular at no cost if the largest clusters are too few to span it.
-        few = classes.count[classes.offsets[r + 1] - 1] <= p
+        few = classes.number[classes.offsets[r + 1] - 1] <= p
         query.doomed[f] = a[-1, largest(a[-1])] > (1e3 if few else 1e9)
 
         jacobian = np.zeros((p, 2 * p + 1, q))

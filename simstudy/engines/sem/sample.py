@@ -11,14 +11,14 @@ from simstudy.numerics.compiled import kernel
 class Classes(NamedTuple):
     """Sufficient statistics: for each data set, one class per distinct cluster size n.
 
-    A class has `count` independent vectors with covariance W + n B. For n > 0 they are the
+    A class has `number` independent vectors with covariance W + n B. For n > 0 they are the
     cluster means times sqrt(n). A data set's first class has n = 0, and holds the N - J
     deviations within clusters.
     """
 
     offsets: Ints  # (R + 1,), data set r has classes offsets[r]:offsets[r + 1], by rising n
     size: Floats  # (classes,)
-    count: Floats  # (classes,)
+    number: Floats  # (classes,)
     centre: Floats  # (classes, p), the mean of the cluster means
     scatter: Floats  # (classes, p, p), of the vectors about their own mean
 
@@ -82,13 +82,13 @@ def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> No
     """Fill `classes`: cluster j belongs to class member[j], and its deviations to within[j]."""
     p = clusters.mean.shape[1]
     for j in range(len(member)):
-        classes.count[within[j]] += clusters.size[j] - 1
-        classes.count[member[j]] += 1
+        classes.number[within[j]] += clusters.size[j] - 1
+        classes.number[member[j]] += 1
         for i in range(p):
             classes.centre[member[j], i] += clusters.mean[j, i]
-    for s in range(len(classes.count)):
+    for s in range(len(classes.number)):
         for i in range(p):
-            classes.centre[s, i] /= max(classes.count[s], 1.0)
+            classes.centre[s, i] /= max(classes.number[s], 1.0)
     for j in range(len(member)):
         s, w, pair = member[j], within[j], 0
         for i in range(p):
@@ -97,7 +97,7 @@ def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> No
                 classes.scatter[s, i, k] += deviation * (clusters.mean[j, k] - classes.centre[s, k])
                 classes.scatter[w, i, k] += clusters.scatter[j, pair]
                 pair += 1
-    for s in range(len(classes.count)):
+    for s in range(len(classes.number)):
         for i in range(p):
             for k in range(i):
                 classes.scatter[s, k, i] = classes.scatter[s, i, k]
@@ -147,12 +147,12 @@ def moment_estimates(classes: Classes) -> tuple[Floats, Floats, Floats, Floats]:
         first, last = classes.offsets[r], classes.offsets[r + 1]
         rows = clusters = 0.0
         for s in range(first + 1, last):
-            rows += classes.count[s] * classes.size[s]
-            clusters += classes.count[s]
+            rows += classes.number[s] * classes.size[s]
+            clusters += classes.number[s]
         size[r] = rows / clusters
         for s in range(first + 1, last):
             for i in range(p):
-                mean[r, i] += classes.count[s] * classes.size[s] / rows * classes.centre[s, i]
+                mean[r, i] += classes.number[s] * classes.size[s] / rows * classes.centre[s, i]
         for i in range(p):
             for k in range(p):
                 spread = 0.0
@@ -160,7 +160,7 @@ def moment_estimates(classes: Classes) -> tuple[Floats, Floats, Floats, Floats]:
                     shift = (classes.centre[s, i] - mean[r, i]) * (
                         classes.centre[s, k] - mean[r, k]
                     )
-                    spread += classes.scatter[s, i, k] + classes.count[s] * classes.size[s] * shift
+                    spread += classes.scatter[s, i, k] + classes.number[s] * classes.size[s] * shift
                 if rows > clusters:
                     within[r, i, k] = classes.scatter[first, i, k] / (rows - clusters)
                 else:  # one row per cluster: only W + B can be known

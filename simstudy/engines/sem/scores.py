@@ -43,7 +43,7 @@ def score_statistic(classes: Classes, r: int, a: Floats, gradients: Floats) -> f
         for m in range(i + 1):
             e0 = e1 = e2 = 0.0
             for s in range(len(a)):
-                n, weight = classes.size[first + s], classes.count[first + s] * a[s, i] * a[s, m]
+                n, weight = classes.size[first + s], classes.number[first + s] * a[s, i] * a[s, m]
                 e0, e1, e2 = e0 + weight, e1 + weight * n, e2 + weight * n * n
             form = 0.0
             for c in range(gradients.shape[1]):
@@ -53,7 +53,7 @@ def score_statistic(classes: Classes, r: int, a: Floats, gradients: Floats) -> f
             pair += 1
         information = 0.0
         for s in range(len(a)):
-            information += classes.count[first + s] * classes.size[first + s] * a[s, i]
+            information += classes.number[first + s] * classes.size[first + s] * a[s, i]
         for c in range(gradients.shape[1]):
             total += gradients[2 * pairs + i, c] ** 2 / (4 * information)
     return total

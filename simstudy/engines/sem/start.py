@@ -21,7 +21,7 @@ class Factors(NamedTuple):
 @helper
 def current(cell: np.record, theta: Floats) -> float:
     """Return a cell's value, or NaN if it has none yet."""
-    return theta[cell.parameter] if cell.parameter >= 0 else cell.value  # type: ignore[no-any-return]
+    return theta[cell.parameter] if cell.parameter >= 0 else cell.value
 
 
 @helper

@@ -11,7 +11,7 @@ from simstudy.engines.sem.data import Sample
 from simstudy.engines.sem.likelihood import evaluate
 from simstudy.engines.sem.ram import COVARIANCE, PATH, Ram
 from simstudy.engines.sem.start import Factors, start_level, start_means
-from simstudy.numerics.newton import MAX_ITERATIONS, TOLERANCE, End, Minimum, Query, minimise
+from simstudy.numerics.newton import MAX_ITERATIONS, End, Minimum, Query, minimise
 from simstudy.syntax.parser import parse
 from simstudy.syntax.table import Table, model_table
 
@@ -82,7 +82,6 @@ class Structure:
         bounded: bool = False,
         max_iterations: int = MAX_ITERATIONS,
         start: Floats | None = None,
-        tolerance: float = TOLERANCE,
     ) -> Minimum:
         """Fit the data sets `sets` of the sample."""
         lower = np.full(self.npar, -np.inf)
@@ -92,7 +91,7 @@ class Structure:
             def objective(query: Query) -> None:
                 evaluate(*self.levels, sample.classes, sets, query)
 
-            return minimise(objective, start, lower, sample.rows[sets], max_iterations, tolerance)
+            return minimise(objective, start, lower, sample.rows[sets], max_iterations)
 
         found = search(sets, self.start(sample, sets) if start is None else start)
         for inflation in (1.0, 10.0, 1000.0):  # for fixed values that do not suit the start

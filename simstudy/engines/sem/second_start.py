@@ -1,0 +1,96 @@
+"""Search again where a weak factor might explain another pattern of covariances better.
+
+The likelihood can have a local maximum for each such pattern. So where a fit leaves a pattern
+unexplained that is comparable in size to a factor, that factor is restarted along it.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Bools, Floats, Ints
+from simstudy.engines.sem.data import Sample
+from simstudy.engines.sem.structure import Structure
+from simstudy.numerics.newton import End, Minimum
+
+COMPARABLE = 0.25  # of the variance that the factor explained at the start
+ITERATIONS = 20
+BETTER = 1e-4  # in the deviance
+
+
+class OpenFactor(NamedTuple):
+    """A factor that can point anywhere: it has one fixed value, and no ties or start values."""
+
+    level: int
+    items: list[int]
+    loadings: list[int]  # rows of the table
+    variance: int
+
+
+@lru_cache(maxsize=256)
+def open_factors(structure: Structure) -> list[OpenFactor]:
+    rows, numbers, found = structure.table.rows, structure.numbers.tolist(), []
+    for level in (1, 2):
+        for name in structure.table.at(level).latent:
+            own = [i for i, row in enumerate(rows) if (row.level, row.lhs) == (level, name)]
+            loadings = [i for i in own if rows[i].op == "=~" and rows[i].value != 0]
+            variance = next(i for i in own if rows[i].is_variance)
+            free = [i for i in (*loadings, variance) if numbers[i] >= 0]
+            if (
+                len(free) == len(loadings) > 2
+                and (variance in free or structure.fixed[variance] > 0)
+                and all(numbers.count(numbers[i]) == 1 and rows[i].start is None for i in free)
+                and all(rows[i].rhs in structure.items for i in loadings)
+            ):
+                items = [structure.items.index(rows[i].rhs) for i in loadings]
+                found.append(OpenFactor(level, items, loadings, variance))
+    return found
+
+
+def search_again(
+    structure: Structure, sample: Sample, sets: Ints, found: Minimum, bounded: bool, limit: int
+) -> Bools:
+    """Put any higher maximum into `found`. Return where a higher point is no maximum."""
+    surpassed = np.zeros(len(sets), bool)
+    if not (factors := open_factors(structure)):
+        return surpassed
+    usual, implied = structure.values(found.start), structure.moments(found.theta)
+    starts, strongest = found.start.copy(), np.full(len(sets), COMPARABLE)
+    strongest[(found.end != End.minimum) & (found.end != End.ridge)] = np.inf
+    again = np.zeros(len(sets), bool)
+    for factor in factors:
+        units, block = sample.targets[2][sets][:, factor.items], np.ix_(factor.items, factor.items)
+        left = (sample.within, sample.between)[factor.level - 1][sets] - implied[factor.level]
+        left = left[:, *block] / (units[:, :, None] * units[:, None, :])
+        explained = usual[:, factor.variance] * sum((usual[:, factor.loadings] / units).T ** 2)
+        # No eigenvalue exceeds the root of the sum of squares, which is far cheaper.
+        near = np.flatnonzero(np.sqrt((left**2).sum(axis=(1, 2))) > 0.999 * strongest * explained)
+        sizes, patterns = np.linalg.eigh(left[near])
+        wins = sizes[:, -1] > (strongest * explained)[near]
+        near, size = near[wins], sizes[wins, -1]
+        axis = patterns[wins, :, -1] * units[near] * np.sqrt(size)[:, None]
+        starts[near] = _along(structure, factor, found.start[near], axis)
+        strongest[near], again[near] = size / explained[near], True
+
+    if len(fits := np.flatnonzero(again)):
+        second = structure.maximise(
+            sample, sets[fits], bounded, min(limit, ITERATIONS), starts[fits]
+        )
+        higher, verified = second.value < found.value[fits] - BETTER, second.end == End.minimum
+        surpassed[fits] = higher & ~verified & (found.end[fits] == End.minimum)
+        for old, new in zip(found, second, strict=True):
+            old[fits[higher & verified]] = new[higher & verified]
+    return surpassed
+
+
+def _along(structure: Structure, factor: OpenFactor, theta: Floats, axis: Floats) -> Floats:
+    """Return `theta` with the factor's loadings times its SD equal to `axis`."""
+    numbers, fixed = structure.numbers[factor.loadings], structure.fixed[factor.loadings]
+    if structure.numbers[factor.variance] < 0:
+        sd = np.full((len(axis), 1), np.sqrt(structure.fixed[factor.variance]))
+    else:
+        sd = axis[:, numbers < 0] / fixed[numbers < 0]
+        theta[:, structure.numbers[factor.variance]] = sd[:, 0] ** 2
+    theta[:, numbers[numbers >= 0]] = axis[:, numbers >= 0] / np.where(sd == 0, np.nan, sd)
+    return theta

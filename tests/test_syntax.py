@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simstudy.core import InputError
+from simstudy.syntax.expression import parse_expression
+from simstudy.syntax.parser import parse, tidy
+from simstudy.syntax.table import model_table, population_table
+
+
+def rows(text, **options):
+    table = model_table(parse(f"level: 1\n{text}\nlevel: 2\nz ~~ z"), **options)
+    return {row.name: row for row in table.rows}
+
+
+def test_modifiers_combine():
+    found = rows("f =~ NA*y1 + a*y1 + start(0.5)*y2 + -.3*y3 + 1e+1*y4 + 'b'*y5 + (1/4)*y6")
+    assert (found["f=~y1"].value, found["f=~y1"].label) == (None, "a")
+    assert (found["f=~y2"].value, found["f=~y2"].start) == (None, 0.5)
+    assert [found[f"f=~y{i}"].value for i in (3, 4, 6)] == [-0.3, 10, 0.25]
+    assert found["f=~y5"].label == "b"
+
+
+def test_layout_does_not_matter():
+    plain = rows("f =~ y1 + y2 + y3\ny1 ~~ y2\ny3 ~ 1")
+    typed = rows("f=~y1+  # first\r\n\ty2\r\n + y3 ! last\n\ny2~~y1;y3 ~1;")
+    assert {(r.key, r.value) for r in typed.values()} == {(r.key, r.value) for r in plain.values()}
+
+
+def test_defaults_are_lavaans():
+    found = rows("f =~ a*y1 + a*y2 + y3\ng =~ y4\nu + v ~ f")
+    assert (found["f=~y2"].value, found["f=~y3"].value) == (1, None)  # tied to the marker
+    assert found["y4~~y4"].value == 0  # a single indicator
+    assert found["f~~g"].value is None
+    assert found["u~~v"].value is None
+    assert found["f~1"].value == 0
+    assert rows("f =~ y1 + y2\nf ~ 1")["f~1"].value is None
+    assert rows("f =~ start(0.5)*y1 + y2")["f=~y1"].value == 0.5
+    assert rows("f =~ y1 + y2\nf ~~ v*f", std_lv=True)["f~~f"].value == 1
+
+
+@pytest.mark.parametrize("levels", [(1, 2, 3), (1, 3)])
+def test_t3_a_third_level_is_refused(levels):
+    with pytest.raises(InputError, match="level: 3"):
+        parse("".join(f"level: {n}\nf{n} =~ y1 + y2 + y3\n" for n in levels))
+
+
+def test_levels_may_have_names_but_within_comes_first():
+    assert parse("level: pupil\ny ~~ y\nlevel: school\ny ~~ y").parameters[1].name == "y~~y.l2"
+    with pytest.raises(InputError, match="within"):
+        parse("level: between\ny ~~ y\nlevel: within\ny ~~ y")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("f =~ y1 y2", "not a variable name"),
+        ("f =~ y1 + + y2", "stray"),
+        ("f = y1 + y2", "no operator"),
+        ("f <~ y1 + y2", "'<~' is not supported"),
+        ("a == b", "'==' is not supported"),
+        ("a > 0", "'>' is not supported"),
+        ("y1 | t1", "'|' is not supported"),
+        ("f =~ y1 + c(a, b)*y2", r"c\(\) is not supported"),
+        ("f =~ y1 + lower(0)*y2", r"lower\(\) is not supported"),
+        ("y1 ~ lag(y1)", r"lag\(\) is not supported"),
+        ("y1 ~ y2:y3", "not a variable name"),
+        ("y1 ~ y2 - 0.3*y3", "not a number"),
+        ("f =~ y1 + 0,7*y2", "cannot read"),
+        ("f =~ y1 + 1*y2 + 2*y2", "Keep one"),
+        ("f =~ NA*y1 + 1*y1", "both free"),
+        ("f =~ y1 + start(1*y2", "brackets"),
+        ("group: a", "not supported"),
+        ("d := a + b", "neither a label"),
+        ("d := __import__('os')", "not supported"),
+    ],
+)
+def test_faults_are_named_with_their_line(line, cause):
+    with pytest.raises(InputError, match=f"line 3 of the syntax.*{cause}"):
+        rows(f"x ~~ x\n{line}")
+
+
+def test_population_defaults():
+    table = population_table(parse("level: 1\nf =~ 0.7*y1 + a*y2\nlevel: 2\ng =~ 0.5*a*y1"))
+    values = {row.name: row.value for row in table.rows}
+    assert (values["f=~y2"], values["f~~f"], values["y1~~y1.l2"], values["y1~1.l2"]) == (
+        0.5,
+        1,
+        1,
+        0,
+    )
+
+
+def test_tidy_keeps_lines_and_meaning():
+    assert (
+        tidy("\n  f =~  .70*y1 + 1.0*y10 # note\n y1 ~ 1e999*x")
+        == "\nf =~ 0.7*y1 + 1*y10\ny1 ~ 1e999*x"
+    )
+
+
+def test_expressions():
+    values = {"lambda": np.array([3.0]), "a.1": 2.0}
+    assert parse_expression("-lambda^2 + sqrt(a.1 * 8) / 2^-1 - max(1, a.1)")(values) == -3
+    assert np.isinf(parse_expression("9^9^9^9")({}))
+
+
+PIECES = [
+    *"()*+-~=;:#,'\n .^",
+    "=~",
+    "~~",
+    ":=",
+    "f",
+    "y1",
+    "y2",
+    "1",
+    "0.5",
+    "NA",
+    "start",
+    "level: 1\n",
+    "level: 2\n",
+]
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join) | st.text(max_size=20))
+def test_any_text_gives_a_model_or_a_clear_error(text):
+    try:
+        assert model_table(parse(tidy(f"level: 1\nf =~ {text}"))).rows
+    except InputError as error:
+        assert "line" in str(error)
