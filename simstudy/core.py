@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, cached_property
@@ -40,6 +42,17 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
 def describe(error: BaseException) -> str:
     """Return an exception as a fit's message."""
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Look for garbage cycles less often, while many small objects are made and kept."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class Status(IntEnum):

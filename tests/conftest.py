@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.design import seeds
 from simstudy.design.build import population_of
 from simstudy.design.resolve import resolve
 
@@ -76,7 +77,7 @@ def population(**settings):
     """Return a population, and a function that gives the streams of its first replications."""
     design = {"seed": 3, "replications": 1, "populations": {"p": settings}}
     cell = resolve(design | {"models": {"m": {"preset": "shared"}}}).cells[0]
-    return population_of(cell), lambda count: cell.streams(3, range(1, count + 1))
+    return population_of(cell), lambda count: seeds.streams(3, cell, range(1, count + 1))
 
 
 def draw(**settings):

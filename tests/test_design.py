@@ -3,6 +3,7 @@ import pytest
 from conftest import SMALL, SMALL_TOML, run, small
 
 import simstudy
+from simstudy.design import seeds
 from simstudy.design.resolve import resolve
 
 TWO_LEVELS = "level: 1\nf =~ .7*y1 + .7*y2 + .7*y3 + .7*y4\nlevel: 2\ng =~ {between}*y1 + .3*y2 + .3*y3 + .3*y4"
@@ -68,7 +69,10 @@ def test_exclude_cells_and_models():
 
 def test_streams_ignore_spelling_defaults_and_other_cells():
     def first_numbers(design, index=0):
-        return [stream.random() for stream in resolve(design).cells[index].streams(11, range(1, 3))]
+        return [
+            stream.random()
+            for stream in seeds.streams(11, resolve(design).cells[index], range(1, 3))
+        ]
 
     base = first_numbers(SMALL)
     assert base == first_numbers(small(populations__main__icc=0.2, populations__main__items=4.0))

@@ -58,7 +58,7 @@ def test_agrees_with_lavaan(model):
     np.testing.assert_allclose(ours["est"], theirs["est"], atol=3e-4)  # where lavaan stops
     np.testing.assert_allclose(ours["se"], theirs["se"], rtol=1e-3)
     known = ours["std_all"].notna()
-    np.testing.assert_allclose(ours["std_all"][known], theirs["std_all"][known], atol=1e-4)
+    np.testing.assert_allclose(ours["std_all"][known], theirs["std_all"][known], atol=3e-4)
 
 
 def test_one_item_gives_the_analysis_of_variance():

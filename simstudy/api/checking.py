@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from simstudy.core import InputError, Outcome, Status, describe
+from simstudy.design import seeds
 from simstudy.design.build import is_isolated, validated
 from simstudy.design.reader import Design
 from simstudy.design.resolve import resolve
@@ -84,7 +85,9 @@ def _columns(study: Study, workshop: Workshop) -> tuple[str, ...]:
     if workshop.population.columns is not None:
         return workshop.population.columns
     try:
-        return workshop.population.draw(workshop.cell.streams(study.seed, range(1, 2))).columns
+        return workshop.population.draw(
+            seeds.streams(study.seed, workshop.cell, range(1, 2))
+        ).columns
     except Exception as error:
         raise InputError(
             f"drawing the first data set of {workshop.cell} failed. {describe(error)}"

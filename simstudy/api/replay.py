@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from simstudy.core import Batch, InputError, suggest
+from simstudy.design import seeds
 from simstudy.design.build import estimators_of, population_of
 from simstudy.design.changes import spec_changes
 from simstudy.design.grid import label_of
@@ -82,7 +83,7 @@ class Replay:
             )
         with one_thread():
             return population_of(self.cell).draw(
-                self.cell.streams(self.seed, range(replication, replication + 1))
+                seeds.streams(self.seed, self.cell, range(replication, replication + 1))
             )
 
     def data(self, replication: int) -> pd.DataFrame:

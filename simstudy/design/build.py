@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from simstudy import engines
-from simstudy.core import Estimator, InputError, Population
+from simstudy.core import Estimator, InputError, Population, rare_collections
 from simstudy.design.resolve import in_cell
 from simstudy.design.study import Cell, Study
 
@@ -45,6 +45,7 @@ def estimators_of(cell: Cell, columns: tuple[str, ...]) -> dict[str, Estimator]:
     return estimators
 
 
+@rare_collections()
 def validated(study: Study, known: Study | None = None) -> Study:
     """Build every cell that is not already in `known`, and record what its population says."""
     cells, checked = [], set()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy import engines
-from simstudy.core import Code, InputError, Origin, Settings, suggest
+from simstudy.core import Code, InputError, Origin, Settings, rare_collections, suggest
 from simstudy.design.grid import Exclusions, Factor, read_grid
 from simstudy.design.placeholders import fill, used_keys
 from simstudy.design.reader import Design, Outline, plain, read_file, read_outline
@@ -89,6 +89,7 @@ def resolve(design: Design, replications: int | None = None, folder: Path | None
     return Study(name, outline.seed, shown, cells, [{"design": written, "folder": str(folder)}])
 
 
+@rare_collections()
 def _cells(outline: Outline, grid: list[Factor], origin: Origin) -> list[Cell]:
     populations, models = (
         {name: Template(section, name, table, grid, origin) for name, table in tables.items()}

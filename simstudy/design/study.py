@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from simstudy.core import Code, Settings
 
 Label = bool | int | float | str  # one level of a factor, as tables show it
-DATA = 0  # the purpose of the stream that draws a data set
 
 
 def canonical(value: Any) -> Any:
@@ -72,18 +69,6 @@ class Cell:
     def __str__(self) -> str:
         levels = ", ".join(f"{name} = {level}" for name, level in self.factors.items())
         return f"population {self.population}" + (f" with {levels}" if levels else "")
-
-    def streams(
-        self, seed: int, replications: range, purpose: int = DATA
-    ) -> list[np.random.Generator]:
-        """Return each replication's generator. No other cell, model or setting affects it."""
-        drawn_by = {key: value for key, value in self.spec.settings.items() if key != "timeout"}
-        source = digest(seed, self.spec.engine, drawn_by)
-        words = np.frombuffer(bytes.fromhex(source), "<u4").tolist()
-        entropy = np.array(
-            [[*words, replication, purpose] for replication in replications], np.uint32
-        )
-        return [np.random.Generator(np.random.SFC64(row)) for row in entropy]
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ def _directive(option: str) -> str:
             f"{option!r} is not an sbatch option. Write it on one line, as --partition=short."
         )
     name, value = found.groups()
-    if name in ("--array", "--chdir"):
-        raise InputError(f"simstudy sets {name} itself. Use --shards, --at-once or --out.")
+    if name == "--array":
+        raise InputError(f"simstudy sets {name} itself. Use --shards or --at-once.")
     if value and not re.fullmatch(r"[\w%@:,./=+-]+", value):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     return f"#SBATCH {name}" + (f"={value}" if value else "")
@@ -46,13 +46,17 @@ def job_script(
     replications: int | None,
     resources: Resources,
 ) -> str:
-    """Return a script that is submitted from inside `folder`, where its logs go."""
+    logs = str(folder.absolute() / LOGS)
+    if "\\" in logs or not logs.isprintable():
+        raise InputError(
+            f"Slurm cannot write logs to {logs!r}. Choose a folder without a backslash or a control character."
+        )
     options = [
         "--job-name=simstudy",
         f"--cpus-per-task={resources.cpus}",
         *([f"--time={resources.time}"] if resources.time else []),
         *([f"--mem={resources.memory}"] if resources.memory else []),
-        f"--output={LOGS}/%A_%a.log",
+        f"--output={logs.replace('%', '%%')}/%A_%a.log",
         "--open-mode=append",
         "--requeue",
         *resources.options,
@@ -85,16 +89,15 @@ def sbatch(folder: Path) -> str:
     """Submit the folder's script, and return the job's id."""
     try:
         done = subprocess.run(
-            ["sbatch", "--parsable", SCRIPT],
-            cwd=folder,
+            ["sbatch", "--parsable", folder.absolute() / SCRIPT],
             capture_output=True,
             text=True,
             check=False,
         )
     except FileNotFoundError:
         raise InputError(
-            f"sbatch is not installed here. The script is {folder / SCRIPT}: submit it from its "
-            "folder on a Slurm login node."
+            f"sbatch is not installed here. The script is {folder / SCRIPT}: submit it "
+            "on a Slurm login node."
         ) from None
     if done.returncode:
         raise InputError(f"Slurm refused {folder / SCRIPT}: {done.stderr.strip()}")

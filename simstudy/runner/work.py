@@ -21,7 +21,9 @@ from simstudy.core import (
     Status,
     Truth,
     describe,
+    rare_collections,
 )
+from simstudy.design import seeds
 from simstudy.design.build import estimators_of, is_isolated, population_of
 from simstudy.design.study import Cell
 from simstudy.numerics.statistics import compare_fits
@@ -100,8 +102,10 @@ class Workshop:
         batch = None
         if block.models or columns is None:
             try:
-                batch = self.population.draw(self.cell.streams(block.seed, block.replications))
-                batch.streams = partial(self.cell.streams, block.seed, block.replications)
+                batch = self.population.draw(
+                    seeds.streams(block.seed, self.cell, block.replications)
+                )
+                batch.streams = partial(seeds.streams, block.seed, self.cell, block.replications)
             except Exception as error:
                 if len(block) > 1:
                     return self._in_halves(block)
@@ -187,7 +191,7 @@ def workshop_of(cell: Cell) -> Workshop:
 
 def perform(blocks: Iterable[Block]) -> Finished:
     """Work through blocks for up to TASK_SECONDS, but at least through one batch."""
-    with _ONE_AT_A_TIME, one_thread():
+    with _ONE_AT_A_TIME, one_thread(), rare_collections():
         started, left = time.perf_counter(), deque(blocks)
         outcomes: list[Outcome] = []
         while left and not (outcomes and time.perf_counter() - started > TASK_SECONDS):

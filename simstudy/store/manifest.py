@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.core import InputError
+from simstudy.core import InputError, rare_collections
 from simstudy.design.study import Cell, Spec, Study
 from simstudy.store.files import atomic
 
@@ -75,6 +75,7 @@ def _load(folder: Path) -> dict[str, Any]:
     return document
 
 
+@rare_collections()
 def read_manifest(folder: Path) -> Study:
     document = _load(folder)
     try:
@@ -114,6 +115,7 @@ def current_versions() -> dict[str, str]:
     return own | {name: metadata.version(name) for name in LIBRARIES}
 
 
+@rare_collections()
 def write_manifest(folder: Path, study: Study, more_versions: list[dict[str, str]]) -> None:
     """Record the study, unless the folder already says just that."""
     versions = read_versions(folder)

@@ -39,8 +39,8 @@ class Parameter(NamedTuple):
     @property
     def key(self) -> tuple[int, str, str, str]:
         """Equal for both spellings of a covariance, and for `f =~ y` and `y ~ f`."""
-        if self.op == "~~":
-            return self.level, "~~", min(self.lhs, self.rhs), max(self.lhs, self.rhs)
+        if self.op == "~~" and self.lhs > self.rhs:
+            return self.level, "~~", self.rhs, self.lhs
         if self.op == "=~":
             return self.level, "~", self.rhs, self.lhs
         return self.level, self.op, self.lhs, self.rhs
@@ -78,9 +78,9 @@ def parse(text: str) -> Syntax:
             elif ":=" in statement:
                 definitions.append(_definition(statement, line))
             else:
-                for lhs, op, rhs, modifiers in _relations(statement):
-                    new = Parameter(lhs, op, rhs, max(len(levels), 1), line, **modifiers)
-                    stated[new.key] = _merge(stated[new.key], new) if new.key in stated else new
+                for new in _relations(statement, max(len(levels), 1), line):
+                    key = new.key
+                    stated[key] = _merge(stated[key], new) if key in stated else new
         except InputError as error:
             shown = statement if len(statement) <= 80 else statement[:77] + "..."
             raise InputError(f"line {line} of the syntax, '{shown}': {error}") from None
@@ -111,8 +111,8 @@ def _statements(text: str) -> list[tuple[int, str]]:
     found: list[tuple[int, str]] = []
     for number, line in enumerate(text.splitlines(), 1):
         for piece in filter(None, map(str.strip, COMMENT.split(line)[0].split(";"))):
-            begins = OPERATOR.search(piece) or BLOCK.match(piece)
-            if found and not begins and (found[-1][1][-1] in "+-*/^~=(," or piece[0] in "+-*/^)"):
+            joins = found and (found[-1][1][-1] in "+-*/^~=(," or piece[0] in "+-*/^)")
+            if joins and not (OPERATOR.search(piece) or BLOCK.match(piece)):
                 found[-1] = found[-1][0], f"{found[-1][1]} {piece}"
             else:
                 found.append((number, piece))
@@ -143,8 +143,7 @@ def _definition(statement: str, line: int) -> Definition:
 
 
 @lru_cache(maxsize=4096)  # the cells of a grid repeat most of their lines
-def _relations(statement: str) -> tuple[tuple[str, str, str, dict[str, Any]], ...]:
-    """Return the lhs, operator, rhs and modifiers of each parameter in one statement."""
+def _relations(statement: str, level: int, line: int) -> list[Parameter]:
     operators = list(OPERATOR.finditer(statement))
     if not operators:
         raise InputError("there is no operator. Use =~, ~, ~~ or :=, or end the line above with +.")
@@ -156,7 +155,11 @@ def _relations(statement: str) -> tuple[tuple[str, str, str, dict[str, Any]], ..
     left, right = statement[: operators[0].start()], statement[operators[0].end() :]
     op = "".join(operators[0][0].split())
     terms = [_term(term, op) for term in _split(right, "+")]
-    return tuple((_name(lhs), *term) for lhs in _split(left, "+") for term in terms)
+    return [
+        Parameter(_name(lhs), op, rhs, level, line, **modifiers)
+        for lhs in _split(left, "+")
+        for op, rhs, modifiers in terms
+    ]
 
 
 def _split(text: str, separator: str) -> Iterator[str]:

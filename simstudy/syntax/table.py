@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 from simstudy.core import InputError, suggest
@@ -24,10 +24,14 @@ class Table:
     definitions: tuple[Definition, ...] = ()
 
     def at(self, level: int) -> "Table":
-        return Table(tuple(row for row in self.rows if row.level == level))
+        return self._levels[level - 1]
+
+    @cached_property
+    def _levels(self) -> list["Table"]:
+        return [Table(tuple([row for row in self.rows if row.level == level])) for level in (1, 2)]
 
     def sides(self, op: str, side: str) -> tuple[str, ...]:
-        return unique(getattr(row, side) for row in self.rows if row.op == op)
+        return unique([getattr(row, side) for row in self.rows if row.op == op])
 
     @cached_property
     def latent(self) -> tuple[str, ...]:
@@ -36,9 +40,9 @@ class Table:
     @cached_property
     def observed(self) -> tuple[str, ...]:
         """Indicators first, as lavaan orders them."""
-        named = (name for row in self.rows for name in (row.lhs, row.rhs) if name)
-        latent = set(self.latent)
-        return tuple(n for n in unique((*self.sides("=~", "rhs"), *named)) if n not in latent)
+        named = [name for row in self.rows for name in (row.lhs, row.rhs)]
+        others = {"", *self.latent}
+        return tuple([n for n in unique((*self.sides("=~", "rhs"), *named)) if n not in others])
 
     @cached_property
     def covariates(self) -> tuple[str, ...]:
@@ -76,12 +80,19 @@ def population_table(syntax: Syntax) -> Table:
     for level in (1, 2):
         block = stated.at(level)
         for name in block.observed + block.latent:
-            variance = Parameter(name, "~~", name, level, value=1.0)
-            mean = Parameter(name, "~1", "", level, value=0.0)
-            rows += [row for row in (variance, mean) if row.key not in keys]
+            rows += [row for key, row in _unstated(name, level) if key not in keys]
     table = Table(tuple(rows), syntax.definitions)
     _check_definitions(table)
     return table
+
+
+@lru_cache(maxsize=4096)
+def _unstated(name: str, level: int) -> list[tuple[object, Parameter]]:
+    rows = (
+        Parameter(name, "~~", name, level, value=1.0),
+        Parameter(name, "~1", "", level, value=0.0),
+    )
+    return [(row.key, row) for row in rows]
 
 
 def _checked(syntax: Syntax) -> Table:
@@ -89,11 +100,12 @@ def _checked(syntax: Syntax) -> Table:
     if len(table.observed + table.latent) > MAX_VARIABLES:
         raise InputError(f"the syntax is over the limit of {MAX_VARIABLES} variables.")
     factors = {level: set(table.at(level).latent) for level in (1, 2)}
+    elsewhere = {level: factors[3 - level] - factors[level] for level in (1, 2)}
     for row in table.rows:
         where = f"line {row.line} of the syntax"
         if row.op in ("=~", "~") and row.lhs == row.rhs:
             raise InputError(f"{where}: '{row.lhs}' cannot depend on itself. Remove that term.")
-        for name in {row.lhs, row.rhs} & (factors[3 - row.level] - factors[row.level]):
+        for name in {row.lhs, row.rhs} & elsewhere[row.level]:
             raise InputError(
                 f"{where}: '{name}' is a factor at level {3 - row.level}, but has no "
                 f"indicators at level {row.level}. Define it there with =~, or rename it."

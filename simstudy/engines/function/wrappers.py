@@ -90,7 +90,7 @@ class FunctionEstimator(_Wrapped):
         return None
 
     def footprint(self, rows: float) -> float:
-        return 10_000
+        return 200_000  # batches of a few hundred, whose Python objects stay cheap to collect
 
     def truth(self, population: Population) -> Truth:
         """A test that has a parameter's name is taken to test that the parameter is zero."""

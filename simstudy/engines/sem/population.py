@@ -124,8 +124,10 @@ class NormalPopulation:
                 f"cluster_size lists {len(size.values)} values for {settings.clusters} clusters. "
                 "Give at most one for each cluster."
             )
-        shown = 10_000 if self.random_sizes else min(settings.clusters, 100_000)
-        self.typical_sizes = self.sizes(np.random.default_rng(0), shown)
+        if self.random_sizes:
+            self.typical_sizes = self.sizes(10_000, np.random.default_rng(0))
+        else:
+            self.typical_sizes = self.sizes(min(settings.clusters, 100_000))
         self.rows = float(self.typical_sizes.mean() * settings.clusters)
         if self.rows * len(self.columns) > MAX_VALUES:
             raise InputError(
@@ -146,8 +148,8 @@ class NormalPopulation:
     def describe(self) -> str:
         return self.text
 
-    def sizes(self, stream: np.random.Generator, clusters: int) -> Ints:
-        """Return how many members of each cluster are observed."""
+    def sizes(self, clusters: int, stream: Any = None) -> Ints:
+        """Return how many members of each cluster are observed. Drawn sizes need `stream`."""
         members: Any
         match self.settings.cluster_size:
             case ListedSizes(values=values):
@@ -166,9 +168,9 @@ class NormalPopulation:
     def draw(self, streams: Sequence[np.random.Generator]) -> Batch:
         p, clusters = len(self.items), self.settings.clusters
         if self.random_sizes:
-            sizes = [self.sizes(stream, clusters) for stream in streams]
+            sizes = [self.sizes(clusters, stream) for stream in streams]
         else:
-            sizes = [self.sizes(streams[0], clusters)] * len(streams)
+            sizes = [self.sizes(clusters)] * len(streams)
         offsets = np.cumsum([0, *(n.sum() for n in sizes)])
         values = np.empty((p + 1, offsets[-1]))
         _, mean, *covariances = self.moments
