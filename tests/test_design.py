@@ -6,7 +6,10 @@ import simstudy
 from simstudy.design import seeds
 from simstudy.design.resolve import resolve
 
-TWO_LEVELS = "level: 1\nf =~ .7*y1 + .7*y2 + .7*y3 + .7*y4\nlevel: 2\ng =~ {between}*y1 + .3*y2 + .3*y3 + .3*y4"
+TWO_LEVELS = """level: 1
+f =~ .7*y1 + .7*y2 + .7*y3 + .7*y4
+level: 2
+g =~ {between}*y1 + .3*y2 + .3*y3 + .3*y4"""
 
 
 def syntax_population(text):

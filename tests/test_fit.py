@@ -167,7 +167,8 @@ def test_negative_variance_is_inadmissible_or_on_the_boundary():
 
 def test_correlation_above_one_is_inadmissible():
     text = "level: 1\nf =~ y1 + y2\ng =~ y3 + y4\nlevel: 2\nb =~ y1 + y2 + y3 + y4"
-    population = "level: 1\nf =~ 1*y1 + 1*y2 + 1*y3 + 1*y4\ny1 ~~ -0.4*y2\nlevel: 2\nb =~ 1*y1 + 1*y2 + 1*y3 + 1*y4"
+    items = "1*y1 + 1*y2 + 1*y3 + 1*y4"
+    population = f"level: 1\nf =~ {items}\ny1 ~~ -0.4*y2\nlevel: 2\nb =~ {items}"
     fit = simstudy.fit(text, draw(syntax=population, clusters=200, cluster_size=10))
     assert fit.status == "inadmissible"
     assert "within level" in fit.message
@@ -192,16 +193,20 @@ def test_start_values_are_used(data):
 
 
 def test_compare(data):
-    zero, free = (
-        simstudy.fit("configural", data, between_residuals=r, estimator="MLR")
-        for r in ("zero", "free")
+    free, general = (
+        simstudy.fit(m, data, estimator="MLR") for m in ("configural", "unconstrained")
     )
-    a, b, found = zero.statistics, free.statistics, simstudy.compare(free, zero)
-    factor = (a["df"] * a["scaling_factor"] - b["df"] * b["scaling_factor"]) / 4
-    assert found["df_diff"] == 4
+    a, b, found = free.statistics, general.statistics, simstudy.compare(general, free)
+    factor = (a["df"] * a["scaling_factor"] - b["df"] * b["scaling_factor"]) / 3
+    assert found["df_diff"] == 3
     assert found["chisq_diff"] == pytest.approx(a["chisq"] - b["chisq"])
     assert found["chisq_diff_scaled"] == pytest.approx(found["chisq_diff"] / factor)
-    assert found["pvalue"] == pytest.approx(stats.chi2.sf(found["chisq_diff"], 4))
+    assert found["pvalue"] == pytest.approx(stats.chi2.sf(found["chisq_diff"], 3))
+
+    zero = simstudy.fit("configural", data, between_residuals="zero", estimator="MLR")
+    undefined = simstudy.compare(zero, free)
+    assert np.isnan([undefined["chisq_diff_scaled"], undefined["pvalue_scaled"]]).all()
+    assert undefined["message"] == "The scaling factor is not positive."
     with pytest.raises(ValueError, match="not nested"):
         simstudy.compare(free, simstudy.fit("shared", data, between_residuals="zero"))
     with pytest.raises(ValueError, match="different data"):

@@ -1,4 +1,4 @@
-"""Drawn rows have the moments that their population states; true values follow the model's scale."""
+"""Drawn rows have their population's moments; true values follow the model's scale."""
 
 import numpy as np
 import pytest

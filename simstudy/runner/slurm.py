@@ -49,7 +49,8 @@ def job_script(
     logs = str(folder.absolute() / LOGS)
     if "\\" in logs or not logs.isprintable():
         raise InputError(
-            f"Slurm cannot write logs to {logs!r}. Choose a folder without a backslash or a control character."
+            f"Slurm cannot write logs to {logs!r}. Choose a folder without a backslash or a "
+            "control character."
         )
     options = [
         "--job-name=simstudy",

@@ -60,9 +60,9 @@ def search_again(
     strongest[(found.end != End.minimum) & (found.end != End.ridge)] = np.inf
     again = np.zeros(len(sets), bool)
     for factor in factors:
-        units, block = sample.targets[2][sets][:, factor.items], np.ix_(factor.items, factor.items)
+        units = sample.targets[2][sets][:, factor.items]
         left = (sample.within, sample.between)[factor.level - 1][sets] - implied[factor.level]
-        left = left[:, *block] / (units[:, :, None] * units[:, None, :])
+        left = left[:, factor.items][:, :, factor.items] / (units[:, :, None] * units[:, None, :])
         explained = usual[:, factor.variance] * sum((usual[:, factor.loadings] / units).T ** 2)
         # No eigenvalue exceeds the root of the sum of squares, which is far cheaper.
         near = np.flatnonzero(np.sqrt((left**2).sum(axis=(1, 2))) > 0.999 * strongest * explained)
