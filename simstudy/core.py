@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -29,6 +29,10 @@ WORKER_FLAG = "SIMSTUDY_WORKER"  # set in a process that may be ended to stop a 
 
 class InputError(ValueError):
     """A fault in what the user gave. Its message names the place and the remedy."""
+
+
+class Unrepeatable(InputError):
+    """A user's function gives results that its seed does not determine. It stops the run."""
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
@@ -128,6 +132,10 @@ class Columns:
     labels: Mapping[str, NDArray[Any]]  # for a column that is not numeric, what its values index
 
 
+def _holds_containers(column: pd.Series) -> bool:
+    return column.dtype == object and not all(isinstance(value, Hashable) for value in column)
+
+
 class Batch:
     """R data sets. They are made as arrays or as data frames, and can be read as either."""
 
@@ -174,7 +182,10 @@ class Batch:
             if kind in "fb" or (kind in "iu" and not (column.abs() > 2**53).any()):
                 values[i] = column.to_numpy(float, na_value=np.nan)
             else:
-                codes, uniques = pd.factorize(column, sort=True)
+                simple = (
+                    column.map(str, na_action="ignore") if _holds_containers(column) else column
+                )
+                codes, uniques = pd.factorize(simple, sort=True)
                 values[i], labels[str(name)] = np.where(codes < 0, np.nan, codes), np.array(uniques)
         return Columns(values, np.cumsum([0, *map(len, frames)]), labels)
 

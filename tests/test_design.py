@@ -180,3 +180,9 @@ def test_check_describes_without_writing(tmp_path, monkeypatch):
     ):
         assert wanted in text
     assert not list(tmp_path.iterdir())
+
+
+def test_a_negative_placeholder_is_raised_as_a_whole():
+    text = TWO_LEVELS + "\ny1 ~~ (1 - {between}^2)*y1"
+    cell = resolve(small(grid__between=-0.5, **syntax_population(text))).cells[0]
+    assert cell.spec.settings["syntax"].endswith("(1 - (-0.5)^2)*y1")

@@ -13,11 +13,21 @@ import simstudy
 from simstudy.design.resolve import resolve
 
 CODE = """
+import functools
 import pandas as pd
 SHIFT = 0
 
+@functools.cache
+def scale():
+    return 1
+
+class Tools:
+    @classmethod
+    def weight(cls):
+        return scale() * 1.0
+
 def centre(y):
-    return y.mean() + SHIFT
+    return y.mean() * Tools.weight() + SHIFT
 
 def draw(rng, size, mean=0.0):
     return pd.DataFrame({"y": rng.normal(mean, 1, size)})
@@ -74,6 +84,8 @@ def test_files_and_callables_agree_and_only_replay_runs_the_code(files):
     [
         ("SHIFT = 0", "SHIFT = 1", {"z"}),
         ("y.mean()", "y.median()", {"z"}),
+        ("* 1.0", "* 2.0", {"z"}),
+        ("return 1", "return 3", {"z"}),
         ("mean, 1, size", "mean, 2, size", {"normal"}),
         ("SHIFT = 0", "# A comment.\nSHIFT = 0\n\ndef unrelated():\n    return 1", set()),
     ],
@@ -94,7 +106,6 @@ def test_an_edit_to_a_module_beside_the_file_is_refused(files, monkeypatch):
     (files / "code.py").write_text("import beside\n" + CODE.replace("+ SHIFT", "+ beside.shift()"))
     assert set(run(files / "design.toml", files / "out").fits["status"]) == {"ok"}
     (files / "beside.py").write_text("def shift():\n    return 1")
-    monkeypatch.delitem(__import__("sys").modules, "beside")
     with pytest.raises(ValueError, match="the code of models.z has changed"):
         run(files / "design.toml", files / "out")
 
@@ -229,3 +240,32 @@ def test_the_example_design(tmp_path):
     assert rates["rows"] == pytest.approx(
         0.24, abs=4 * (0.24 * 0.76 / 600) ** 0.5
     )  # design effect 2.8
+
+
+def test_random_numbers_from_elsewhere_are_refused(tmp_path):
+    outside = np.random.default_rng(1)
+    designs = [
+        design_of(lambda rng, size, mean: draw(outside, size), m=lambda data: {}),
+        design_of(lambda rng, size, mean: draw(np.random, size), m=lambda data: {}),
+        design_of(m=lambda data: {"estimates": {"y": data["y"].sample(99, replace=True).sum()}}),
+    ]
+    for design in designs:
+        with pytest.raises(ValueError, match="`rng`"):
+            run(design, tmp_path)
+
+
+def test_a_changed_list_setting_does_not_reach_the_next_replication(tmp_path):
+    def appends(data, seen):
+        seen.append(1)
+        return {"indices": {"calls": len(seen)}}
+
+    design = design_of(appends=appends)
+    design["models"]["appends"]["seen"] = []
+    assert set(run(design, tmp_path).indices["value"]) == {1}
+
+
+def test_overwrite_keeps_results_if_a_model_lacks_its_columns(unbroken, tmp_path):
+    run(small(replications=1), tmp_path)
+    with pytest.raises(ValueError, match="no column 'cluster'"):
+        run(design_of() | {"models": {"m": {"preset": "shared"}}}, tmp_path, overwrite=True)
+    assert simstudy.status(tmp_path).done == 2

@@ -147,3 +147,39 @@ def test_standardised_true_values():
 def test_null_true_and_regularity(model, settings, null_true, nonregular):
     found = truth(model, **settings)
     assert (found.null_true, found.nonregular) == (null_true, nonregular)
+
+
+def test_a_saturated_level_has_the_whole_covariances_as_true_values():
+    found = truth({"preset": "shared", "standardized": True}).values
+    assert [found[n] for n in ("y1~~y1", "y1~~y2", "std(y1~~y2)")] == pytest.approx([1, 0.49, 0.49])
+    found = truth({"preset": "saturated_between"}, between_residual=0.05).values
+    assert (found["y1~~y1.l2"], found["y1~~y2.l2"]) == pytest.approx((0.1725, 0.1225))
+
+
+def truth_under(population_lines, model_lines, **options):
+    def text(values, lines):
+        first, second = (f"{values}y{i} + {values}y{i + 1}" for i in (1, 3))
+        return f"level: 1\nf =~ {first}\ng =~ {second}\n{lines}\nlevel: 2\nb =~ {first} + {second}"
+
+    source, _ = population(syntax=text("0.7*", population_lines), **SIZES)
+    model = {"syntax": text("", model_lines)} | options
+    return engines.get("sem").estimator(model, source.columns).truth(source).values
+
+
+def test_true_values_go_by_meaning_where_a_name_has_another():
+    found = truth_under("g ~ 0.75*f\nf ~ 2*1", "", std_lv=True)
+    assert [found[n] for n in ("f~~g", "g=~y3", "y1~1.l2", "y3~1.l2")] == pytest.approx(
+        [0.6, 0.875, 1.4, 1.05]
+    )
+    assert "g~f" not in truth_under("g ~~ 0.6*f", "g ~ f")
+    assert truth_under("", "g ~ f")["g~f"] == 0
+
+
+def test_bounds_count_for_null_true():
+    syntax = "level: 1\nf =~ 1*y1 + 1*y2 + 1*y3\nlevel: 2\ny1 ~~ 0.8*y2 + 0.8*y3\ny2 ~~ 0.5*y3"
+    source, _ = population(syntax=syntax, **SIZES)
+    models = ({"preset": "unconstrained", "variances": v} for v in ("free", "bounded"))
+    nulls = [
+        engines.get("sem").estimator(m, source.columns).truth(source).null_true for m in models
+    ]
+    assert nulls == [True, False]

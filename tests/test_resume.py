@@ -173,3 +173,18 @@ def test_the_folder_stored_in_format_1_opens_whole():
                 found[name].replace("", None).dropna().tolist() == stored[name].dropna().tolist()
             ), name
     assert results.convergence()["replications"].tolist() == [2] * 4
+
+
+def test_asking_for_fewer_replications_hides_nothing(stored, unbroken, tmp_path):
+    results = run(small(replications=5), stored)
+    assert (results.progress.done, results.complete) == (40, True)
+    assert results.data(20, clusters=30).equals(unbroken.data(20, clusters=30))
+    run(SMALL, tmp_path / "half", shard="0/2")
+    assert not run(small(replications=1), tmp_path / "half", shard="0/2").complete
+
+
+def test_a_grown_folder_merges_with_a_fresh_one(unbroken, tmp_path):
+    run(small(grid__clusters=60, replications=3), tmp_path / "a")
+    for index, name in enumerate("ab"):
+        run(SMALL, tmp_path / name, shard=(index, 2))
+    assert_same_tables(simstudy.merge(tmp_path / "a", tmp_path / "b"), unbroken)

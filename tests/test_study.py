@@ -41,6 +41,7 @@ def test_zero_between_residuals_estimated_freely(tmp_path):
 def test_a_semidefinite_saturated_model_deflates_the_test(tmp_path):
     results = study(tmp_path, 300, {"clusters": 200, "cluster_size": 20}, psd={"saturated": "psd"})
     chisq = results.tests.query("test == 'chisq'")
+    assert chisq["statistic"].notna().all()
     assert chisq["statistic"].mean() < 9  # on 14 df
     negative = chisq[chisq["statistic"] < 0]
     assert len(negative) > 10

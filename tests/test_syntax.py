@@ -32,6 +32,7 @@ def test_defaults_are_lavaans():
     found = rows("f =~ a*y1 + a*y2 + y3\ng =~ y4\nu + v ~ f")
     assert (found["f=~y2"].value, found["f=~y3"].value) == (1, None)  # tied to the marker
     assert found["y4~~y4"].value == 0  # a single indicator
+    assert rows("f =~ y1 + y2\ntop =~ f")["f~~f"].value == 0
     assert found["f~~g"].value is None
     assert found["u~~v"].value is None
     assert found["f~1"].value == 0

@@ -10,9 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from simstudy.core import InputError, Outcome, Status, describe
-from simstudy.design import seeds
-from simstudy.design.build import is_isolated, validated
+from simstudy.core import InputError, Outcome, Status, rare_collections
+from simstudy.design.build import columns_of, is_isolated, validated
 from simstudy.design.reader import Design
 from simstudy.design.resolve import resolve
 from simstudy.design.study import Cell, Study
@@ -24,8 +23,8 @@ from simstudy.store.parts import write_outcomes
 from simstudy.store.rows import SCHEMAS
 
 EXAMINED = 60  # cells, at most
-TIMED = 12  # of those
-SECONDS_PER_TRIAL = 0.03
+TIMED = 8  # of those
+SECONDS_PER_TRIAL = 0.06
 LISTED = 5
 T = TypeVar("T")
 
@@ -37,7 +36,7 @@ def check(design: Design, replications: int | None = None) -> str:
     """
     study = validated(resolve(design, replications))
     cells = _spread(study.cells, EXAMINED)
-    with one_thread():
+    with one_thread(), rare_collections():
         try:
             workshops = [Workshop(cell) for cell in cells]
             sections = [*_populations(workshops), *_models(study, workshops)]
@@ -81,21 +80,8 @@ def _populations(workshops: list[Workshop]) -> Iterator[str]:
         )
 
 
-def _columns(study: Study, workshop: Workshop) -> tuple[str, ...]:
-    if workshop.population.columns is not None:
-        return workshop.population.columns
-    try:
-        return workshop.population.draw(
-            seeds.streams(study.seed, workshop.cell, range(1, 2))
-        ).columns
-    except Exception as error:
-        raise InputError(
-            f"drawing the first data set of {workshop.cell} failed. {describe(error)}"
-        ) from None
-
-
 def _models(study: Study, workshops: list[Workshop]) -> Iterator[str]:
-    built = [(w.cell, *w.models(_columns(study, w))) for w in workshops]
+    built = [(w.cell, *w.models(columns_of(study.seed, w.cell, w.population))) for w in workshops]
     for name in study.names:
         own = [
             (cell, models.get(name), truths[name])
@@ -141,20 +127,27 @@ def _twins(study: Study) -> Iterator[str]:
         yield _listed("These cells differ in nothing that affects their data:", lines)
 
 
+def _trial(workshop: Workshop, block: Block) -> tuple[list[Outcome], float]:
+    """Run ever more replications until they can be timed; return them, and the seconds of one."""
+    if not is_isolated(block.cell):
+        workshop.run(block[:1])  # compiles
+    count = 1
+    while True:
+        started = time.perf_counter()
+        outcomes = workshop.run(block[:count])
+        seconds = time.perf_counter() - started
+        if seconds > (SECONDS_PER_TRIAL if count > 1 else 1.0) or count == len(block):
+            return outcomes, seconds / count
+        count = min(5 * count, len(block))
+
+
 def _estimate(study: Study, workshops: list[Workshop]) -> str:
     seconds = weight = 0.0
     outcomes: list[Outcome] = []
     for workshop in workshops:
         cell = workshop.cell
         block = Block(study.seed, cell, range(1, cell.replications + 1), tuple(cell.units))
-        count = 1
-        for _ in range(2 if is_isolated(cell) else 3):  # the first pays for setting up
-            started = time.perf_counter()
-            trial = workshop.run(block[:count])
-            each = (time.perf_counter() - started) / count
-            if each > 1 and is_isolated(cell):
-                break
-            count = max(1, min(len(block), int(SECONDS_PER_TRIAL / each), 200))
+        trial, each = _trial(workshop, block)
         seconds, weight, outcomes = seconds + each, weight + cost(cell), outcomes + trial
         if seconds > 10:
             break

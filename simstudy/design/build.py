@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from simstudy import engines
-from simstudy.core import Estimator, InputError, Population, rare_collections
+from simstudy.core import Estimator, InputError, Population, describe, rare_collections
+from simstudy.design import seeds
 from simstudy.design.resolve import in_cell
 from simstudy.design.study import Cell, Study
 
@@ -31,6 +32,25 @@ def is_isolated(cell: Cell) -> bool:
 def population_of(cell: Cell) -> Population:
     with _at(f"populations.{cell.population}", cell):
         return engines.get(cell.spec.engine).population(cell.spec.live)
+
+
+def columns_of(seed: int, cell: Cell, population: Population) -> tuple[str, ...]:
+    """Return a population's columns, drawing its first data set if only that can tell."""
+    if population.columns is not None:
+        return population.columns
+    try:
+        return population.draw(seeds.streams(seed, cell, range(1, 2))).columns
+    except Exception as error:
+        raise InputError(
+            f"drawing the first data set of {cell} failed. {describe(error)}"
+        ) from None
+
+
+def check_by_drawing(study: Study) -> None:
+    """Check built-in models against the columns of users' populations, once for each population."""
+    for cell in {cell.population: cell for cell in reversed(study.cells)}.values():
+        if not all(engines.get(spec.engine).ISOLATED for spec in cell.models.values()):
+            estimators_of(cell, columns_of(study.seed, cell, population_of(cell)))
 
 
 def estimators_of(cell: Cell, columns: tuple[str, ...]) -> dict[str, Estimator]:

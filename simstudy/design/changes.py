@@ -29,6 +29,8 @@ def grown(stored: Study, new: Study) -> Study:
     cells = [
         replace(c, key=keys[c.key]) if keys.get(c.key, c.key) != c.key else c for c in new.cells
     ]
+    if len({cell.key for cell in cells}) < len(cells):
+        raise InputError("a new level stands before a stored one that has the same population")
     return replace(new, cells=cells, shards=stored.shards)
 
 
@@ -45,7 +47,9 @@ def joined(first: Study, second: Study) -> Study:
         for change in _changes(old, cell, False):
             raise InputError(change)
         if old.key != cell.key:
-            raise InputError(f"{cell} was first run under another grid")
+            raise InputError(
+                f"{cell} grew from another grid in one of them; finish that one with `simstudy run`"
+            )
         cells[_place(cell)] = replace(
             old,
             models={**old.models, **cell.models},

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from simstudy.core import InputError, Settings, suggest
 from simstudy.syntax.expression import parse_expression
 
@@ -52,16 +54,17 @@ def fill(value: Any, grid: Settings) -> Any:
         return value
     if whole := PLACEHOLDER.fullmatch(value):
         return _evaluate(whole[1], grid)
-    return PLACEHOLDER.sub(lambda found: _text(found[1], grid), _uncommented(value))
+    return PLACEHOLDER.sub(lambda found: _text(found, grid), _uncommented(value))
 
 
-def _text(inside: str, grid: Settings) -> str:
-    value = _evaluate(inside, grid)
+def _text(found: re.Match[str], grid: Settings) -> str:
+    inside, value = found[1], _evaluate(found[1], grid)
     if isinstance(value, Mapping | list):
         raise InputError(
             f"{{{inside}}} is a list or a table here. Inside text, use a number or text."
         )
-    return str(value)
+    raised = found.string[found.end() :].lstrip().startswith(("^", "**"))
+    return f"({value})" if raised and isinstance(value, int | float) else str(value)  # (-2)^2
 
 
 def _evaluate(inside: str, grid: Settings) -> Any:
@@ -75,4 +78,8 @@ def _evaluate(inside: str, grid: Settings) -> Any:
     if not math.isfinite(value):
         raise InputError(f"{{{inside}}} is undefined here. Change it, or exclude this cell.")
     value = float(f"{value:.15g}")  # so that {1 - 0.9} is the 0.1 that one would type
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    counts = all(isinstance(grid[name], int) for name in expression.names)
+    rounded = expression.steps[-1] in (np.rint, np.floor, np.ceil)
+    return (
+        int(value) if (counts or rounded) and value.is_integer() and abs(value) < 2**53 else value
+    )

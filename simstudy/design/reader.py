@@ -51,7 +51,7 @@ def read_file(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(
             f'this is not valid TOML: {error}. Give each key once, put text in "straight quotes" '
-            "and write numbers as 0.5, not .5 or 0,5."
+            "and write numbers as 0.5, not .5 or 0,5. Look for non-breaking spaces in pasted text."
         ) from None
 
 

@@ -113,6 +113,7 @@ def _cells(outline: Outline, grid: list[Factor], origin: Origin) -> list[Cell]:
         outline.exclude, shown | {"population": list(populations), "model": list(models)}
     )
     cells: dict[tuple[str, ...], Cell] = {}
+    keys: set[int] = set()
     for name, population in populations.items():
         for labels in _combinations(crossed[name]):
             factors = {key: level for key, level in labels.items() if key in shown}
@@ -122,7 +123,14 @@ def _cells(outline: Outline, grid: list[Factor], origin: Origin) -> list[Cell]:
             pairs = {
                 c: (a, b) for c, (a, b) in outline.comparisons.items() if a in kept and b in kept
             }
-            key = int(digest(outline.seed, name, canonical(factors), spec.stamp)[:13], 16)
+            # Turning a population's constant into a factor leaves the key as it is.
+            apart = {
+                k: v for k, v in factors.items() if all(f.name != k for f in population.factors)
+            }
+            key = int(digest(outline.seed, name, canonical(apart), spec.stamp)[:13], 16)
+            if key in keys:
+                key = int(digest(key, canonical(factors))[:13], 16)
+            keys.add(key)
             cell = Cell(key, name, factors, spec, fitted, pairs, outline.replications)
             twin = cells.setdefault((spec.stamp, *kept, *(m.stamp for m in fitted.values())), cell)
             if twin is not cell:

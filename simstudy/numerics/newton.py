@@ -145,11 +145,19 @@ def minimise(
 
 
 @helper
-def rescale(query: Query, f: int, lower: Floats, unit: Floats, g: Floats, h: Floats) -> None:
-    """Write the answered derivatives in scaled units, leaving out what is held on a bound."""
+def rescale(
+    query: Query, f: int, lower: Floats, before: Floats, unit: Floats, g: Floats, h: Floats
+) -> None:
+    """Write the answered derivatives in scaled units, leaving out what is held on a bound.
+
+    An expected curvature can vanish where the exact one does not, as for loadings near zero, so
+    it may not fall far below what it was `before`.
+    """
     q, hessian = len(unit), query.hessian[f]
     free = np.empty(q)
     for k in range(q):
+        if before[k] > 0 and not query.exact[f]:
+            hessian[k, k] = max(hessian[k, k], 1e-4 / before[k] ** 2)
         unit[k] = 1 / math.sqrt(abs(hessian[k, k])) if abs(hessian[k, k]) > 1e-200 else 1.0
         held = query.point[f, k] <= lower[k] and query.gradient[f, k] > 0
         free[k] = 0.0 if held else unit[k]
@@ -229,7 +237,7 @@ def correct(query: Query, state: State, f: int, root: Floats) -> bool:
     """Move the trial point across the pending step, back to the floor of the valley."""
     fit, point, q = state.memory[f], query.point[f], len(root)
     unit, g, h, step = np.empty(q), np.empty(q), np.empty((q, q)), np.empty(q)
-    rescale(query, f, state.lower, unit, g, h)
+    rescale(query, f, state.lower, state.unit[f], unit, g, h)
     length = 0.0
     for k in range(q):
         step[k] = state.step[f, k] * state.unit[f, k] / unit[k]
@@ -251,7 +259,7 @@ def correct(query: Query, state: State, f: int, root: Floats) -> bool:
 @helper
 def accept(query: Query, state: State, f: int) -> None:
     fit, previous = state.memory[f], state.unit[f].copy()
-    rescale(query, f, state.lower, state.unit[f], state.gradient[f], state.hessian[f])
+    rescale(query, f, state.lower, previous, state.unit[f], state.gradient[f], state.hessian[f])
     runaway, fit.settled = False, True
     for k in range(len(state.lower)):
         fit.settled &= abs(previous[k] / state.unit[f, k] - 1) < 0.1
@@ -307,7 +315,7 @@ def propose(query: Query, state: State, f: int, tolerance: float, root: Floats) 
     fit, g, step = state.memory[f], state.gradient[f], state.step[f]
     room = room_below(state.theta[f], state.lower, state.unit[f])
     steepest = abs(g[largest(g)])
-    if steepest < tolerance:
+    if steepest < tolerance and fit.growth == 2:  # not after a failed step
         fit.damping = 0.0
     while True:
         fit.promised = damped_step(state.hessian[f], g, fit.damping, room, root, step)

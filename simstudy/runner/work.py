@@ -20,6 +20,7 @@ from simstudy.core import (
     Outcome,
     Status,
     Truth,
+    Unrepeatable,
     describe,
     rare_collections,
 )
@@ -106,6 +107,8 @@ class Workshop:
                     seeds.streams(block.seed, self.cell, block.replications)
                 )
                 batch.streams = partial(seeds.streams, block.seed, self.cell, block.replications)
+            except Unrepeatable:
+                raise
             except Exception as error:
                 if len(block) > 1:
                     return self._in_halves(block)
@@ -116,6 +119,8 @@ class Workshop:
             assert batch is not None
             try:
                 fits[name] = _with_warnings(estimators[name].fit(batch, truths[name]), batch)
+            except Unrepeatable:
+                raise
             except Exception as error:
                 if len(block) > 1:
                     return self._in_halves(block)

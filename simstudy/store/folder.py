@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from simstudy.core import InputError
-from simstudy.design.build import validated
+from simstudy.design.build import check_by_drawing, validated
 from simstudy.design.changes import grown, joined
 from simstudy.design.study import Study
 from simstudy.store import manifest
@@ -46,11 +46,14 @@ def check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
 
 
-def planned(folder: Path, study: Study, overwrite: bool = False) -> Study:
+def planned(folder: Path, study: Study, overwrite: bool = False, sharded: bool = False) -> Study:
     """Validate a study, and match it with what the folder holds. Nothing is written."""
     stored = stored_study(folder)
     if stored is None or overwrite:
-        return validated(study)
+        study = validated(study)
+        if stored:  # nothing is deleted for a design that cannot run
+            check_by_drawing(study)
+        return study
     try:
         study = grown(stored, study)
     except InputError as change:
@@ -58,7 +61,24 @@ def planned(folder: Path, study: Study, overwrite: bool = False) -> Study:
             f"{folder} holds another study: {change}. Undo the change, choose another folder with "
             "--out, or delete the stored results with --overwrite."
         ) from None
-    return validated(study, stored)
+    return _not_below_stored(folder, validated(study, stored), stored, sharded)
+
+
+def _not_below_stored(folder: Path, study: Study, stored: Study, sharded: bool) -> Study:
+    """Keep a cell's number of replications from falling below the last one that is stored.
+
+    For shards it does not fall at all, since what they own must not depend on what is stored.
+    """
+    targets = {cell.key: cell.replications for cell in stored.cells}
+    if all(cell.replications >= targets.get(cell.key, 0) for cell in study.cells):
+        return study
+    if not sharded:
+        done = Snapshot(folder, stored).done
+        targets = {key: max(done[key].values(), default=1).bit_length() - 1 for key in targets}
+    cells = [
+        replace(c, replications=max(c.replications, targets.get(c.key, 0))) for c in study.cells
+    ]
+    return replace(study, cells=cells)
 
 
 def open_for(
@@ -66,7 +86,7 @@ def open_for(
 ) -> Snapshot:
     """Make `folder` the home of `study`. It is changed only after every check has passed."""
     check_writable(folder)
-    study = planned(folder, study, overwrite)
+    study = planned(folder, study, overwrite, shards is not None)
     study = replace(study, shards=shards or study.shards)
     with writing(folder):
         if overwrite:

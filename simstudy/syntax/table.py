@@ -76,6 +76,15 @@ def population_table(syntax: Syntax) -> Table:
             f"(from line {first.line} of the syntax). Write each as in "
             f"'{first.lhs} {first.op.rstrip('1')} 0.5*{first.rhs or 1}'."
         )
+    spellings: dict[str, str] = {}
+    for name in stated.latent + stated.observed:  # a slip would add a variable of its own
+        other = spellings.setdefault(name.casefold(), name)
+        if (
+            other != name
+            and name in stated.observed
+            and not any(name in (r.lhs, r.rhs) for r in rows if not r.is_variance)
+        ):
+            raise InputError(f"'{name}' has only a variance. Did you mean '{other}'?")
     keys = {row.key for row in rows}
     for level in (1, 2):
         block = stated.at(level)
@@ -129,7 +138,9 @@ def _model_defaults(
     for name in block.observed:
         yield Parameter(name, "~~", name, level, value=0.0 if name in single else None)
     for name in block.latent:
-        yield Parameter(name, "~~", name, level, value=1.0 if std_lv else None)
+        yield Parameter(
+            name, "~~", name, level, value=1.0 if std_lv else 0.0 if name in single else None
+        )
 
     outcomes, predictors = block.sides("~", "lhs"), block.sides("~", "rhs")
     exogenous = [name for name in block.latent if name not in loads and name not in outcomes]

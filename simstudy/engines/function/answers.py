@@ -85,6 +85,11 @@ def gather(answers: Sequence[Any], warnings: Texts, rows: Floats) -> BatchFit:
             continue
         if "message" in answer:
             messages[r] = str(answer["message"] or "")[:MAX_TEXT]
+        if "status" not in answer and numbers and all(map(math.isnan, numbers.values())):
+            status[r], messages[r] = (
+                Status.not_converged,
+                messages[r] or "The function returned only NaN.",
+            )
         for key, number in numbers.items():
             if key not in columns:
                 columns[key] = [math.nan] * count

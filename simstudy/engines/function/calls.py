@@ -64,7 +64,9 @@ def call_each(
 ) -> tuple[list[Any], Texts]:
     """Return each call's value or its Failure, and its warnings."""
     values, warned = [], []
-    late = Failure(f"Timeout: the call took over {limit:g} s. Raise the setting `timeout`.")
+    late = Failure(
+        f"Timeout: the call took over {limit:g} s. To allow more, run anew with a higher timeout."
+    )
     with warnings.catch_warnings(record=True) as log, _Alarm(limit) as alarm:
         warnings.simplefilter("always")
         for first, settings in arguments:

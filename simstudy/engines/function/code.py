@@ -4,6 +4,8 @@ import dis
 import functools
 import hashlib
 import inspect
+import io
+import random
 import runpy
 import site
 import sys
@@ -15,11 +17,15 @@ from typing import Any
 
 import cloudpickle
 import joblib
+import numpy as np
 
 from simstudy.core import Code, InputError, Origin, describe, suggest
 
 INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 EXPECTED = 'function must be "file.py:name", or in Python the function itself.'
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+
+_imported: set[str] = set()  # the modules that were found beside users' files
 
 
 def code_of(given: Any, origin: Origin) -> tuple[Code, inspect.Signature]:
@@ -46,10 +52,11 @@ def _from_file(reference: str, origin: Origin) -> Any:
     if not path.is_file():
         raise InputError(f"there is no file {path}. Give its path from the design's folder.")
     if path not in origin.loaded:
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # for the modules beside it
+        if not any(isinstance(key, Path) for key in origin.loaded):
+            while _imported:  # an earlier design's modules may be stale, or another's namesakes
+                sys.modules.pop(_imported.pop(), None)
         try:
-            origin.loaded[path] = runpy.run_path(str(path), run_name="simstudy_user_code")
+            origin.loaded[path] = _run_file(path)
         except (Exception, SystemExit) as error:
             raise InputError(f"{path} could not be loaded. {describe(error)}") from None
     found = origin.loaded[path]
@@ -57,6 +64,38 @@ def _from_file(reference: str, origin: Origin) -> Any:
         functions = [key for key, value in found.items() if isinstance(value, FunctionType)]
         raise InputError(f"{path} has no function '{name}'. {suggest(name, functions)}")
     return found[name]
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    """Run a file as Python would, with the modules beside it first on the path."""
+    before, folder = set(sys.modules), str(path.parent)
+    sys.path.insert(0, folder)
+    try:
+        return runpy.run_path(str(path), run_name="simstudy_user_code")
+    finally:
+        sys.path.remove(folder)
+        if folder not in sys.path:
+            sys.path.append(folder)  # for imports inside its functions
+        for name in set(sys.modules) - before:
+            file = getattr(sys.modules[name], "__file__", None) or ""
+            if file.startswith(folder) and _is_users_file(name, file):
+                _imported.add(name)
+
+
+def _is_users_file(module: str, file: str) -> bool:
+    return bool(file) and not file.startswith(INSTALLED) and module.partition(".")[0] != "simstudy"
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """Send a cached function by value too. It would otherwise be looked up by its name."""
+        if isinstance(value, functools._lru_cache_wrapper):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _frozen(function: Callable[..., Any]) -> Code:
@@ -69,7 +108,7 @@ def _frozen(function: Callable[..., Any]) -> Code:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        payload = cloudpickle.dumps(function)
+        _Pickler(payload := io.BytesIO()).dump(function)
     except Exception as error:
         raise InputError(
             f"the function cannot be sent to a worker ({describe(error)}). Open files and "
@@ -78,7 +117,7 @@ def _frozen(function: Callable[..., Any]) -> Code:
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
-    return Code(getattr(function, "__name__", type(function).__name__), digest, payload)
+    return Code(getattr(function, "__name__", type(function).__name__), digest, payload.getvalue())
 
 
 class _Walk:
@@ -92,12 +131,8 @@ class _Walk:
         module = sys.modules.get(name or "")
         if module is None or name == "__main__":
             return True
-        file = getattr(module, "__file__", None)
-        if (
-            not file
-            or file.startswith(INSTALLED)
-            or module.__name__.partition(".")[0] == "simstudy"
-        ):
+        file = getattr(module, "__file__", None) or ""
+        if not _is_users_file(module.__name__, file):
             return False
         if not module.__package__ and Path(file).suffix == ".py":
             self.modules.add(module)
@@ -115,6 +150,11 @@ class _Walk:
                 yield from self.parts(inner)
 
     def _inside(self, value: Any) -> list[Any]:
+        if isinstance(getattr(value, "__self__", value) if callable(value) else value, GENERATORS):
+            raise InputError(
+                "the function uses a random generator from outside it, which each worker would "
+                "replay from the same state. Take random numbers from its parameter `rng`."
+            )
         if isinstance(value, list | tuple):
             return list(value)
         if isinstance(value, dict):
@@ -132,7 +172,11 @@ class _Walk:
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, property):
-            return [value.fget]
+            return [value.fget, value.fset]
+        if isinstance(value, classmethod | staticmethod):
+            return [value.__func__]
+        if isinstance(value, functools.cached_property):
+            return [value.func]
         if isinstance(value, ModuleType):
             return [value.__name__, *(_public(value) if self._is_users(value.__name__) else ())]
         if isinstance(value, FunctionType) and self._is_users(value.__module__):

@@ -1,9 +1,11 @@
 """A user's functions as a Population and an Estimator."""
 
+import copy
 import inspect
 import math
-from collections.abc import Sequence
-from itertools import repeat
+import random
+from collections.abc import Iterable, Sequence
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ from simstudy.core import (
     Population,
     Report,
     Settings,
+    Texts,
     Truth,
+    Unrepeatable,
 )
 from simstudy.engines.function.answers import FIELDS, gather
 from simstudy.engines.function.calls import Failure, call_each
@@ -38,10 +42,35 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
 
 
+def _global_generators() -> tuple[Any, ...]:
+    _, key, *position = np.random.get_state()  # noqa: NPY002
+    return np.asarray(key).tobytes(), position, random.getstate()
+
+
 class _Wrapped:
     def __init__(self, settings: Settings, own: tuple[str, ...]) -> None:
         self.code, self.timeout = settings["function"], settings.get("timeout", TIMEOUT)
         self.arguments = {key: value for key, value in settings.items() if key not in own}
+
+    def _call(
+        self, firsts: Iterable[Any], streams: Sequence[np.random.Generator] | None
+    ) -> tuple[list[Any], Texts, bool]:
+        """Return each call's value and warnings, and whether a global generator was used."""
+        settings: Iterable[Settings] = repeat(self.arguments)
+        if any(isinstance(value, list | dict) for value in self.arguments.values()):
+            settings = map(copy.deepcopy, settings)  # the function may change them
+        if streams:
+            settings = ({**each, "rng": rng} for each, rng in zip(settings, streams, strict=False))
+        function, before = thaw(self.code), _global_generators()
+        found = call_each(function, zip(firsts, settings, strict=False), self.timeout)
+        return *found, _global_generators() != before
+
+    def _check_repeats(self, same: bool) -> None:
+        if not same:
+            raise Unrepeatable(
+                f"{self.code.name} gives another result each time for one replication. Take its "
+                "random numbers from a parameter `rng`, as in rng.normal() or random_state=rng."
+            )
 
     def describe(self) -> str:
         shown = (f"{key}={value!r}" for key, value in self.arguments.items())
@@ -64,9 +93,11 @@ class FunctionPopulation(_Wrapped):
     def draw(self, streams: Sequence[np.random.Generator]) -> Batch:
         import pandas as pd
 
-        frames, warnings = call_each(
-            thaw(self.code), zip(streams, repeat(self.arguments)), self.timeout
-        )
+        spare = copy.deepcopy(streams[0])
+        frames, warnings, used_global = self._call(streams, None)
+        ignored_rng = str(spare.bit_generator.state) == str(streams[0].bit_generator.state)
+        if (used_global or ignored_rng) and isinstance(frames[0], pd.DataFrame):
+            self._check_repeats(frames[0].equals(self._call([spare], None)[0][0]))
         for frame in frames:
             if isinstance(frame, Failure):
                 raise InputError(frame.message)
@@ -104,14 +135,15 @@ class FunctionEstimator(_Wrapped):
             raise InputError("the two models have different engines. Compare models of one engine.")
 
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:
-        function = thaw(self.code)
-        settings: Any = repeat(self.arguments)
-        if "rng" in parameters(inspect.signature(function))[0]:
-            streams = batch.streams(FITTING) if batch.streams else [np.random.default_rng(0)]
-            settings = (self.arguments | {"rng": stream} for stream in streams)
-        answers, warnings = call_each(
-            function, zip(batch.frames(), settings, strict=False), self.timeout
-        )
+        def streams() -> Sequence[np.random.Generator] | None:
+            if "rng" not in parameters(inspect.signature(thaw(self.code)))[0]:
+                return None
+            return batch.streams(FITTING) if batch.streams else [np.random.default_rng(0)]
+
+        answers, warnings, used_global = self._call(batch.frames(), streams())
+        if used_global and batch.streams and not isinstance(answers[0], Failure):
+            again = self._call(islice(batch.frames(), 1), streams())[0][0]
+            self._check_repeats(repr(again) == repr(answers[0]))
         return gather(answers, warnings, batch.lengths.astype(float))
 
     def report(self, batch: Batch) -> Report:

@@ -99,7 +99,9 @@ class SemEstimator:
         null_true, nonregular, table = None, False, self.structure.table
         if isinstance(population, NormalPopulation):
             values = true_values(self.structure, population.text, self.settings.standardized)
-            null_true, nonregular = exact.null_and_regularity(self.structure, population, values)
+            null_true, nonregular = exact.null_and_regularity(
+                self.structure, population, values, self.settings.variances == "bounded"
+            )
         values = values | self.settings.truth
         rows = np.array([[values.get(row.name, np.nan) for row in table.rows]])
         for definition, value in zip(

@@ -29,6 +29,7 @@ def fit_to_moments(
     moments: tuple[Floats, Floats, Floats],
     sizes: Ints,
     hint: Mapping[str, float],
+    bounded: bool = False,
 ) -> ExactFit:
     """Fit the means, W and B. If the usual start misses them, try `hint` and scattered starts."""
     mean, within, between = moments
@@ -39,7 +40,7 @@ def fit_to_moments(
     slack = EXACT + 1e-13 * abs(least)
 
     sets = np.zeros(STARTS, np.int64)
-    found = structure.maximise(sample, sets[:1])
+    found = structure.maximise(sample, sets[:1], bounded)
     if not found.value[0] - least < slack:
         usual = structure.start(sample, sets)
         starts = usual * np.random.default_rng(0).lognormal(0, 0.5, usual.shape)
@@ -47,7 +48,7 @@ def fit_to_moments(
             if row.op == "~1":
                 starts[:, k] = usual[:, k]
             starts[0, k] = hint.get(row.name, usual[0, k])
-        others = structure.maximise(sample, sets, start=starts)
+        others = structure.maximise(sample, sets, bounded, start=starts)
         best = np.argmin(np.nan_to_num(others.value, nan=np.inf))
         if not others.value[best] > found.value[0] - slack:
             found = Minimum._make(array[best : best + 1] for array in others)
@@ -55,7 +56,7 @@ def fit_to_moments(
 
 
 def null_and_regularity(
-    structure: Structure, population: NormalPopulation, values: Mapping[str, float]
+    structure: Structure, population: NormalPopulation, values: Mapping[str, float], bounded: bool
 ) -> tuple[bool | None, bool]:
     """Return whether the model reproduces the population, and whether it is unidentified there."""
     order = [population.items.index(item) for item in structure.items]
@@ -64,6 +65,8 @@ def null_and_regularity(
     if not np.diag(moments[1]).all():
         return None, False
     reproduces, end = fit_to_moments(structure, moments, population.typical_sizes, values)
+    if reproduces and bounded:
+        reproduces = fit_to_moments(structure, moments, population.typical_sizes, values, True)[0]
     return reproduces, end != End.minimum
 
 

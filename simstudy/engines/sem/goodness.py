@@ -43,7 +43,8 @@ def goodness(fit: Solution, df: int, sample: Sample, settings: ModelSettings) ->
     )
     unsaturated = failed.put(
         lacking & ~singletons,
-        "The saturated model has no maximum, because the largest clusters are too few. "
+        "The saturated model has no maximum, as when the largest clusters do not outnumber the "
+        "items. "
         "Use chisq_score.",
     )
     tests = {"chisq": chi_square(fit.deviance - saturated.deviance, df, unsaturated)}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.data import Sample, is_definite
-from simstudy.engines.sem.ram import COVARIANCE, MEAN
+from simstudy.engines.sem.data import Sample, diagonal, is_definite
+from simstudy.engines.sem.ram import COVARIANCE, MEAN, PATH
 from simstudy.engines.sem.scores import score_fits
 from simstudy.engines.sem.structure import Structure, structure_of
 from simstudy.numerics.newton import End
@@ -44,12 +44,13 @@ def _structure(p: int, within: str, between: str) -> Structure:
 
 
 def _theta(model: Structure, mean: Floats, within: Floats, between: Floats) -> Floats:
-    """Return the parameters of a model without paths that are these moments."""
+    """Return parameters with these moments as the free variances, covariances and means."""
     theta = np.empty((len(mean), model.npar))
     for level, matrix in zip(model.levels, (within, between), strict=True):
-        cells = level.cells[level.cells["kind"] == COVARIANCE]
+        free = level.cells[level.cells["parameter"] >= 0]
+        cells = free[free["kind"] == COVARIANCE]
         theta[:, cells["parameter"]] = matrix[:, cells["a"], cells["b"]]
-        cells = level.cells[level.cells["kind"] == MEAN]
+        cells = free[free["kind"] == MEAN]
         theta[:, cells["parameter"]] = mean[:, cells["a"]]
     return theta
 
@@ -110,14 +111,42 @@ def semidefinite(sample: Sample, wanted: Bools) -> Saturated:
     out, done = sample.shared["semidefinite"]
     if len(missing := np.flatnonzero(wanted & ~done)):
         full, product = (_structure(len(sample.items), "full", b) for b in ("full", "product"))
+        rotated, back = _diagonalised(sample)
         for sets in _chunks(missing, product):
-            found = product.maximise(sample, sets)
+            start = _theta(product, rotated.mean[sets], rotated.within[sets], rotated.between[sets])
+            paths = product.levels[1].cells[product.levels[1].cells["kind"] == PATH]
+            roots = np.sqrt(np.maximum(diagonal(rotated.between), 1e-3 / sample.mean_size[:, None]))
+            on_diagonal = paths["b"] - paths["a"] == len(sample.items)
+            start[:, paths["parameter"]] = roots[sets][:, paths["a"]] * on_diagonal
+            found = product.maximise(rotated, sets, start=start)
             good = np.isin(found.end, (End.minimum, End.flat))  # L may be undetermined; B is not
-            _record(
-                out, sample, sets[good], _theta(full, *product.moments(found.theta[good])), None
-            )
+            mean, *matrices = (moment.copy() for moment in product.moments(found.theta[good]))
+            undo = back[sets[good]]
+            within, between = (undo @ matrix @ undo.swapaxes(1, 2) for matrix in matrices)
+            theta = _theta(full, (undo @ mean[..., None])[..., 0], within, between)
+            _record(out, sample, sets[good], theta, None)
         done[missing] = True
     return out
+
+
+def _diagonalised(sample: Sample) -> tuple[Sample, Floats]:
+    """Return the sample in a basis where L is nearly diagonal, and the matrices that undo it.
+
+    The directions with the most between variance come first, so the zero columns of L come last.
+    """
+    within, between, _ = sample.targets
+    whiten = np.linalg.inv(np.linalg.cholesky(within))
+    vectors = np.linalg.eigh(whiten @ between @ whiten.swapaxes(1, 2))[1][:, :, ::-1].copy()
+    basis, classes = vectors.swapaxes(1, 2) @ whiten, sample.classes
+    each = np.repeat(basis, np.diff(classes.offsets), axis=0)
+    centre, scatter = (
+        np.nan_to_num(classes.centre, posinf=0, neginf=0),
+        np.nan_to_num(classes.scatter, posinf=0, neginf=0),
+    )
+    rotated = classes._replace(
+        centre=(each @ centre[..., None])[..., 0], scatter=each @ scatter @ each.swapaxes(1, 2)
+    )
+    return Sample(sample.items, rotated), np.linalg.inv(basis)
 
 
 def baseline(sample: Sample, bounded: bool) -> Floats:

@@ -14,7 +14,7 @@ from simstudy.syntax.parser import Parameter
 from simstudy.syntax.table import Table
 
 Scale = dict[tuple[int, str], float]  # a model variable's unit, in the population's units
-Stated = dict[tuple[int, str, str, str], float]
+Values = dict[tuple[int, str, str, str], float]  # by Parameter.key
 
 
 @lru_cache(maxsize=1024)
@@ -22,34 +22,97 @@ def true_values(structure: Structure, population_text: str, with_std: bool) -> d
     """Return the value of each row of the model that the population gives one."""
     model, population = structure.table, moments_of(population_text).table
     stated = {row.key: row.value or 0.0 for row in population.rows}
+    totals, total_std = _totals(model, population)
+    meant = (
+        stated | totals | _rerouted(model, stated) | _moved_means(model, population_text, stated)
+    )
     scale = {
         (level, name): 1.0
         for level in (1, 2)
         for name in set(model.at(level).observed) & set(population.at(level).observed)
     }
-    _scale_factors(model, population, stated, scale)
+    _scale_factors(model, population, meant, scale)
 
     def rescaled(row: Parameter) -> float:
         level, op, a, b = row.key
-        if op == "~1" and a in model.observed and (3 - level, a) not in scale:
-            return math.nan  # the population may have this variable's mean at the other level
         first, second = (np.float64(scale.get((level, name), math.nan)) for name in (a, b))
         weight = {"~": second, "~~": 1 / second, "~1": 1.0}[op] / first
-        return float(stated.get(row.key, 0.0) * weight)
+        return float(meant.get(row.key, 0.0) * weight)
 
     with np.errstate(all="ignore"):
         found = {row.name: rescaled(row) for row in model.rows}
     if with_std:
         levels, own = ram.build(population, population.observed), np.array([list(stated.values())])
         std = standardised(population, population.observed, levels, np.empty((1, 0)), own)[0]
-        by_key = dict(zip(stated, std.tolist(), strict=True))
+        changed = {key: math.nan for key, value in meant.items() if value != stated.get(key, 0.0)}
+        by_key = dict(zip(stated, std.tolist(), strict=True)) | changed | total_std
         for row in model.rows:
             units = [scale.get((row.level, name), math.nan) for name in (row.lhs, row.rhs) if name]
             found[f"std({row.name})"] = by_key.get(row.key, 0.0) * float(np.prod(np.sign(units)))
     return {name: value + 0.0 for name, value in found.items() if math.isfinite(value)}
 
 
-def _scale_factors(model: Table, population: Table, stated: Stated, scale: Scale) -> None:
+def _predicted(table: Table) -> set[tuple[int, str]]:
+    return {(key[0], key[2]) for row in table.rows if (key := row.key)[1] == "~" and row.value != 0}
+
+
+def _totals(model: Table, population: Table) -> tuple[Values, Values]:
+    """Return the covariances, and correlations, of variables that the model leaves unpredicted.
+
+    In a saturated level, `y1 ~~ y1` is the item's whole variance. The population's parameter of
+    that name is only its residual.
+    """
+    covariances: Values = {}
+    correlations: Values = {}
+    predicted = _predicted(model)
+    for level, matrices in enumerate(ram.build(population, population.observed), 1):
+        place = ram.variables(population, population.observed, level)
+        implied = ram.implied_moments(matrices, np.empty((1, 0)))[0][0]
+        for row in model.at(level).rows:
+            if row.op == "~~" and all(
+                n in place and (level, n) not in predicted for n in (row.lhs, row.rhs)
+            ):
+                a, b = place[row.lhs], place[row.rhs]
+                covariances[row.key] = float(f"{implied[a, b]:.15g}")
+                correlations[row.key] = implied[a, b] / (
+                    math.sqrt(implied[a, a] * implied[b, b]) or math.nan
+                )
+    return covariances, correlations
+
+
+def _rerouted(model: Table, stated: Values) -> Values:
+    """Blank a path that stands in for the population's covariance or reverse path: it is not 0."""
+    present = {row.key for row in model.rows if row.value != 0}
+    return {
+        (level, op, a, b): math.nan
+        for level, op, a, b in present
+        if op == "~" and not stated.get((level, op, a, b))
+        for other in ((level, "~", b, a), (level, "~~", min(a, b), max(a, b)))
+        if stated.get(other) and other not in present
+    }
+
+
+def _moved_means(model: Table, population_text: str, stated: Values) -> Values:
+    """Return the intercepts of a model that fixes or lacks a mean that the population has.
+
+    They are the items' whole means if nothing else in the model adds to those, and else unknown.
+    """
+    intercepts = {row.key: row for row in model.rows if row.op == "~1"}
+    fixed = {key: row.value for key, row in intercepts.items() if row.value is not None}
+    lacking = [v for key, v in stated.items() if key[1] == "~1" and key not in intercepts]
+    if not any(lacking) and all(stated.get(key, 0.0) == value for key, value in fixed.items()):
+        return {}
+    free = [row for key, row in intercepts.items() if key not in fixed]
+    sources = {key[3] for row in model.rows if (key := row.key)[1] == "~"}
+    simple = not any(fixed.values()) and all(
+        r.level == 2 and r.lhs in model.observed and r.lhs not in sources for r in free
+    )
+    table, mean, _, _ = moments_of(population_text)
+    means = dict(zip(table.observed, mean.tolist(), strict=True))
+    return {row.key: means.get(row.lhs, math.nan) if simple else math.nan for row in free}
+
+
+def _scale_factors(model: Table, population: Table, stated: Values, scale: Scale) -> None:
     """Add the model's factors to `scale`.
 
     A marker decides first, then loadings tied to a factor that has its scale, then a variance.
@@ -73,7 +136,7 @@ def _scale_factors(model: Table, population: Table, stated: Stated, scale: Scale
         return (most or [math.nan])[: len(units)]
 
     def by_marker(own: list[Parameter]) -> list[float]:
-        return [row.value / (slope(row) or math.nan) for row in own if row.value]
+        return agreed([row.value / (slope(row) or math.nan) for row in own if row.value])
 
     def by_ties(own: list[Parameter]) -> list[float]:
         return agreed(
@@ -101,3 +164,7 @@ def _scale_factors(model: Table, population: Table, stated: Stated, scale: Scale
         factor, unit = next(candidates, (next(iter(unscaled)), math.nan))
         scale[factor] = unit
         del unscaled[factor]
+    # A growth model with other times: the slope's pattern changes what the intercept factor means.
+    marked = [row for row in loadings if row.value and row.lhs in population.at(row.level).latent]
+    muddled = {(row.level, row.rhs) for row in marked if math.isnan(scale[row.level, row.lhs])}
+    scale |= {(row.level, row.lhs): math.nan for row in marked if (row.level, row.rhs) in muddled}
