@@ -198,9 +198,9 @@ def add_curvature(
     for path in ram.cells:
         if path.parameter < 0 or path.kind != PATH:
             break
-        a, b = path.a, path.b
+        a, b, row = path.a, path.b, np.uint64(path.parameter)
         for cell in ram.cells:
-            c, d = cell.a, cell.b
+            c, d, column = cell.a, cell.b, np.uint64(cell.parameter)
             if cell.parameter < 0:
                 break
             if cell.kind == PATH:  # such a pair comes up twice
@@ -210,8 +210,8 @@ def add_curvature(
                 term += total[b, d] * by_covariance[a, c] * (c != d)
             else:
                 term = total[b, c] * by_mean[a]
-            hessian[path.parameter, cell.parameter] += term
-            hessian[cell.parameter, path.parameter] += term
+            hessian[row, column] += term
+            hessian[column, row] += term
 
 
 @kernel

@@ -11,8 +11,9 @@ from simstudy.syntax.table import Table
 
 PATH, COVARIANCE, MEAN = 0, 1, 2
 KINDS = {"~": PATH, "~~": COVARIANCE, "~1": MEAN}
+# numba checks a signed index for being negative at every use, so places are unsigned.
 CELL = np.dtype(
-    [("kind", "i8"), ("a", "i8"), ("b", "i8"), ("parameter", "i8"), ("value", "f8")], align=True
+    [("kind", "i8"), ("a", "u4"), ("b", "u4"), ("parameter", "i8"), ("value", "f8")], align=True
 )
 
 
