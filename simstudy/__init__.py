@@ -6,24 +6,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from simstudy.api.checking import check
     from simstudy.api.fitting import Fit, compare, fit
+    from simstudy.api.plan import Plan
+    from simstudy.api.planning import power
     from simstudy.api.progress import status
     from simstudy.api.results import Results, load
     from simstudy.api.running import merge, run, submit
     from simstudy.core import InputError
+    from simstudy.summary.formats import table
+    from simstudy.summary.tabular import differences, performance
 
 __version__ = "0.1.0"
 __all__ = [
     "Fit",
     "InputError",
+    "Plan",
     "Results",
     "check",
     "compare",
+    "differences",
     "fit",
     "load",
     "merge",
+    "performance",
+    "power",
     "run",
     "status",
     "submit",
+    "table",
 ]
 
 # Each name is imported on first use, so that workers and `--help` start quickly.
@@ -38,6 +47,11 @@ _HOMES = {
     "run": "api.running",
     "submit": "api.running",
     "status": "api.progress",
+    "Plan": "api.plan",
+    "power": "api.planning",
+    "differences": "summary.tabular",
+    "performance": "summary.tabular",
+    "table": "summary.formats",
     "InputError": "core",
 }
 

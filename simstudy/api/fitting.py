@@ -44,25 +44,37 @@ class Fit:
         """The model as it was fitted, with a preset written out."""
         return self._estimator.describe()
 
-    def summary(self) -> str:
-        """Return the status, the statistics and the parameters as text."""
+    def _headlines(self) -> list[str]:
         tests = self._report.fit.tests
         notes = [self.warnings, *(f"{k}: {t.message[0]}" for k, t in tests.items() if t.message[0])]
-        shown = {
+        return [f"Status: {self.status}. {self.message}".strip(), *filter(None, notes)]
+
+    def _shown(self) -> dict[str, str]:
+        return {
             name: f"{value:.3f}" if isinstance(value, float) else str(value)
             for name, value in self.statistics.items()
             if name != "trace" and not np.isnan(value)
         }
+
+    def summary(self) -> str:
+        """Return the status, the statistics and the parameters as text."""
         return "\n".join(
             [
-                f"Status: {self.status}. {self.message}".strip(),
-                *filter(None, notes),
+                *self._headlines(),
                 "",
-                *(f"  {name:<18}{value:>14}" for name, value in shown.items()),
+                *(f"  {name:<18}{value:>14}" for name, value in self._shown().items()),
                 "",
                 self.parameters.to_string(index=False, na_rep="", float_format="{:.3f}".format),
             ]
         )
+
+    def _repr_html_(self) -> str:
+        from simstudy.report.markup import card
+
+        status, *notes = self._headlines()
+        statistics = ", ".join(f"{name} {value}" for name, value in self._shown().items())
+        numbers = self.parameters.select_dtypes("float").map("{:.3f}".format, na_action="ignore")
+        return card(status, [*notes, statistics], [self.parameters.assign(**numbers)])
 
     def __repr__(self) -> str:
         return f"<Fit: {self.status}, loglik {self.statistics.get('loglik', np.nan):.3f}>"

@@ -1,25 +1,24 @@
 """The results of a study, read from its folder."""
 
 import os
-import shutil
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from simstudy.api.progress import Progress
 from simstudy.api.replay import Replay
-from simstudy.core import InputError, suggest
+from simstudy.api.summarising import Request, summary_text
 from simstudy.design.study import Study
 from simstudy.store.snapshot import Snapshot
-from simstudy.summary import formats, frames, rates, terminal
-from simstudy.summary.rates import By, Include
+from simstudy.summary import effects, estimates, frames, paired, rates
+from simstudy.summary.selection import Common, Names, Selection, Where, listed
 
-TABLES = ("convergence", "rejection", "messages")
-FORMATS = ("text", "csv")
+if TYPE_CHECKING:
+    from simstudy.report.plots import Plots
 
 
 class IncompleteWarning(UserWarning):
@@ -27,7 +26,13 @@ class IncompleteWarning(UserWarning):
 
 
 class Results:
-    """What a results folder held when it was opened. Tables are read on first use."""
+    """What a results folder held when it was opened. Tables are read on first use.
+
+    A summary has a row for each cell and model. `by` names the factors to keep, and pools over
+    the rest. `include` names the statuses to use, by default all that converged. `common` keeps
+    only the replications in which all models, or those named, have such a status. `where` picks
+    levels, models or names, as {"clusters": 50, "parameter": ["icc"]}.
+    """
 
     def __init__(self, snapshot: Snapshot, live: Study | None = None) -> None:
         self.folder = snapshot.folder
@@ -69,68 +74,163 @@ class Results:
     def indices(self) -> pd.DataFrame:
         return frames.table_frame(self._snapshot, "indices")
 
-    def convergence(self, by: By = None) -> pd.DataFrame:
+    def _select(
+        self, include: Names = None, common: Common = False, where: Where = None
+    ) -> Selection:
+        return Selection(self._snapshot, include, common, where)
+
+    def convergence(self, by: Names = None, *, where: Where = None) -> pd.DataFrame:
         """Return the shares of converged and of admissible fits, and the count of each status."""
-        return rates.convergence(self._snapshot, by)
+        return rates.convergence(self._select(where=where), by)
+
+    def messages(self, by: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """Return each distinct status, message and warning with its count."""
+        return rates.messages(self._select(where=where), by)
 
     def rejection_rates(
-        self, alpha: float = 0.05, by: By = None, include: Include = None
+        self,
+        alpha: float = 0.05,
+        by: Names = None,
+        include: Names = None,
+        *,
+        common: Common = False,
+        where: Where = None,
+        bradley: str | None = None,
     ) -> pd.DataFrame:
-        """Return how often each test has p < alpha, among the `n` included fits with a p-value."""
-        return rates.rejection_rates(self._snapshot, alpha, by, include)
+        """Return how often each test has p < alpha, among the `n` included fits with a p-value.
 
-    def messages(self, by: By = None) -> pd.DataFrame:
-        """Return each distinct status, message and warning with its count."""
-        return rates.messages(self._snapshot, by)
+        `bradley`, "liberal" or "stringent", adds the column `outside_bradley`.
+        """
+        return rates.rejection_rates(self._select(include, common, where), alpha, by, bradley)
+
+    def performance(
+        self,
+        by: Names = None,
+        include: Names = None,
+        *,
+        alpha: float = 0.05,
+        common: Common = False,
+        where: Where = None,
+    ) -> pd.DataFrame:
+        """Return each parameter's bias, errors, coverage and power, with <name>_mcse and <name>_n.
+
+        `alpha` is the level for `power`. Coverage is that of the stored intervals.
+        """
+        return estimates.performance(self._select(include, common, where), alpha, by)
+
+    def test_statistics(
+        self,
+        by: Names = None,
+        include: Names = None,
+        *,
+        common: Common = False,
+        where: Where = None,
+    ) -> pd.DataFrame:
+        """Return each statistic's mean, variance and quantiles, and those of its reference."""
+        from simstudy.summary import distributions  # scipy.stats is slow to import
+
+        return distributions.test_statistics(self._select(include, common, where), by)
+
+    def fit_indices(
+        self,
+        cutoffs: Mapping[str, float | str] | None = None,
+        by: Names = None,
+        include: Names = None,
+        *,
+        common: Common = False,
+        where: Where = None,
+    ) -> pd.DataFrame:
+        """Return each index's mean and median, and how often it meets a cut-off like "<= 0.06"."""
+        from simstudy.summary import distributions
+
+        return distributions.fit_indices(self._select(include, common, where), cutoffs or {}, by)
+
+    def model_selection(
+        self,
+        criterion: Names = paired.CRITERIA,
+        by: Names = None,
+        include: Names = None,
+        *,
+        common: bool = True,
+        where: Where = None,
+    ) -> pd.DataFrame:
+        """Return how often each model has the lowest AIC or BIC. Tied models share the win.
+
+        `where={"model": [...]}` names the candidates. With `common=False`, a model that failed
+        loses to those that did not.
+        """
+        selection = self._select(include, common, where)
+        return paired.model_selection(selection, listed(criterion), common is True, by)
+
+    def differences(
+        self,
+        reference: str,
+        of: str = "estimates",
+        by: Names = None,
+        include: Names = None,
+        *,
+        alpha: float = 0.05,
+        common: Common = False,
+        where: Where = None,
+    ) -> pd.DataFrame:
+        """Return each model's "estimates" or "tests" against the reference's, on the same data."""
+        return paired.differences(self._select(include, common, where), reference, of, alpha, by)
+
+    def eta_squared(
+        self,
+        measure: str,
+        by: Names = None,
+        include: Names = None,
+        *,
+        alpha: float = 0.05,
+        common: Common = False,
+        where: Where = None,
+    ) -> pd.DataFrame:
+        """Return the share of a measure's variation over the cells that each factor explains.
+
+        `measure` is "converged", "admissible", "rate" or a column of `performance`. Each model,
+        and each level of `by`, has an analysis of its own.
+        """
+        return effects.eta_squared(self._select(include, common, where), measure, alpha, by)
 
     def summary(
         self,
         table: str | None = None,
         format: str = "text",
         alpha: float = 0.05,
-        by: By = None,
-        include: Include = None,
+        by: Names = None,
+        include: Names = None,
         width: int | None = None,
+        *,
+        wide: str | None = None,
+        measures: Names = None,
+        rounded: bool = False,
+        **options: Any,
     ) -> str:
-        """Return one table in a format; by default the rates and the commonest errors, as text."""
-        for kind, value, known in (
-            ("table", table or TABLES[0], TABLES),
-            ("format", format, FORMATS),
-        ):
-            if value not in known:
-                raise InputError(f"the {kind} '{value}' is not available. {suggest(value, known)}")
-        if include is not None and table in ("convergence", "messages"):
-            raise InputError(f"the {table} table counts every status. Remove include.")
-        if format == "csv":
-            if table is None:
-                raise InputError(
-                    f"a CSV file holds one table. Choose it with --table: {', '.join(TABLES)}."
-                )
-            chosen = (
-                self.rejection_rates(alpha, by, include)
-                if table == "rejection"
-                else getattr(self, table)(by)
-            )
-            return formats.csv_text(chosen)
+        """Return one table in a format; by default the rates and the commonest errors, as text.
 
-        width, models = (
-            width or shutil.get_terminal_size((100, 0)).columns,
-            self._opened.study.names,
-        )
-        parts = [] if self.complete else [self.progress.headline()]
-        if table in (None, "convergence"):
-            parts.append(terminal.convergence_text(self.convergence(by), models, width))
-        if table in (None, "rejection"):
-            parts.append(
-                terminal.rejection_text(
-                    self.rejection_rates(alpha, by, include), models, alpha, width
-                )
-            )
-        if table is None:
-            parts.append(terminal.problems_text(self.messages(by=[]), width))
-        elif table == "messages":
-            parts.append(self.messages(by or []).to_string(index=False))
-        return "\n\n\n".join(filter(None, parts)) + "\n"
+        `options` are those of the table's own method, such as `where` or `reference`.
+        """
+        options |= {"alpha": None if alpha == 0.05 else alpha, "by": by, "include": include}
+        request = Request(table, format, wide, measures, rounded, width, options)
+        return summary_text(self, self._opened.study, request)
+
+    @property
+    def plot(self) -> "Plots":
+        """Figures of these results, such as `results.plot.rejection_rates()`."""
+        from simstudy.report.plots import Plots  # matplotlib is slow to import
+
+        return Plots(self._snapshot)
+
+    def report(
+        self, to: str | os.PathLike[str] | None = None, alpha: float = 0.05, include: Names = None
+    ) -> Path:
+        """Write one self-contained HTML file, by default report.html in the results folder."""
+        from simstudy.report.page import write_report
+
+        path = self.folder / "report.html" if to is None else Path(to)
+        write_report(self._select(include), path, alpha, self.progress.headline(), self.complete)
+        return path
 
     def data(self, replication: int, **cell: Any) -> pd.DataFrame:
         """Draw one replication's data again. Name its cell by `population` and factor levels."""
@@ -154,6 +254,11 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder}. {self.progress.headline()}>"
+
+    def _repr_html_(self) -> str:
+        from simstudy.report.markup import results_html
+
+        return results_html(self._select(), f"Results in {self.folder}", self.progress.headline())
 
 
 def load(folder: str | os.PathLike[str]) -> Results:

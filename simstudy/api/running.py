@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simstudy.api import precision
+from simstudy.api.notebook import meter_for
 from simstudy.api.progress import check_shards
 from simstudy.core import InputError
 from simstudy.design.reader import Design
@@ -16,7 +18,6 @@ from simstudy.runner import slurm
 from simstudy.runner.cluster import Dask
 from simstudy.runner.execution import Execution, execute
 from simstudy.runner.pool import MAX_WORKERS
-from simstudy.runner.progress import Meter
 from simstudy.runner.shards import array_indices, parse_shard, unfinished_shards
 from simstudy.store import folder as store
 from simstudy.store.files import atomic, writing
@@ -37,6 +38,13 @@ def default_folder(design: Design) -> Path:
         return Path(tempfile.mkdtemp(prefix="study-", dir="results"))
 
 
+def check_workers(workers: int | None) -> None:
+    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
+        raise InputError(
+            f"workers = {workers!r} is not valid. Use a whole number from 1 to {MAX_WORKERS}."
+        )
+
+
 def run(
     design: Design,
     out: Folder | None = None,
@@ -47,19 +55,18 @@ def run(
     scheduler: str | None = None,
     client: Any = None,
     overwrite: bool = False,
+    mcse: float | None = None,
     progress: bool = True,
 ) -> "Results":
     """Run what `out` still lacks of a design, which is a TOML file or a dict of the same shape.
 
     `workers` defaults to the CPUs that this process was given. `shard="I/N"` does one of N shares.
     `scheduler` (an address) or `client` runs the work on a Dask cluster. None of these changes a
-    result. `overwrite` deletes the stored results first.
+    result. `overwrite` deletes the stored results first. `mcse` adds replications to each cell
+    until its rates have at most that Monte Carlo standard error.
     """
     on_dask = scheduler is not None or client is not None
-    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
-        raise InputError(
-            f"workers = {workers!r} is not valid. Use a whole number from 1 to {MAX_WORKERS}."
-        )
+    check_workers(workers)
     if on_dask and (workers is not None or (scheduler is not None and client is not None)):
         raise InputError(
             "give only one of workers, scheduler and client. A Dask cluster has its own workers."
@@ -69,6 +76,13 @@ def run(
             "a shard cannot overwrite, since it would delete the other shards' work. Delete the "
             "folder first."
         )
+    if mcse is not None:
+        precision.check_mcse(mcse)
+        if shard is not None:
+            raise InputError(
+                "a shard cannot use --mcse, which needs all of a cell's results. Run the shards "
+                "without it, and then once with it and without --shard."
+            )
     share = None if shard is None else parse_shard(shard)
 
     with ExitStack() as stack:
@@ -76,13 +90,18 @@ def run(
         cluster = stack.enter_context(closing(Dask(client, scheduler))) if on_dask else None
         folder = (default_folder(design) if out is None else Path(out)).absolute()
         store.check_writable(folder)
-        meter = stack.enter_context(Meter(progress))
-        is_new = store.stored_study(folder) is None
+        meter = stack.enter_context(meter_for(progress))
+        stored, asked = store.stored_study(folder), study.cells[0].replications
+        if not (overwrite or share) and (added := precision.added_counts(stored)):
+            study = precision.with_counts(store.planned(folder, study), added)
         snapshot = store.open_for(folder, study, overwrite, share and share[1])
+        how = Execution(workers, share, cluster)
         try:
-            snapshot = execute(snapshot, Execution(workers, share, cluster), meter)
+            snapshot = execute(snapshot, how, meter)
+            if mcse is not None:
+                snapshot = precision.run_until_precise(snapshot, asked, mcse, how, meter)
         except InputError:
-            if is_new and not share and not Snapshot(folder, study).parts:
+            if stored is None and not share and not Snapshot(folder, study).parts:
                 store.clear(folder)  # so that the corrected design is not taken for another study
             raise
 

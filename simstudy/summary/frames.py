@@ -7,11 +7,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.core import InputError, suggest
+from simstudy.core import CONVERGED, InputError, suggest
 from simstudy.design.study import Study
 from simstudy.store.manifest import cell_table
 from simstudy.store.rows import TEXT
 from simstudy.store.snapshot import Snapshot
+
+
+def level_text(value: object) -> str:
+    """Return a level or a name as tables and figures show it, on one line."""
+    if pd.isna(value):
+        return "-"
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -39,6 +49,9 @@ def table_frame(snapshot: Snapshot, table: str) -> pd.DataFrame:
     study, rows = snapshot.study, snapshot.read(table)
     cell = ranks(rows["cell"], list(study.by_key))
     order = np.lexsort((ranks(rows["model"], study.names), rows["replication"].to_numpy(), cell))
+    if table == "estimates":  # a failed fit keeps its last estimates, which must not be averaged
+        converged = pa.array([status.name for status in CONVERGED])
+        rows = rows.append_column("converged", pc.is_in(rows["status"], converged))
     rows = rows.drop_columns(["cell"] if table == "fits" else ["cell", "status"])
     frame = to_frame(rows.take(order)).astype({"replication": np.int64})
     frame = frame.fillna({name: "" for name in ("message", "warnings") if name in frame})

@@ -1,6 +1,6 @@
 """Convergence and rejection rates. Counts are added up part by part, so memory stays flat."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
@@ -8,31 +8,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.core import CONVERGED, InputError, Status, suggest
+from simstudy.core import CONVERGED, Status
 from simstudy.store.rows import SCHEMAS, STATUSES, TEXT
-from simstudy.store.snapshot import Snapshot
 from simstudy.summary.frames import grouping, in_design_order, to_frame
+from simstudy.summary.pooling import binomial_mcse, grouped
+from simstudy.summary.selection import Names, Selection, check_alpha, check_among, included
 
-By = str | Sequence[str] | None
-Include = str | Iterable[str] | None
-
-
-def included(include: Include) -> list[str]:
-    """Return the statuses that a summary uses: by default, all that converged."""
-    if include is None:
-        return [status.name for status in CONVERGED]
-    names = [include] if isinstance(include, str) else list(include)
-    for name in names:
-        if name not in STATUSES:
-            raise InputError(f"include: there is no status '{name}'. {suggest(name, STATUSES)}")
-    return names
-
-
-def share(count: pd.Series, n: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Return a proportion and its Monte Carlo standard error; both are empty where n is 0."""
-    n = n.where(n > 0)
-    rate = count / n
-    return rate, np.sqrt(rate * (1 - rate) / n)
+# How far a Type I error rate may be from alpha, as a share of alpha (Bradley 1978).
+BRADLEY = {"liberal": 0.5, "stringent": 0.1}
+SHARES = {"converged": CONVERGED, "admissible": (Status.ok, Status.boundary)}
 
 
 def _tally(tables: Iterable[pa.Table], empty: pa.Table) -> pd.DataFrame:
@@ -55,82 +39,127 @@ def _tally(tables: Iterable[pa.Table], empty: pa.Table) -> pd.DataFrame:
     return to_frame(total).rename(columns={"count_all_sum": "count"})
 
 
-def _count_fits(snapshot: Snapshot, columns: list[str]) -> pd.DataFrame:
+def _count_fits(selection: Selection, columns: list[str]) -> pd.DataFrame:
     columns = ["cell", "model", *columns]
-    return _tally(snapshot.stream("fits", columns), SCHEMAS["fits"].empty_table().select(columns))
+    return _tally(selection.stream("fits", columns), SCHEMAS["fits"].empty_table().select(columns))
 
 
-def convergence(snapshot: Snapshot, by: By = None) -> pd.DataFrame:
-    counts, keys = (
-        in_design_order(_count_fits(snapshot, ["status"]), snapshot.study),
-        grouping(snapshot.study, by),
-    )
+def statuses_by_cell(selection: Selection) -> pd.DataFrame:
+    """Return the number of fits with each status, for each cell and model."""
+    counts = _count_fits(selection, ["status"])
     numbers = {f"n_{name}": counts["count"] * (counts["status"] == name) for name in STATUSES}
-    table = counts[keys].assign(**numbers).groupby(keys, sort=False, dropna=False).sum()
-    replications = table.sum(axis=1)
-    shares = {"replications": replications}
-    for name, statuses in (("converged", CONVERGED), ("admissible", (Status.ok, Status.boundary))):
-        count = table[[f"n_{status.name}" for status in statuses]].sum(axis=1)
-        shares[name], shares[f"{name}_mcse"] = share(count, replications)
-    return pd.concat([pd.DataFrame(shares), table], axis=1).reset_index()
+    table = counts[["cell", "model"]].assign(replications=counts["count"], **numbers)
+    return table.groupby(["cell", "model"], as_index=False).sum()
 
 
-def messages(snapshot: Snapshot, by: By = None) -> pd.DataFrame:
-    columns = ["status", "message", "warnings"]
-    counts = _count_fits(snapshot, columns).dropna(subset=columns[1:], how="all").fillna("")
-    counts = in_design_order(counts.sort_values(columns), snapshot.study)
-    keys = [*grouping(snapshot.study, by), *columns]
-    return counts.groupby(keys, sort=False, dropna=False)["count"].sum().rename("n").reset_index()
+def failures(selection: Selection) -> pd.DataFrame:
+    """Return how many replications each cell and model has, and in how many it did not converge."""
+    counts = statuses_by_cell(selection.without_names())
+    converged = counts[[f"n_{name}" for name in included(None)]].sum(axis=1)
+    run = selection.done.merge(
+        counts[["cell", "model"]].assign(n_failed=counts["replications"] - converged), how="left"
+    )
+    return run.astype({"n_failed": "Int64" if run["n_failed"].isna().any() else np.int64})
 
 
-def rejection_rates(
-    snapshot: Snapshot, alpha: float = 0.05, by: By = None, include: Include = None
-) -> pd.DataFrame:
-    if not 0 < alpha < 1:
-        raise InputError(
-            f"alpha = {alpha} is not valid. Use a level between 0 and 1, such as 0.05."
+def convergence(selection: Selection, by: Names = None) -> pd.DataFrame:
+    keys = grouping(selection.study, by)
+    rows, group, table = grouped(selection.study, statuses_by_cell(selection), keys)
+    counts = rows[[f"n_{name}" for name in STATUSES]].groupby(group).sum()
+    table["replications"] = counts.sum(axis=1)
+    for name, statuses in SHARES.items():
+        count = counts[[f"n_{status.name}" for status in statuses]].sum(axis=1)
+        table[name] = count / table["replications"]
+        table[f"{name}_mcse"] = binomial_mcse(
+            table[name], rows["replications"], group, rows["_data"]
         )
-    study, statuses = snapshot.study, included(include)
-    columns = ["cell", "model", "test", "null_true", "nonregular", "status", "pvalue"]
+    return table.join(counts)
+
+
+def messages(selection: Selection, by: Names = None) -> pd.DataFrame:
+    columns = ["status", "message", "warnings"]
+    counts = _count_fits(selection, columns).dropna(subset=columns[1:], how="all").fillna("")
+    counts = in_design_order(
+        counts.sort_values(columns).rename(columns={"count": "n"}), selection.study
+    )
+    keys = [*grouping(selection.study, by), *columns]
+    return counts.groupby(keys, sort=False, dropna=False)["n"].sum().reset_index()
+
+
+def undefined_tests(selection: Selection) -> pd.DataFrame:
+    """Return how often each reason left a test of a used fit without a p-value, commonest first."""
+    keys, lacking = ["model", "test", "message"], pc.field("used") & pc.field("pvalue").is_null()
+    parts = selection.stream("tests", [*keys, "pvalue", "used"])
+    empty = SCHEMAS["tests"].empty_table().select(keys)
+    counts = _tally((rows.filter(lacking).select(keys) for rows in parts), empty)
+    counts = counts.rename(columns={"count": "n"}).sort_values(keys)
+    return counts.sort_values("n", ascending=False, kind="stable", ignore_index=True)
+
+
+def rejections_by_cell(selection: Selection, alpha: float) -> pd.DataFrame:
+    """Return the number of p-values, and of those below alpha, for each cell, model and test."""
+    check_alpha(alpha)
+    columns = ["cell", "model", "test", "null_true", "nonregular", "pvalue", "used"]
 
     def decided(rows: pa.Table) -> pa.Table:
         return rows.drop_columns("pvalue").append_column("rejected", pc.less(rows["pvalue"], alpha))
 
-    empty = decided(SCHEMAS["tests"].empty_table().select(columns))
-    counts = _tally(map(decided, snapshot.stream("tests", columns)), empty)
-    counts["n"] = counts["count"] * (counts["status"].isin(statuses) & counts["rejected"].notna())
+    empty = SCHEMAS["tests"].append(pa.field("used", pa.bool_())).empty_table().select(columns)
+    counts = _tally(map(decided, selection.stream("tests", columns)), decided(empty))
+    counts["n"] = counts["count"] * (counts["used"].astype(bool) & counts["rejected"].notna())
     counts["rejections"] = counts["n"] * counts["rejected"].fillna(False).astype(bool)
     flags = {"null_true": "first", "nonregular": "any", "n": "sum", "rejections": "sum"}
     tests = counts.groupby(["cell", "model", "test"]).agg(flags).reset_index()
+    selection.check_found("tests", tests["test"])
 
     # A model keeps its rows in a cell where every fit failed before it reported a test.
-    run = pd.DataFrame(
-        [
-            (cell, name, done.bit_count())
-            for cell, own in snapshot.done.items()
-            for name, done in own.items()
-        ],
-        columns=["cell", "model", "replications"],
-    ).astype({"cell": np.int64, "model": "str", "replications": np.int64})
     known = tests[["model", "test"]].drop_duplicates().sort_values("test")
-    rows = run.merge(known, how="left").merge(tests, how="left")
-    rows = rows[rows["test"].notna() | _never_fitted(snapshot, rows)]
-    rows = in_design_order(rows.fillna({"n": 0, "rejections": 0, "nonregular": False}), study)
-
-    # Type I errors and power are never pooled.
-    groups = rows.groupby([*grouping(study, by), "test", "null_true"], sort=False, dropna=False)
-    table = groups.agg(
-        {"replications": "sum", "n": "sum", "rejections": "sum", "nonregular": "any"}
-    )
-    table = table.astype({"n": np.int64, "nonregular": bool}).reset_index()
-    table["rate"], table["mcse"] = share(table.pop("rejections"), table["n"])
-    last = ["test", "replications", "n", "rate", "mcse", "null_true", "nonregular"]
-    return table[[*grouping(study, by), *last]]
+    rows = selection.done.merge(known, how="left").merge(tests, how="left")
+    rows = rows[rows["test"].notna() | _never_fitted(selection, rows)]
+    return rows.fillna({"n": 0, "rejections": 0, "nonregular": False})
 
 
-def _never_fitted(snapshot: Snapshot, rows: pd.DataFrame) -> pd.Series:
+def _never_fitted(selection: Selection, rows: pd.DataFrame) -> pd.Series:
     """Mark the rows of models that have no test at all because none of their fits converged."""
     if rows["test"].notna().all():
         return rows["test"].isna()
-    fits = _count_fits(snapshot, ["status"])
-    return ~rows["model"].isin(fits.loc[fits["status"].isin(included(None)), "model"])
+    run = failures(selection)
+    fitted = (run["n_failed"] < run["replications"]).fillna(True).astype(bool)
+    return ~rows["model"].isin(run.loc[fitted, "model"])
+
+
+def rejection_rates(
+    selection: Selection, alpha: float = 0.05, by: Names = None, bradley: str | None = None
+) -> pd.DataFrame:
+    keys = [*grouping(selection.study, by), "test"]
+    rows, group, table = grouped(  # Type I errors and power are never pooled.
+        selection.study, rejections_by_cell(selection, alpha), [*keys, "null_true"]
+    )
+    sums = rows[["replications", "n", "rejections", "nonregular"]].astype(np.int64)
+    n, sums = sums["n"], sums.groupby(group).sum()
+    table = table.join(sums[["replications", "n"]])
+    table["rate"] = sums["rejections"] / sums["n"].where(sums["n"] > 0)
+    table["mcse"] = binomial_mcse(table["rate"], n, group, rows["_data"])
+    table["null_true"], table["nonregular"] = table.pop("null_true"), sums["nonregular"] > 0
+    if bradley is not None:
+        low, high = bradley_bounds(alpha, bradley)
+        outside = ~table["rate"].between(low - 1e-12, high + 1e-12)
+        judged = table["null_true"].fillna(False) & table["rate"].notna()
+        table["outside_bradley"] = outside.astype("boolean").where(judged)
+    return table
+
+
+def bradley_bounds(alpha: float, criterion: str = "liberal") -> tuple[float, float]:
+    check_among("bradley", "criterion", [criterion], BRADLEY)
+    return alpha * (1 - BRADLEY[criterion]), alpha * (1 + BRADLEY[criterion])
+
+
+def main_tests(table: pd.DataFrame) -> pd.Series:
+    """Mark one version of each model's tests: of `x`, `x_scaled` and `x_other`, the scaled one."""
+    chosen = set()
+    for model, tests in table.dropna(subset="test").groupby("model")["test"]:
+        own = set(tests)
+        for stem in (test for test in own if not any(test.startswith(f"{t}_") for t in own)):
+            chosen.add((model, f"{stem}_scaled" if f"{stem}_scaled" in own else stem))
+    pairs = zip(table["model"], table["test"], strict=True)
+    return pd.Series([pair in chosen for pair in pairs], table.index, bool) | table["test"].isna()

@@ -1,0 +1,109 @@
+"""The answer of a search for a sample size."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import pandas as pd
+
+from simstudy.summary import formats
+from simstudy.summary.frames import level_text
+from simstudy.summary.measures import mcse_column
+from simstudy.summary.sheets import is_thin, rounded
+from simstudy.summary.terminal import problems_text
+from simstudy.summary.text import paragraph
+
+if TYPE_CHECKING:
+    from simstudy.report.canvas import Figure
+
+
+class Question(NamedTuple):
+    vary: str
+    model: str
+    parameter: str | None
+    test: str | None
+    measure: str
+    target: float
+    alpha: float
+
+    @property
+    def name(self) -> str:
+        return self.parameter or self.test or ""
+
+
+class Plan:
+    """The smallest `value` that reaches a target, or None, with its 95% Monte Carlo `interval`.
+
+    A limit is None where it lies beyond the range searched. `curve` has each value that was tried.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        points: pd.DataFrame,
+        value: float | None,
+        low: float | None,
+        high: float | None,
+        messages: pd.DataFrame,
+    ) -> None:
+        self._question, self._messages, measure = question, messages, question.measure
+        self.value, self.interval, self.reached = value, (low, high), value is not None
+        columns = [question.vary, "replications", "n", "n_failed", "value", "mcse"]
+        names = {"value": measure, "mcse": mcse_column(measure)}
+        self.curve = points[columns + ["null_true"] * (measure == "power")].rename(columns=names)
+        self.curve = self.curve.reset_index(drop=True)
+
+    def _verdict(self) -> str:
+        q, curve, (low, high) = self._question, self.curve, self.interval
+        level = f" at alpha = {q.alpha:g}" * (q.measure == "power")
+        goal = f"{q.measure} {q.target:g} for {q.name} in {q.model}{level}"
+        first, last = (level_text(curve[q.vary].iloc[i]) for i in (0, -1))
+        if self.value is None:
+            (value, mcse), *_ = rounded(*(curve[c].tail(1).tolist() for c in self._columns))
+            there = f"{q.measure} is {value} (Monte Carlo SE {mcse or 'unknown'})"
+            text = f"The target, {goal}, was not reached with {q.vary} from {first} to {last}. "
+            text += f"At {last}, {there if value else 'no fit gave a result'}."
+            return text + " That is within Monte Carlo error of the target." * (low is not None)
+        upper = f"beyond {last}" if high is None else level_text(high)
+        text = (
+            f"{q.vary} = {level_text(self.value)} is the smallest value that reaches {goal} "
+            f"(95% Monte Carlo interval: {level_text(low)} to {upper})."
+        )
+        if level_text(low) == first:
+            text += f" Nothing below {first} was tried, and a smaller value may do."
+        nearest = (curve[q.vary] - self.value).abs().nsmallest(2).index
+        if is_thin(curve, q.measure)[nearest].any():
+            text += (
+                f" Near it, under 90% of the fits are usable, and {q.measure} counts only those."
+            )
+        if "null_true" in curve and curve["null_true"][curve["n"] > 0].isna().any():
+            text += " This is power only if the null hypothesis is false, which is not known here."
+        return text
+
+    @property
+    def _columns(self) -> tuple[str, str]:
+        return self._question.measure, mcse_column(self._question.measure)
+
+    def plot(self) -> "Figure":
+        """Return the curve, with the target, the answer and its interval."""
+        from simstudy.report import charts  # matplotlib is slow to import
+        from simstudy.report.canvas import GREY, PALE, literal
+
+        q, (low, high) = self._question, self.interval
+        label, table = f"{q.measure} ({literal(q.name)})", self.curve.assign(model=q.model)
+        chart = charts.Chart(table, q.measure, label, [q.vary], [], [q.model], q.target)
+        figure = charts.lines(chart, q.vary)
+        if self.value is not None and low is not None:
+            axes = figure.axes[0]
+            axes.axvspan(low, table[q.vary].max() if high is None else high, color=PALE, zorder=0)
+            axes.axvline(self.value, color=GREY, linewidth=0.8)
+            axes.set_title(literal(f"{q.vary} = {level_text(self.value)}"), fontsize=9)
+        return figure
+
+    def __repr__(self) -> str:
+        width = formats.terminal_width(None)
+        parts = [paragraph(self._verdict(), width), formats.table(self.curve).rstrip()]
+        return "\n\n".join(filter(None, [*parts, problems_text(self._messages, width)]))
+
+    def _repr_html_(self) -> str:
+        from simstudy.report.markup import card
+
+        return card(self._verdict(), problems_text(self._messages, 500).splitlines(), [self.curve])

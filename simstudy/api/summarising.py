@@ -1,0 +1,97 @@
+"""What `simstudy summary` prints: one table in a format, or an overview."""
+
+import inspect
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from simstudy.core import InputError
+from simstudy.design.study import Study
+from simstudy.summary import formats, terminal
+from simstudy.summary.selection import Names, check_among, listed
+
+if TYPE_CHECKING:
+    from simstudy.api.results import Results
+
+METHODS = {
+    "convergence": "convergence",
+    "rejection": "rejection_rates",
+    "performance": "performance",
+    "statistics": "test_statistics",
+    "indices": "fit_indices",
+    "selection": "model_selection",
+    "differences": "differences",
+    "eta_squared": "eta_squared",
+    "messages": "messages",
+}
+
+
+class Request(NamedTuple):
+    table: str | None
+    format: str
+    wide: str | None
+    measures: Names
+    rounded: bool
+    width: int | None
+    options: dict[str, Any]  # for the table's method; None stands for not given
+
+
+def _computed(results: "Results", table: str, options: dict[str, Any]) -> pd.DataFrame:
+    method = getattr(results, METHODS[table])
+    parameters = inspect.signature(method).parameters
+    for name in options.keys() - parameters.keys():
+        raise InputError(f"the {table} table does not take {name}. Remove it.")
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in options:
+            raise InputError(f"the {table} table needs a {name}. Name it with --{name}.")
+    return method(**options)
+
+
+def summary_text(results: "Results", study: Study, request: Request) -> str:
+    table, format, measures = request.table, request.format, request.measures
+    options = {name: value for name, value in request.options.items() if value is not None}
+    check_among("format", "format", [format], formats.FORMATS)
+    check_among("table", "table", filter(None, [table]), METHODS)
+    if table in (None, "rejection") and format != "csv":
+        options.setdefault("bradley", "liberal")
+    width = formats.terminal_width(request.width)
+    parts = [] if results.complete or format != "text" else [results.progress.headline()]
+    standard = format == "text" and request.wide is None and measures is None
+    if standard and table in (None, "convergence", "rejection"):
+        parts += _rates(results, study, table, options, width)
+    elif table is None:
+        raise InputError(
+            f"this layout holds one table. Choose it with --table: {', '.join(METHODS)}."
+        )
+    else:
+        if table == "messages" and format == "text":
+            options.setdefault("by", [])
+        if table == "eta_squared" and measures is not None:
+            if len(listed(measures)) > 1:
+                raise InputError("eta_squared analyses one measure at a time. Name one.")
+            options["measure"], measures = listed(measures)[0], None
+        rows = _computed(results, table, options)
+        text = formats.table(
+            rows, format, request.wide, measures, rounded=request.rounded, width=width
+        )
+        parts.append(text.removesuffix("\n"))
+    return "\n\n\n".join(filter(None, parts)) + "\n"
+
+
+def _rates(
+    results: "Results", study: Study, table: str | None, options: dict[str, Any], width: int
+) -> list[str]:
+    if table == "convergence":
+        return [terminal.convergence_text(_computed(results, table, options), study, width)]
+    alpha, rows = options.get("alpha", 0.05), _computed(results, "rejection", options)
+    rejection = terminal.rejection_text(rows, study, alpha, options["bradley"], width, not table)
+    if table == "rejection":
+        return [rejection]
+    where = {name: level for name, level in options.get("where", {}).items() if name != "test"}
+    return [
+        terminal.convergence_text(
+            results.convergence(options.get("by"), where=where), study, width
+        ),
+        rejection if len(rows) else "",
+        terminal.problems_text(results.messages([], where=where), width),
+    ]

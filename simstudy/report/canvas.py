@@ -1,0 +1,158 @@
+"""What all figures share: colours, panels, legends, and labels that stay text."""
+
+import io
+import math
+import os
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from simstudy.core import InputError
+from simstudy.store.files import atomic
+from simstudy.summary.frames import level_text
+from simstudy.summary.selection import check_among
+
+# Okabe and Ito's colours without the yellow, then three of Tol's. Markers differ as well.
+COLOURS = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
+MARKERS = "os^Dv<>PX*h"
+GREY, PALE = "#555555", "#e9e9e9"
+MOST_PANELS = 60
+WIDTH = 10.0  # inches, at most
+
+
+class Figure(matplotlib.figure.Figure):
+    """A matplotlib figure that needs no pyplot, and that Jupyter shows."""
+
+    def rendered(self, format: str, dpi: int = 150) -> bytes:
+        check_among("the figure's file", "format", [format], self.canvas.get_supported_filetypes())
+        buffer = io.BytesIO()
+        self.savefig(buffer, format=format, dpi=dpi)
+        return buffer.getvalue()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the figure in the format of the file's ending, such as .png, .svg or .pdf."""
+        content = self.rendered(Path(path).suffix.removeprefix(".").lower(), dpi=200)
+        with atomic(Path(path)) as file:
+            file.write(content)
+
+    def _repr_png_(self) -> bytes:
+        return self.rendered("png", dpi=100)
+
+
+def literal(value: object, width: int = 0) -> str:
+    """Return a name as a label, in lines of at most `width`. A `$` starts no formula."""
+    text = level_text(value)
+    return (textwrap.fill(text, width) if width else text).replace("$", r"\$")
+
+
+def caption(names: Sequence[str], levels: Iterable[object], width: int = 34) -> str:
+    """Return 'name = level' for each level that is not empty, broken between them into lines."""
+    lines: list[str] = []
+    for name, level in zip(names, levels, strict=True):
+        if pd.isna(level):
+            continue
+        bare = name in ("population", "model", "parameter", "test", "null_true")
+        text = level_text(level) if bare else f"{name} = {level_text(level)}"
+        if lines and len(lines[-1]) + len(text) + 2 <= width:
+            lines[-1] += f", {text}"
+        else:
+            lines.append(text)
+    return "\n".join(literal(line, width + 12) for line in lines)
+
+
+def levels_of(values: pd.Series) -> list[Any]:
+    """Return the distinct values: numbers rising, and anything else in the design's order."""
+    distinct = values.drop_duplicates()
+    return list(distinct.sort_values() if values.dtype.kind in "iuf" else distinct)
+
+
+def in_natural_order(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    codes = [pd.Index(levels_of(table[name])).get_indexer(table[name]) for name in columns]
+    return table.take(np.lexsort(codes[::-1])) if columns else table
+
+
+def split(table: pd.DataFrame, columns: Sequence[str]) -> list[tuple[Any, pd.DataFrame]]:
+    """Return the levels and the rows of each combination of some columns, in natural order."""
+    if not columns:
+        return [((), table)]
+    return list(in_natural_order(table, columns).groupby(list(columns), sort=False, dropna=False))
+
+
+def style(position: int) -> dict[str, Any]:
+    return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
+
+
+def tidy(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def panels(
+    titles: Sequence[str], height: float = 2.5, across: int = 4, extra: float = 0.0
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a titled panel for each title."""
+    if not titles:
+        raise InputError("there is nothing to plot: no selected fit has this measure.")
+    if len(titles) > MOST_PANELS:
+        raise InputError(
+            f"the figure would have {len(titles):,} panels. Pick levels or a parameter with "
+            "where={...}, pool factors with by=[...], or use nested_loop or heatmap."
+        )
+    rows = math.ceil(len(titles) / across)
+    columns = math.ceil(len(titles) / rows)
+    size = min(WIDTH, 3.5 + 3 * columns) + extra, 1.1 + rows * height + (len(titles) == 1)
+    figure = Figure(size, layout="constrained")
+    grid = [tidy(figure.add_subplot(rows, columns, i + 1)) for i in range(len(titles))]
+    for axes, title in zip(grid, titles, strict=True):
+        axes.set_title(title, fontsize=8.5)
+    return figure, grid
+
+
+def series_key(names: Iterable[str], order: Sequence[str]) -> list[tuple[Artist, str]]:
+    present = set(names)
+    return [
+        (Line2D([], [], markersize=5, **style(i)), literal(name, 40))
+        for i, name in enumerate(order)
+        if name in present
+    ]
+
+
+def hollow_key() -> tuple[Artist, str]:
+    mark = Line2D([], [], color=GREY, marker="o", markerfacecolor="white", linestyle="")
+    return mark, "under 90% of replications"
+
+
+def finish(figure: Figure, x: str, y: str, key: Sequence[tuple[Artist, str]] = ()) -> Figure:
+    """Label the axes, and put the legend above the panels."""
+    if x:
+        figure.supxlabel(x, fontsize=10)
+    if y:
+        figure.supylabel(y, fontsize=10)
+    if key:
+        handles, labels = zip(*key, strict=True)
+        longest = max(len(line) for label in labels for line in label.splitlines())
+        fitting = max(1, int(figure.get_figwidth() / (0.6 + 0.07 * longest)))
+        rows = math.ceil(len(key) / fitting)
+        figure.legend(
+            handles,
+            labels,
+            loc="outside upper center",
+            ncols=math.ceil(len(key) / rows),
+            frameon=False,
+            fontsize=8.5,
+        )
+        figure.set_figheight(figure.get_figheight() + 0.2 * (rows - 1))
+    return figure

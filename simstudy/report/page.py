@@ -1,0 +1,273 @@
+"""One self-contained HTML file with a study's design, results and figures."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from simstudy.design.study import Study
+from simstudy.report import charts, wording
+from simstudy.report.blocks import Block, Section, counted, picture
+from simstudy.report.canvas import split
+from simstudy.report.charts import Chart
+from simstudy.report.markup import TEMPLATES
+from simstudy.report.plots import chart_of, over, varying
+from simstudy.store.files import atomic
+from simstudy.store.rows import STATUSES
+from simstudy.summary import estimates, rates
+from simstudy.summary.frames import level_text
+from simstudy.summary.measures import mcse_column
+from simstudy.summary.selection import Selection, included
+from simstudy.summary.sheets import Column, Sheet, is_thin, kinds, sheet
+from simstudy.summary.terminal import informative
+
+OPEN_ROWS = 16  # a longer table is folded
+MOST_ROWS = 1000  # a longer table is left to `simstudy summary`
+MOST_PANELS = 8  # of lines; with more, a nested-loop plot takes their place
+MOST_PARAMETERS = 60  # in a figure
+MOST_POPULATIONS = 3  # that get a figure each
+MOST_MESSAGES = 15
+
+
+def _table(rows: pd.DataFrame, study: Study, measure: str, title: str) -> Block:
+    """Return a measure with a row for each cell and a column for each model."""
+    keys = list(rows.columns[: rows.columns.get_loc("model")])
+    shown = informative(rows, keys, study)
+    if rows["population"].nunique() == 1:
+        shown.remove("population")
+    unwanted = [
+        *(key for key in keys if key not in shown),
+        *rows.columns.intersection([f"n_{name}" for name in STATUSES]),
+    ]
+    laid_out = sheet(rows.drop(columns=unwanted), measure, "model")
+    order = {level_text(name): i for i, name in enumerate(study.names)}
+    laid_out.entries.sort(key=lambda column: order.get(column.title.partition(": ")[0], 0))
+    length = len(laid_out.entries[0].texts)
+    if length > MOST_ROWS:
+        return Block("text", f"{title}: {length:,} rows, which `simstudy summary` prints.")
+    return Block("table", laid_out, f"{title} ({length:,} rows)" * (length > OPEN_ROWS))
+
+
+def _figure(chart: Chart, study: Study, caption: str) -> Iterator[Block]:
+    table = chart.table
+    if table[chart.measure].isna().all():
+        return
+    several = len({cell.population for cell in study.cells}) > 1
+    fixed = [
+        name for name in (*["population"] * several, *study.factors) if name not in chart.factors
+    ]
+    if shown := [f"{n} = {level_text(table[n].iloc[0])}" for n in fixed if table[n].notna().any()]:
+        caption += f" Throughout, {', '.join(shown)}."
+    if chart.bounds:
+        caption += " The grey band runs from {:g} to {:g}.".format(*chart.bounds)
+    cells = len(table.drop_duplicates([*chart.factors, *chart.names] or ["model"]))
+    longest = max((table[name].nunique() for name in chart.factors), default=cells)
+    names = len(table.drop_duplicates(chart.names)) if chart.names else 1
+    if math.ceil(cells / longest) <= MOST_PANELS:
+        yield picture(over(chart, None), caption)
+    elif names <= 4:
+        steps = " Each step is one cell, whose levels are shown below it."
+        yield picture(charts.nested_loop(chart), caption + steps)
+
+
+def _ranges(rows: pd.DataFrame, measure: str, keys: list[str], more: dict[str, pd.Series]) -> Block:
+    """Return the lowest, median and highest of the cells' values, and counts of marked cells."""
+    groups = [rows[key] for key in keys]
+    values = rows[measure].groupby(groups, sort=False).agg(["size", "min", "median", "max"])
+    error = rows[mcse_column(measure)].groupby(groups, sort=False)
+    values["largest Monte Carlo SE"] = error.max()
+    columns = [Column("cells", [f"{n:,}" for n in values.pop("size")])]
+    for title, own in values.rename(columns={"min": "lowest", "max": "highest"}).items():
+        columns.append(Column(title, ["-" if pd.isna(v) else f"{v:.3f}" for v in own]))
+    more = more | {"cells with under 90% of replications": is_thin(rows, measure)}
+    for title, marked in more.items():
+        if marked.any():
+            totals = marked.groupby(groups, sort=False).sum()
+            columns.append(Column(title, [f"{int(n):,}" for n in totals]))
+    levels = values.index.to_frame(index=False)
+    labels = [Column(key, [*map(level_text, levels[key])]) for key in keys]
+    return Block("table", Sheet(labels, columns, "The lowest, median and highest over the cells."))
+
+
+def _in_model_order(rows: pd.DataFrame, study: Study) -> pd.DataFrame:
+    return rows.sort_values("model", key=pd.Index(study.names).get_indexer, kind="stable")
+
+
+def _convergence(selection: Selection) -> Iterator[Block]:
+    cells = rates.convergence(selection)
+    yield Block(
+        "text",
+        "A fit has converged if it reached a verified maximum: its status is ok, boundary, or "
+        "inadmissible (such as a negative variance). The sections below use the fits with "
+        f"these statuses: {', '.join(selection.statuses)}.",
+    )
+    if cells["n_ok"].equals(cells["replications"]):
+        yield Block("text", f"All {cells['n_ok'].sum():,} fits have the status ok.")
+    else:
+        yield from _statuses(selection, cells)
+    yield from _problems(selection)
+
+
+def _statuses(selection: Selection, cells: pd.DataFrame) -> Iterator[Block]:
+    study = selection.study
+    pooled = rates.convergence(selection, ["population"] * (cells["population"].nunique() <= 12))
+    bars = charts.statuses(pooled, varying(pooled, study))
+    yield picture(bars, "How the fits ended, pooled over the cells.")
+    for measure, words in (("converged", "Converged"), ("admissible", "Converged and admissible")):
+        if (cells[measure] == 1).all():
+            yield Block("text", f"{words}: every one of the {cells['replications'].sum():,} fits.")
+        elif measure == "converged" or not cells[measure].equals(cells["converged"]):
+            yield Block("heading", words)
+            yield _ranges(cells, measure, ["model"], {})
+            yield from _figure(
+                chart_of(cells, study, measure, 0.05), study, f"{words}, as a share."
+            )
+            yield _table(cells, study, measure, f"{words}, by cell")
+
+
+def _problems(selection: Selection) -> Iterator[Block]:
+    messages = rates.messages(selection, by=[])
+    messages = messages[~messages["status"].isin(included(None)) | (messages["warnings"] != "")]
+    if len(messages):
+        messages["message"] = messages["message"].mask(messages["status"].isin(included(None)), "")
+        totals = messages.groupby(["model", "status", "message", "warnings"], as_index=False).sum()
+        top = totals.sort_values("n", ascending=False, kind="stable").head(MOST_MESSAGES)
+        title = f"The commonest failures and warnings ({len(top)} of {len(totals):,})"
+        yield Block("table", sheet(top), title)
+    if len(undefined := rates.undefined_tests(selection)):
+        title = f"Why {counted(undefined['n'].sum(), 'test')} of usable fits had no p-value"
+        yield Block("table", sheet(undefined.head(4 * MOST_MESSAGES)), title)
+
+
+def _rejections(rows: pd.DataFrame, study: Study, alpha: float, title: str) -> Iterator[Block]:
+    main = rates.main_tests(rows)
+    marked = {
+        "cells outside the bounds": rows["outside_bradley"].fillna(False).astype(bool),
+        "nonregular cells": rows["nonregular"],
+    }
+    ordered = _in_model_order(rows, study)
+    yield _ranges(ordered, "rate", ["model", "test"], marked)
+    tests = ", ".join(rows.loc[main, "test"].unique())
+    yield from _figure(
+        chart_of(rows[main], study, "rate", alpha), study, f"{title}. Tests: {tests}."
+    )
+    several = rows["test"].nunique() > 1
+    for test, own in rows.groupby("test", sort=False):
+        block = _table(own.drop(columns="test"), study, "rate", f"{title} of {test}, by cell")
+        yield block._replace(folded=block.folded or f"{title} of {test}, by cell" * several)
+
+
+def _rejection_sections(selection: Selection, alpha: float) -> Iterator[Section]:
+    table = rates.rejection_rates(selection, alpha, bradley="liberal").dropna(subset="test")
+    low, high = rates.bradley_bounds(alpha)
+    openings = {
+        ("T", "Type I error"): (
+            f"How often a true null hypothesis is rejected at alpha = {alpha:g}. Rates outside "
+            f"Bradley's liberal bounds, {low:g} to {high:g}, are marked; Monte Carlo error alone "
+            "can put a rate there."
+        ),
+        ("P", "Power"): (
+            f"How often a false null hypothesis is rejected at alpha = {alpha:g}. A test that "
+            "rejects true nulls too often gains power unfairly."
+        ),
+        ("?", "Other rejection rates"): (
+            "These are neither Type I errors nor power: both models of a comparison are wrong, "
+            "or it is not known whether the null hypothesis holds."
+        ),
+    }
+    for (kind, title), opening in openings.items():
+        if len(rows := table[kinds(table) == kind]):
+            blocks = _rejections(rows, selection.study, alpha, title)
+            yield Section(title, [Block("text", opening), *blocks])
+
+
+def _estimates(selection: Selection, alpha: float) -> Iterator[Block]:
+    study, by_cell = selection.study, estimates.performance_by_cell(selection, alpha)
+    cells = estimates.pooled_performance(selection, by_cell, None).dropna(subset="parameter")
+    known = cells[cells["bias"].notna()]
+    if len(known) < len(cells):
+        yield Block(
+            "text",
+            f"{len(cells) - len(known):,} of the {len(cells):,} combinations of cell, model and "
+            "parameter have no true value or no usable fit, and so no bias or coverage.",
+        )
+    if known.empty:
+        return
+    yield Block(
+        "text",
+        "Bias is the mean estimate minus the generating value. Coverage is the share of intervals "
+        "that hold that value. Cells in which a model is wrong are included, so that the bias "
+        "that this causes shows.",
+    )
+    few = known["parameter"].nunique() <= 3
+    if few:
+        cells = cells[cells["parameter"].isin(known["parameter"])]
+    else:
+        cells = estimates.pooled_performance(selection, by_cell, "population")
+        cells = cells[cells["bias"].notna()]
+    for measure in ("bias", "coverage", "power"):
+        yield from _one_measure(known, cells, study, measure, alpha, few)
+
+
+def _dots(known: pd.DataFrame, study: Study, measure: str, alpha: float) -> Iterator[Block]:
+    apart = known["population"].nunique() <= MOST_POPULATIONS
+    for levels, rows in split(known.dropna(subset=measure), ["population"] * apart):
+        names = rows["parameter"].unique()
+        shown = rows[rows["parameter"].isin(names[:MOST_PARAMETERS])]
+        caption = f"{measure.capitalize()} in each cell" + "".join(f" of {p}" for p in levels) + "."
+        caption += " Each panel has its own scale." * (measure == "bias")
+        caption += f" The first {MOST_PARAMETERS} parameters." * (len(names) > MOST_PARAMETERS)
+        yield picture(charts.dots(chart_of(shown, study, measure, alpha)), caption)
+
+
+def _one_measure(
+    known: pd.DataFrame, cells: pd.DataFrame, study: Study, measure: str, alpha: float, few: bool
+) -> Iterator[Block]:
+    if known[measure].isna().all():
+        return
+    parts = {measure.capitalize(): cells}
+    if measure == "power":
+        parts = {
+            "Type I error of parameters that are zero": cells[kinds(cells) == "T"],
+            "Power to tell a parameter from zero": cells[kinds(cells) == "P"],
+        }
+    for title, rows in parts.items():
+        if rows.empty:
+            continue
+        yield Block("heading", title)
+        if few:
+            yield from _figure(chart_of(rows, study, measure, alpha), study, f"{title}.")
+        elif measure != "power":
+            yield from _dots(known, study, measure, alpha)
+        pooled = "by cell" if few else "averaged over the cells of each population"
+        block = _table(rows.drop(columns="true"), study, measure, f"{title}, {pooled}")
+        yield block if few else block._replace(folded=block.folded or f"{title}, {pooled}")
+
+
+def write_report(
+    selection: Selection, path: Path, alpha: float, headline: str, complete: bool
+) -> None:
+    study = selection.study
+    options = f" --alpha {alpha:g}" * (alpha != 0.05)
+    options += f" --include {','.join(selection.statuses)}" * (selection.statuses != included(None))
+    sections = [wording.design_section(study)]
+    if len(selection.done):
+        sections.append(Section("Convergence", list(_convergence(selection))))
+        sections += _rejection_sections(selection, alpha)
+        sections.append(Section("Bias and coverage", list(_estimates(selection, alpha))))
+    sections.append(wording.reproduction_section(selection, options))
+    title = Path(study.name).stem if study.name.endswith(".toml") else "Monte Carlo study"
+    page = TEMPLATES.get_template("report.html").render(
+        title=title,
+        headline=f"{headline} It holds {counted(_fits(selection), 'fit')}.",
+        complete=complete,
+        sections=[section for section in sections if section.blocks],
+    )
+    with atomic(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _fits(selection: Selection) -> int:
+    models = {name for cell in selection.study.cells for name in cell.models}
+    return int(selection.done.loc[selection.done["model"].isin(models), "replications"].sum())

@@ -1,0 +1,109 @@
+"""A study's design in words, and how to run it again. All of it comes from the manifest."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from simstudy.design.study import Spec, Study
+from simstudy.report.blocks import Block, Section, counted
+from simstudy.store.manifest import read_versions
+from simstudy.summary.frames import level_text
+from simstudy.summary.selection import Selection
+
+LISTED = 30  # levels of a factor
+
+
+def _settings(name: str, specs: list[Spec]) -> str:
+    """Say what a population or model is in all its cells, and which settings vary."""
+    first, parts, varied = specs[0], [], []
+    for key in dict.fromkeys(key for spec in specs for key in spec.settings):
+        value = first.settings.get(key)
+        if any(spec.settings.get(key) != value for spec in specs):
+            varied.append(key)
+        elif isinstance(value, str) and "\n" in value:
+            parts.append(f"{key} as in the design file below")
+        else:
+            parts.append(f"{key} = {json.dumps(value, ensure_ascii=False)}")
+    text = f"{name} ({first.engine} engine): {', '.join(parts) or 'the defaults'}"
+    return text + (f"; {', '.join(varied)} set by the grid." if varied else ".")
+
+
+def design_section(study: Study) -> Section:
+    populations: dict[str, list[Spec]] = {}
+    models: dict[str, list[Spec]] = {}
+    for cell in study.cells:
+        populations.setdefault(cell.population, []).append(cell.spec)
+        for name, spec in cell.models.items():
+            models.setdefault(name, []).append(spec)
+    sizes = sorted({cell.replications for cell in study.cells})
+    replications = counted(sizes[-1], "replication")
+    if len(sizes) > 1:
+        replications = f"{sizes[0]:,} to {replications}"
+    opening = (
+        f"The study has {counted(len(study.cells), 'cell')}, from "
+        f"{counted(len(populations), 'population')} and {counted(len(study.factors), 'factor')}, "
+        f"with {replications} each. A replication draws one data set, and each of the cell's "
+        "models is fitted to that same data set. Failed fits are counted and never redrawn."
+    )
+    comparisons = {name: pair for cell in study.cells for name, pair in cell.comparisons.items()}
+    lists = {
+        "Factors": [
+            f"{name}: {', '.join(map(level_text, own[:LISTED]))}{', ...' * (len(own) > LISTED)}"
+            for name, own in study.factors.items()
+        ],
+        "Populations": [_settings(*item) for item in populations.items()],
+        "Models": [_settings(*item) for item in models.items()],
+        "Comparisons": [
+            f"{name}: a test of {restricted} against the more general {general}."
+            for name, (restricted, general) in comparisons.items()
+        ],
+    }
+    blocks = [Block("text", opening)]
+    for title, items in lists.items():
+        blocks += [Block("heading", title), Block("list", items)] * bool(items)
+    return Section("Design", blocks)
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return ["None" if item is None else _without_none(item) for item in value]
+    return value
+
+
+def _steps(selection: Selection, options: str) -> Iterator[Block]:
+    study = selection.study
+    name = study.name if study.name.endswith(".toml") else "design.toml"
+    name = Path(name).name
+    folder = shlex.quote(f"results/{Path(name).stem}")
+    yield Block(
+        "text",
+        f"Save the design below as {name}, beside any code that it names, and run these commands. "
+        f"The seed, {study.seed}, fixes every data set, whatever the number of workers.",
+    )
+    commands = [f"simstudy run {shlex.quote(name)}", f"simstudy report {folder}{options}"]
+    commands.append(f"simstudy summary {folder} --table performance --format csv{options}")
+    yield Block("code", "\n".join(commands))
+    written = max(source["design"]["replications"] for source in study.sources)
+    if max(selection.last.values()) > written:
+        yield Block(
+            "text",
+            f"Some cells have more than the design's {written:,} replications. They were added "
+            "with --mcse or --replications, which the first command then needs too.",
+        )
+    if len(study.sources) > 1:
+        yield Block("text", "These results were merged from runs of the following designs.")
+    for source in study.sources:
+        text = tomli_w.dumps(_without_none(source["design"]), multiline_strings=True)
+        yield Block("code", text, "The design file")
+    for versions in read_versions(selection.snapshot.folder):
+        yield Block("text", f"Run with {', '.join(f'{k} {v}' for k, v in versions.items())}.")
+
+
+def reproduction_section(selection: Selection, options: str) -> Section:
+    return Section("Reproducing it", list(_steps(selection, options)))

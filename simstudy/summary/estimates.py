@@ -1,0 +1,126 @@
+"""How well parameters are estimated (Morris, White and Crowther 2019, table 6)."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from simstudy.core import Floats
+from simstudy.summary import pooling
+from simstudy.summary.measures import (
+    Arrays,
+    Measure,
+    Ordered,
+    mean,
+    measure_names,
+    measured,
+    median,
+    root,
+    sd,
+    share,
+)
+from simstudy.summary.panels import panels
+from simstudy.summary.rates import failures
+from simstudy.summary.selection import Names, Selection, check_alpha
+
+COLUMNS = ("est", "se", "lower", "upper", "pvalue", "true")
+SHARES = ("coverage", "bias_eliminated_coverage", "power")
+ROOTS = ("empirical_se", "model_se", "rmse")
+ZERO = 1e-12  # a true value below this is zero but for rounding
+INTERVAL_ALPHA = 0.05  # stored intervals are 95% ones
+
+
+def finite(x: Floats) -> Floats:
+    return np.where(np.isinf(x), np.nan, x)
+
+
+def is_null(true: pd.Series) -> pd.Series:
+    """Say where a test against zero has a true null, so that `power` is a Type I error rate."""
+    return (true.abs() < ZERO).astype("boolean").mask(true.isna())
+
+
+def covers(a: Arrays, value: Floats) -> Floats:
+    """Return 1 where the interval holds the value, 0 where not, and NaN where either is absent."""
+    absent = np.isnan(a["lower"]) | np.isnan(a["upper"]) | np.isnan(value)
+    return np.where(absent, np.nan, (a["lower"] <= value) & (value <= a["upper"]))
+
+
+def rejects(a: Arrays, alpha: float) -> Floats:
+    """Return 1 where zero is rejected. A parameter with no p-values goes by its intervals."""
+    absent = np.isnan(a["pvalue"])
+    rejected = np.where(absent, np.nan, a["pvalue"] < alpha)
+    silent = absent.all(axis=1)
+    if alpha == INTERVAL_ALPHA and "lower" in a and silent.any():
+        rejected[silent] = 1 - covers(a, np.zeros(1))[silent]
+    return rejected
+
+
+def _rate(events: Floats) -> Measure:
+    return share(events == 1, ~np.isnan(events))
+
+
+def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
+    true, se, width = a["true"], finite(a["se"]), a["upper"] - a["lower"]
+    error, origin = finite(a["est"]) - true, np.nan_to_num(true)
+    centred = finite(a["est"]) - origin  # the error, or without a true value the estimate
+    mse, empirical, model, ordered = (
+        mean(error**2),
+        sd(centred),
+        root(mean(se**2)),
+        Ordered(centred),
+    )
+    ratio = finite(model.value / empirical.value)
+    ratio_mcse = ratio * np.hypot(model.mcse / model.value, empirical.mcse / empirical.value)
+    average, known = mean(centred), ~np.isnan(true).all(axis=1)
+
+    def against_truth(measure: Measure) -> Measure:
+        value, mcse = (np.where(known, part, np.nan) for part in measure[:2])
+        return Measure(value, mcse, measure.n * known)
+
+    return {
+        "mean_estimate": mean(finite(a["est"])),
+        "bias": against_truth(average),
+        "relative_bias": mean(error / np.where(np.abs(true) < ZERO, np.nan, true)),
+        "empirical_se": empirical,
+        "model_se": model,
+        "relative_se_error": Measure(ratio - 1, ratio_mcse, model.n),
+        "mse": mse,
+        "rmse": root(mse),
+        "coverage": _rate(covers(a, true)),
+        "bias_eliminated_coverage": _rate(covers(a, origin + average.value[:, None])),
+        "width": mean(width),
+        "power": _rate(rejects(a, alpha)),
+        "median_bias": against_truth(ordered.quantile(0.5)),
+        "robust_se": ordered.robust_sd(),
+        "median_se": median(se),
+        "median_absolute_error": median(np.abs(error)),
+        "median_width": median(width),
+    }
+
+
+def measure_list() -> list[str]:
+    return measure_names(
+        measured(
+            dict.fromkeys(COLUMNS, np.empty((0, 1))), partial(performance_measures, alpha=0.05)
+        )
+    )
+
+
+def performance_by_cell(selection: Selection, alpha: float = 0.05) -> pd.DataFrame:
+    check_alpha(alpha)
+    rows = pooling.by_unit(
+        panels(selection, "estimates", COLUMNS), partial(performance_measures, alpha=alpha)
+    )
+    rows = pooling.with_failed_cells(
+        rows, failures(selection), "parameter", selection.names("estimates")
+    )
+    return rows.assign(n=rows["mean_estimate_n"], null_true=is_null(rows["true"]))
+
+
+def pooled_performance(selection: Selection, rows: pd.DataFrame, by: Names) -> pd.DataFrame:
+    table = pooling.summarised(selection, rows, by, ["parameter", "null_true"], SHARES, ROOTS)
+    return pooling.placed_last(table, "null_true")
+
+
+def performance(selection: Selection, alpha: float = 0.05, by: Names = None) -> pd.DataFrame:
+    return pooled_performance(selection, performance_by_cell(selection, alpha), by)
