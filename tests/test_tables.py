@@ -66,7 +66,7 @@ def test_text_stays_text():
     page = MarkdownIt().enable(["table", "strikethrough"]).render(simstudy.table(table, "markdown"))
     assert ODD.replace("&", "&amp;").replace("<i>", "&lt;i&gt;") + "</td>" in page
     assert (
-        r"=a\textbar{}b\_c {*}d{*} \textless{}i\textgreater{} \$e\$ \& 5\% \textasciitilde{} "
+        r"=a\textbar{}b\_c {*}d{*} \textless{}i\textgreater{} \$e\$ \& 5\% $\sim$ "
         r"\textbackslash{}f \{g\} {[}h{]}"
     ) in simstudy.table(table, "latex")
     assert pd.read_csv(io.StringIO(simstudy.table(table, "csv"))).model[0] == f"'{ODD}"

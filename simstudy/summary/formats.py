@@ -18,7 +18,7 @@ LATEX = str.maketrans(
     | {character: f"{{{character}}}" for character in "[]*"}  # or \\ would take them as its own
     | {
         "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
+        "~": r"$\sim$",
         "^": r"\textasciicircum{}",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
