@@ -12,6 +12,7 @@ from pytest import approx
 
 import simstudy
 from simstudy.core import RESULT_COLUMNS, BatchFit, Truth
+from simstudy.store.parts import Part
 from simstudy.summary import panels
 from simstudy.summary.measures import measure_names
 
@@ -136,6 +137,19 @@ def test_memory_limits_change_no_number(study, monkeypatch, rows):
     monkeypatch.setattr(panels, "ROWS", rows)
     split = study.performance().sort_values(keys, ignore_index=True)
     pd.testing.assert_frame_equal(split, whole)
+
+
+def test_a_summary_survives_a_merge_in_the_middle_of_it(tmp_path, monkeypatch):
+    results = folder_of(tmp_path, lambda *_: (fits({"b": [1, 3]}), Truth({"b": 0})), 4, parts=2)
+    read = Part.read
+
+    def merge_first(*arguments):
+        monkeypatch.undo()
+        simstudy.merge(tmp_path)
+        return read(*arguments)
+
+    monkeypatch.setattr(Part, "read", merge_first)
+    assert results.performance()[["n", "bias"]].to_numpy().tolist() == [[4, 2]]
 
 
 def test_pooling_keeps_nulls_apart_and_cell_differences_out_of_the_spread(study):

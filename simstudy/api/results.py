@@ -2,16 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
 
 from simstudy.api.progress import Progress
 from simstudy.api.replay import Replay
 from simstudy.api.summarising import Request, summary_text
+from simstudy.core import InputError
 from simstudy.design.study import Study
 from simstudy.store.snapshot import Snapshot
 from simstudy.summary import effects, estimates, frames, paired, rates
@@ -19,6 +20,29 @@ from simstudy.summary.selection import Common, Names, Selection, Where, listed
 
 if TYPE_CHECKING:
     from simstudy.report.plots import Plots
+
+
+Options = ParamSpec("Options")
+Answer = TypeVar("Answer")
+ATTEMPTS = 4
+
+
+def _rereading(
+    method: Callable[Concatenate["Results", Options], Answer],
+) -> Callable[Concatenate["Results", Options], Answer]:
+    """Start again if another process tidies a part away in the middle of the reading."""
+
+    @wraps(method)
+    def patient(self: "Results", /, *args: Options.args, **kwargs: Options.kwargs) -> Answer:
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return method(self, *args, **kwargs)
+            except InputError:
+                if not self._opened.is_stale():
+                    raise
+        return method(self, *args, **kwargs)
+
+    return patient
 
 
 class IncompleteWarning(UserWarning):
@@ -59,18 +83,22 @@ class Results:
         return frames.cell_frame(self._opened.study).reset_index()
 
     @cached_property
+    @_rereading
     def fits(self) -> pd.DataFrame:
         return frames.table_frame(self._snapshot, "fits")
 
     @cached_property
+    @_rereading
     def tests(self) -> pd.DataFrame:
         return frames.table_frame(self._snapshot, "tests")
 
     @cached_property
+    @_rereading
     def estimates(self) -> pd.DataFrame:
         return frames.table_frame(self._snapshot, "estimates")
 
     @cached_property
+    @_rereading
     def indices(self) -> pd.DataFrame:
         return frames.table_frame(self._snapshot, "indices")
 
@@ -79,14 +107,17 @@ class Results:
     ) -> Selection:
         return Selection(self._snapshot, include, common, where)
 
+    @_rereading
     def convergence(self, by: Names = None, *, where: Where = None) -> pd.DataFrame:
         """Return the shares of converged and of admissible fits, and the count of each status."""
         return rates.convergence(self._select(where=where), by)
 
+    @_rereading
     def messages(self, by: Names = None, *, where: Where = None) -> pd.DataFrame:
         """Return each distinct status, message and warning with its count."""
         return rates.messages(self._select(where=where), by)
 
+    @_rereading
     def rejection_rates(
         self,
         alpha: float = 0.05,
@@ -103,6 +134,7 @@ class Results:
         """
         return rates.rejection_rates(self._select(include, common, where), alpha, by, bradley)
 
+    @_rereading
     def performance(
         self,
         by: Names = None,
@@ -118,6 +150,7 @@ class Results:
         """
         return estimates.performance(self._select(include, common, where), alpha, by)
 
+    @_rereading
     def test_statistics(
         self,
         by: Names = None,
@@ -131,6 +164,7 @@ class Results:
 
         return distributions.test_statistics(self._select(include, common, where), by)
 
+    @_rereading
     def fit_indices(
         self,
         cutoffs: Mapping[str, float | str] | None = None,
@@ -145,6 +179,7 @@ class Results:
 
         return distributions.fit_indices(self._select(include, common, where), cutoffs or {}, by)
 
+    @_rereading
     def model_selection(
         self,
         criterion: Names = paired.CRITERIA,
@@ -162,6 +197,7 @@ class Results:
         selection = self._select(include, common, where)
         return paired.model_selection(selection, listed(criterion), common is True, by)
 
+    @_rereading
     def differences(
         self,
         reference: str,
@@ -176,6 +212,7 @@ class Results:
         """Return each model's "estimates" or "tests" against the reference's, on the same data."""
         return paired.differences(self._select(include, common, where), reference, of, alpha, by)
 
+    @_rereading
     def eta_squared(
         self,
         measure: str,
@@ -222,6 +259,7 @@ class Results:
 
         return Plots(self._snapshot)
 
+    @_rereading
     def report(
         self, to: str | os.PathLike[str] | None = None, alpha: float = 0.05, include: Names = None
     ) -> Path:

@@ -34,14 +34,13 @@ def panels(selection: Selection, table: str, columns: Sequence[str]) -> Iterator
     found: set[str] = set()
     empty = SCHEMAS[table].append(pa.field("used", pa.bool_())).empty_table().select(wanted)
     for cells, size in _chunks(selection, table):
-        turns = math.ceil(size / (3 * ROWS)) if name else 1
-        for turn in range(turns):
-            stream = selection.stream(table, wanted, cells)
-            parts = _one_turn(stream, name, turn, turns) if name and turns > 1 else stream
+        for own in _turns(selection, table, cells, size):
+            parts = own.stream(table, wanted, cells)
             panel = _spread(pa.concat_tables([empty, *parts]), cells, name, columns)
             found.update(panel.units[name] if name else ())
             yield panel
             del panel  # before the next is read
+            pa.default_memory_pool().release_unused()
     selection.check_found(table, found)
     yield _spread(empty, [0], name, columns)
 
@@ -67,13 +66,13 @@ def _chunks(selection: Selection, table: str) -> Iterator[tuple[list[int], int]]
         yield chunk, math.ceil(units * longest)
 
 
-def _one_turn(stream: Iterator[pa.Table], name: str, turn: int, turns: int) -> Iterator[pa.Table]:
-    """Deal the names out in the order in which they appear, and keep the rows of one hand."""
-    dealt: dict[str, int] = {}
-    for rows in stream:
-        texts = rows[name].combine_chunks()
-        hands = [dealt.setdefault(t, len(dealt)) % turns for t in texts.dictionary.to_pylist()]
-        yield rows.filter((np.array(hands) == turn)[texts.indices.to_numpy()])
+def _turns(selection: Selection, table: str, cells: list[int], size: int) -> list[Selection]:
+    """Split a cell that is too large into selections of a few names each."""
+    if size <= 3 * ROWS or table not in NAME_COLUMNS:
+        return [selection]
+    names = selection.stored_names(table, cells)
+    step = max(1, 3 * ROWS * len(names) // size)
+    return [selection.named(table, names[i : i + step]) for i in range(0, len(names), step)]
 
 
 def _spread(rows: pa.Table, cells: list[int], name: str | None, columns: Sequence[str]) -> Panel:
@@ -82,6 +81,7 @@ def _spread(rows: pa.Table, cells: list[int], name: str | None, columns: Sequenc
     for text in texts.values():
         code = code * len(text.dictionary) + text.indices.to_numpy()
     unit, distinct = pd.factorize(code)
+    del code
     example = np.empty(len(distinct), np.int64)
     example[unit] = np.arange(len(unit))
     units = pd.DataFrame({"cell": rows["cell"].to_numpy()[example]})
@@ -100,7 +100,9 @@ def _spread(rows: pa.Table, cells: list[int], name: str | None, columns: Sequenc
             arrays[column] = constant[:, None]
             units[column] = constant if column == "true" else pd.array(constant, "boolean")
         else:
-            flat = np.full(len(units) * width + 1, np.nan)
-            flat[slots] = values.to_numpy()
+            flat, start = np.full(len(units) * width + 1, np.nan), 0
+            for chunk in values.chunks:
+                flat[slots[start : start + len(chunk)]] = chunk.to_numpy(zero_copy_only=False)
+                start += len(chunk)
             arrays[column] = flat[:-1].reshape(-1, width)
     return Panel(units, arrays)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -119,13 +120,21 @@ class Selection:
         other._where = {k: v for k, v in self._where.items() if k not in NAME_COLUMNS.values()}
         return other
 
+    def named(self, table: str, names: list[str]) -> "Selection":
+        """Return the same cells and models, with only these parameters, tests or indices."""
+        other = copy(self)
+        other._where = self._where | {NAME_COLUMNS[table]: names}
+        return other
+
+    def stored_names(self, table: str, cells: Sequence[int] | None = None) -> list[str]:
+        column = NAME_COLUMNS[table]
+        found = (pc.unique(rows[column]).to_pylist() for rows in self.stream(table, [column], cells))
+        return list(dict.fromkeys(chain.from_iterable(found)))
+
     def check_found(self, table: str, found: Iterable[str]) -> None:
         """Refuse a parameter, test or index that was asked for and that no selected model has."""
         if absent := sorted(set(self.names(table) or ()) - set(found)):
-            column, known = NAME_COLUMNS[table], dict[str, None]()
-            for rows in self.snapshot.stream(table, ["cell", "model", column], self.cells):
-                own = rows[column].filter(_among(rows["model"], self.models))
-                known |= dict.fromkeys(pc.unique(own).to_pylist())
+            column, known = NAME_COLUMNS[table], self.without_names().stored_names(table)
             if known:  # otherwise every fit failed, which the summary will show
                 raise InputError(
                     f"there is no {column} '{absent[0]}'. Choose from: {', '.join(known)}."

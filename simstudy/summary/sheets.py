@@ -89,10 +89,12 @@ def marks(table: pd.DataFrame, measure: str) -> list[str]:
     found = pd.Series("", table.index, object)
     if measure in REJECTIONS and "null_true" in table:
         found += kinds(table)
-    for mark, column in (("*", "outside_bradley"), ("~", "nonregular")):
+    flags = {"~": "nonregular", "!": "_thin", "*": "outside_bradley"}
+    table = table.assign(_thin=is_thin(table, measure))
+    for mark, column in flags.items():
         if column in table:
             found += np.where(table[column].fillna(False).astype(bool), mark, "")
-    return (found + np.where(is_thin(table, measure), "!", "")).tolist()
+    return found.tolist()
 
 
 def explained(used: str) -> str:
