@@ -219,6 +219,9 @@ def test_only_imprecise_cells_grow_and_nothing_is_lost_later(tmp_path, monkeypat
     pd.testing.assert_frame_equal(resumed.estimates, unbroken.estimates)
     assert simstudy.status(resumed.folder).total == counts.sum()
     assert len(resumed.data(int(counts[1]), between_residual=0.02)) == 600
+    more = PRECISE | {"models": PRECISE["models"] | {"free": {"preset": "configural"}}}
+    added = run(more, resumed.folder).convergence(where={"model": "free"})
+    assert added.replications.tolist() == counts.tolist()
 
 
 def test_precision_is_refused_for_a_shard_and_as_a_percentage(tmp_path):

@@ -128,7 +128,9 @@ class Selection:
 
     def stored_names(self, table: str, cells: Sequence[int] | None = None) -> list[str]:
         column = NAME_COLUMNS[table]
-        found = (pc.unique(rows[column]).to_pylist() for rows in self.stream(table, [column], cells))
+        found = (
+            pc.unique(rows[column]).to_pylist() for rows in self.stream(table, [column], cells)
+        )
         return list(dict.fromkeys(chain.from_iterable(found)))
 
     def check_found(self, table: str, found: Iterable[str]) -> None:
