@@ -148,6 +148,7 @@ def test_tables_have_their_columns(unbroken):
         "upper",
         "pvalue",
         "true",
+        "converged",
     ]
     assert list(unbroken.indices) == [*KEYS, "index", "value"]
 
@@ -243,3 +244,9 @@ def test_null_true_of_comparisons_and_pooling(tmp_path):
         pd.NA,
     ]
     assert results.rejection_rates(by=[]).query(where)["replications"].tolist() == [2, 2, 4]
+
+
+def test_a_test_has_rows_only_in_the_cells_that_use_it(tmp_path):
+    design = small(replications=2, grid__how=["ML", "MLR"], models__free__estimator="{how}")
+    rates = run(design, tmp_path).rejection_rates().query("model == 'free'")
+    assert set(rates.query("test == 'chisq_scaled'")["how"]) == {"MLR"}

@@ -133,7 +133,7 @@ def submit(
     if cpus < 1 or (at_once is not None and at_once < 1):
         raise InputError("--cpus and --at-once must be 1 or more.")
     folder = default_folder(design) if out is None else Path(out)
-    study = store.planned(folder, resolve(design, replications))
+    study = store.planned(folder, resolve(design, replications), sharded=True)
     if not (unfinished := unfinished_shards(Snapshot(folder, study), shards)):
         return f"The study in {folder} is complete. Nothing was submitted."
     indices = array_indices(unfinished) + (f"%{at_once}" if at_once else "")

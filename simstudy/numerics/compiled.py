@@ -12,12 +12,11 @@ import platformdirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-OPTIONS: dict[str, Any] = {
-    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# A kernel's own sums may be reordered, so that they vectorise. A helper's may not: each kernel
+# holds its own optimised copy of it, and which copy runs depends on what was loaded first, and on
+# whether it came from the cache. Only strict arithmetic gives the same bits from all of them.
+REORDERED = {"reassoc", "contract"}
 
 
 @cache
@@ -41,11 +40,13 @@ def kernel(function: Function) -> Function:
     previous = config.CACHE_DIR
     config.CACHE_DIR = cache_folder(Path(function.__code__.co_filename).parent)
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
+        return cast(
+            Function, numba.njit(cache=True, nogil=True, fastmath=REORDERED, **OPTIONS)(function)
+        )
     finally:
         config.CACHE_DIR = previous
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, numba.extending.register_jitable(**OPTIONS)(function))
+    return cast(Function, numba.extending.register_jitable(fastmath=False, **OPTIONS)(function))

@@ -115,17 +115,11 @@ def rejections_by_cell(selection: Selection, alpha: float) -> pd.DataFrame:
     # A model keeps its rows in a cell where every fit failed before it reported a test.
     known = tests[["model", "test"]].drop_duplicates().sort_values("test")
     rows = selection.done.merge(known, how="left").merge(tests, how="left")
-    rows = rows[rows["test"].notna() | _never_fitted(selection, rows)]
+    if rows["n"].isna().any():
+        run = rows[["cell", "model"]].merge(failures(selection), how="left")
+        all_failed = (run["n_failed"] == run["replications"]).fillna(False).to_numpy(bool)
+        rows = rows[rows["n"].notna() | all_failed]
     return rows.fillna({"n": 0, "rejections": 0, "nonregular": False})
-
-
-def _never_fitted(selection: Selection, rows: pd.DataFrame) -> pd.Series:
-    """Mark the rows of models that have no test at all because none of their fits converged."""
-    if rows["test"].notna().all():
-        return rows["test"].isna()
-    run = failures(selection)
-    fitted = (run["n_failed"] < run["replications"]).fillna(True).astype(bool)
-    return ~rows["model"].isin(run.loc[fitted, "model"])
 
 
 def rejection_rates(

@@ -1,0 +1,52 @@
+"""What every layer shares: batches of data and of fits, statuses, protocols and errors."""
+
+from simstudy.core.arrays import Bools, Floats, Ints, Texts
+from simstudy.core.batch import Batch, Columns
+from simstudy.core.columns import RESULT_COLUMNS
+from simstudy.core.errors import InputError, Unrepeatable, describe, suggest
+from simstudy.core.fits import (
+    CONVERGED,
+    MEASURES,
+    BatchFit,
+    Comparison,
+    Estimates,
+    Outcome,
+    Report,
+    Status,
+    Test,
+    Truth,
+)
+from simstudy.core.process import WORKER_FLAG, rare_collections
+from simstudy.core.protocols import Code, Engine, Estimator, Origin, Population, Settings
+
+__all__ = [
+    "CONVERGED",
+    "MEASURES",
+    "RESULT_COLUMNS",
+    "WORKER_FLAG",
+    "Batch",
+    "BatchFit",
+    "Bools",
+    "Code",
+    "Columns",
+    "Comparison",
+    "Engine",
+    "Estimates",
+    "Estimator",
+    "Floats",
+    "InputError",
+    "Ints",
+    "Origin",
+    "Outcome",
+    "Population",
+    "Report",
+    "Settings",
+    "Status",
+    "Test",
+    "Texts",
+    "Truth",
+    "Unrepeatable",
+    "describe",
+    "rare_collections",
+    "suggest",
+]

@@ -1,0 +1,48 @@
+"""Names for array types, and an array of texts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """One optional text for each of R fits, held as codes into a short list."""
+
+    codes: Ints  # (R,), -1 where there is none
+    labels: tuple[str, ...] = ()
+
+    @classmethod
+    def none(cls, count: int) -> Texts:
+        return cls(np.full(count, -1))
+
+    @classmethod
+    def of(cls, texts: Sequence[str | None]) -> Texts:
+        known: dict[str, int] = {}
+        codes = [known.setdefault(text, len(known)) if text else -1 for text in texts]
+        return cls(np.array(codes, dtype=np.int64), tuple(known))
+
+    def put(self, where: Bools, text: str) -> Texts:
+        """Return a copy that says `text` wherever `where` holds."""
+        if not where.any():
+            return self
+        return Texts(np.where(where, len(self.labels), self.codes), (*self.labels, text))
+
+    def add(self, where: Bools, text: str) -> Texts:
+        """Return a copy with `text` appended wherever `where` holds."""
+        out = self
+        for code in np.unique(self.codes[where]):
+            before = f"{self.labels[code]} " if code >= 0 else ""
+            out = out.put(where & (self.codes == code), before + text)
+        return out
+
+    def __getitem__(self, index: int) -> str:
+        return self.labels[self.codes[index]] if self.codes[index] >= 0 else ""

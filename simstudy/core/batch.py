@@ -1,0 +1,100 @@
+"""A batch of data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.core.arrays import Floats, Ints, Texts
+from simstudy.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Data sets laid end to end, as numbers."""
+
+    values: Floats  # (columns, all rows); NaN is missing
+    offsets: Ints  # (R + 1,), data set r is rows offsets[r]:offsets[r + 1]
+    labels: Mapping[str, NDArray[Any]]  # for a column that is not numeric, what its values index
+
+
+def _holds_containers(column: pd.Series) -> bool:
+    return column.dtype == object and not all(isinstance(value, Hashable) for value in column)
+
+
+class Batch:
+    """R data sets. They are made as arrays or as data frames, and can be read as either."""
+
+    def __init__(
+        self,
+        columns: tuple[str, ...],
+        data: Columns | Sequence[pd.DataFrame],
+        whole_numbers: tuple[str, ...] = (),
+        warnings: Texts | None = None,
+    ) -> None:
+        self.columns, self._data, self._whole_numbers = columns, data, whole_numbers
+        self.warnings = warnings  # from drawing
+        # Each data set's generator for a purpose other than drawing, once a study has set it.
+        self.streams: Callable[[int], list[np.random.Generator]] | None = None
+        self.shared: dict[Any, Any] = {}  # what one model computed for the next
+
+    @classmethod
+    def of(cls, frames: Sequence[pd.DataFrame], warnings: Texts | None = None) -> Batch:
+        return cls(tuple(map(str, frames[0].columns)), frames, warnings=warnings)
+
+    def __len__(self) -> int:
+        return len(self._data.offsets) - 1 if isinstance(self._data, Columns) else len(self._data)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """The number of rows in each data set."""
+        if isinstance(self._data, Columns):
+            return np.diff(self._data.offsets)
+        return np.array([len(frame) for frame in self._data])
+
+    @cached_property
+    def arrays(self) -> Columns:
+        if isinstance(self._data, Columns):
+            return self._data
+        import pandas as pd
+
+        frames, labels = self._data, {}
+        if not all(frame.columns.equals(frames[0].columns) for frame in frames):
+            raise InputError("the data sets have different columns.")
+        joined = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+        values = np.empty((len(self.columns), len(joined)))
+        for i, (name, column) in enumerate(joined.items()):
+            kind = column.dtype.kind
+            if kind in "fb" or (kind in "iu" and not (column.abs() > 2**53).any()):
+                values[i] = column.to_numpy(float, na_value=np.nan)
+            else:
+                simple = (
+                    column.map(str, na_action="ignore") if _holds_containers(column) else column
+                )
+                codes, uniques = pd.factorize(simple, sort=True)
+                values[i], labels[str(name)] = np.where(codes < 0, np.nan, codes), np.array(uniques)
+        return Columns(values, np.cumsum([0, *map(len, frames)]), labels)
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """Yield each data set as a data frame that its reader may change."""
+        if not isinstance(self._data, Columns):
+            yield from (frame.copy(deep=False) for frame in self._data)
+            return
+        import pandas as pd
+
+        joined = pd.DataFrame(self._data.values.T, columns=self.columns, copy=False)
+        joined = joined.astype(dict.fromkeys(self._whole_numbers, np.int64))
+        rows = cache(pd.RangeIndex)
+        for first, last in pairwise(self._data.offsets.tolist()):
+            frame = joined[first:last]
+            frame.index = rows(last - first)
+            yield frame

@@ -1,0 +1,27 @@
+"""Faults in what users give, and help with their messages."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A fault in what the user gave. Its message names the place and the remedy."""
+
+
+class Unrepeatable(InputError):
+    """A user's function gives results that its seed does not determine. It stops the run."""
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Return a sentence that offers the nearest known word; else `otherwise`, or them all."""
+    choices = list(known)
+    if near := difflib.get_close_matches(str(word), choices, n=1):
+        return f"Did you mean '{near[0]}'?"
+    return otherwise or (f"Choose from: {', '.join(choices[:60])}." if choices else "Remove it.")
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception as a fit's message."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,118 @@
+"""A batch of fits, and its statuses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.core.arrays import Floats, Ints, Texts
+
+
+class Status(IntEnum):
+    """How a fit ended, from best to worst. The first three are verified local maxima."""
+
+    ok = 0
+    boundary = 1
+    inadmissible = 2
+    not_identified = 3
+    not_converged = 4
+    error = 5
+
+
+CONVERGED = (Status.ok, Status.boundary, Status.inadmissible)
+
+# The numbers that describe a fit as a whole. `trace` is tr(A^-1 B) of the sandwich, which a
+# scaled comparison needs.
+MEASURES = ("iterations", "rows_used", "loglik", "npar", "aic", "bic", "trace")
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    """One test statistic for R fits; NaN where it is undefined, with the reason in `message`."""
+
+    statistic: Floats
+    df: Floats
+    pvalue: Floats
+    message: Texts
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """P parameters of R fits, each array (R, P)."""
+
+    names: tuple[str, ...]
+    est: Floats
+    se: Floats
+    lower: Floats
+    upper: Floats
+    pvalue: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class BatchFit:
+    """R fits of one model: replication axis first, never one object per fit."""
+
+    status: Ints  # (R,), a Status
+    message: Texts
+    warnings: Texts
+    measures: Mapping[str, Floats]  # any of MEASURES, each (R,)
+    estimates: Estimates
+    tests: Mapping[str, Test] = field(default_factory=dict)
+    indices: Mapping[str, Floats] = field(default_factory=dict)
+    sparse: bool = False  # whether an estimate, test or index that is all NaN was never reported
+
+    @classmethod
+    def failed(cls, count: int, message: str) -> BatchFit:
+        """Return `count` fits with the status `error`."""
+        nothing = np.empty((count, 0))
+        estimates = Estimates((), nothing, nothing, nothing, nothing, nothing)
+        status = np.full(count, Status.error)
+        return cls(status, Texts.of([message] * count), Texts.none(count), {}, estimates)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a population says about a model."""
+
+    values: Mapping[str, float] = field(default_factory=dict)  # by parameter name
+    null_true: bool | None = None  # whether the model reproduces the population
+    nonregular: bool = False  # whether the model is not identified at its population solution
+    nulls: Mapping[str, bool] = field(default_factory=dict)  # tests with a hypothesis of their own
+
+
+class Comparison(NamedTuple):
+    status: Ints  # the worse of the two models'
+    tests: Mapping[str, Test]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What came of some consecutive replications of one cell, on its way to the store."""
+
+    cell: int
+    replications: range
+    stamps: Mapping[str, str]  # of the models and comparisons that it holds
+    fits: Mapping[str, BatchFit]
+    comparisons: Mapping[str, Comparison]
+    truths: Mapping[str, Truth]
+
+    @property
+    def rows(self) -> int:
+        per_fit = (
+            1 + len(f.estimates.names) + len(f.tests) + len(f.indices) for f in self.fits.values()
+        )
+        return len(self.replications) * (sum(per_fit) + len(self.comparisons))
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """One fit in full, as `simstudy.fit` shows it."""
+
+    fit: BatchFit
+    statistics: Mapping[str, float]
+    parameters: Mapping[str, Any]  # columns of equal length
+    fingerprint: Floats  # summaries of the rows used, which tell one data set from another
