@@ -67,7 +67,7 @@ def test_r3_a_stopped_run_is_readable_and_resumes(number, code, design_file, who
     out = tmp_path / "out"
     process = start(design_file, out, "--workers", 2)
     watched = psutil.Process(process.pid)
-    wait_for(lambda: sum(child.cpu_times().user for child in watched.children()) > 2)
+    wait_for(lambda: sum(child.cpu_times().user for child in watched.children()) > 3.5)
     workers, stopped = watched.children(recursive=True), time.monotonic()
     # Terminals and schedulers signal the whole group; a kill of the parent must take the workers.
     (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)

@@ -137,10 +137,13 @@ def test_duplicates_and_orphans_are_ignored_and_then_removed(stored, unbroken, t
     for table in TABLES:
         shutil.copytree(tmp_path / "again" / table, stored / table, dirs_exist_ok=True)
     shutil.copy(next((stored / "tests").iterdir()), stored / "tests" / "part-orphan.parquet")
+    unfinished = stored / "fits" / ".part-killed.parquet.0.tmp"
+    unfinished.touch()
     opened = simstudy.load(stored)
     assert_same_tables(simstudy.load(stored), unbroken)
     assert_raw_rows_once(run(SMALL, stored))
     assert_same_tables(opened, unbroken)
+    assert not unfinished.exists()
 
 
 def test_parts_of_another_study_are_never_counted(stored, unbroken, tmp_path):

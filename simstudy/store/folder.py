@@ -128,7 +128,8 @@ def tidy(snapshot: Snapshot, compact: bool = False) -> bool:
         leftovers = [
             path
             for path in _own_files(folder)
-            if path.name in snapshot.damaged
+            if path.suffix == ".tmp"
+            or path.name in snapshot.damaged
             or (path.name not in committed and not (folder / "fits" / path.name).exists())
         ]
         for path in leftovers:
