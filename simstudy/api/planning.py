@@ -13,7 +13,6 @@ import pandas as pd
 
 from simstudy.api.notebook import meter_for
 from simstudy.api.plan import Plan, Question
-from simstudy.api.precision import with_counts
 from simstudy.api.running import Folder, check_workers
 from simstudy.core import Floats, InputError
 from simstudy.design.build import estimators_of, population_of, validated
@@ -128,7 +127,7 @@ class _Prober:
         if vary not in cells[0].factors:
             raise InputError(f"{vary} does not touch {self.cell}. Vary another key.")
         wanted = {cell.key: by_level[cell.factors[vary]] for cell in cells}
-        return with_counts(replace(study, cells=cells), wanted)
+        return replace(study, cells=cells).with_counts(wanted)
 
     def check(self) -> bool:
         """Refuse a bad range or parameter without running; say whether the name is confirmed."""

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from simstudy.core import InputError
@@ -40,15 +39,6 @@ def added_counts(stored: Study | None) -> dict[int, int]:
         return {}
     written = max(source["design"]["replications"] for source in stored.sources)
     return {cell.key: cell.replications for cell in stored.cells if cell.replications > written}
-
-
-def with_counts(study: Study, counts: Mapping[int, int]) -> Study:
-    """Raise the replications of some cells. None is lowered."""
-    cells = [
-        replace(cell, replications=max(cell.replications, counts.get(cell.key, 0)))
-        for cell in study.cells
-    ]
-    return replace(study, cells=cells)
 
 
 def _largest_variances(snapshot: Snapshot, counts: Mapping[int, int]) -> "pd.Series":
@@ -100,7 +90,7 @@ def run_until_precise(
         }
         if counts:
             meter.say(f"{len(counts):,} cell(s) need more replications for mcse = {mcse:g}.")
-            study = with_counts(snapshot.study, counts)
+            study = snapshot.study.with_counts(counts)
             write_manifest(snapshot.folder, study, [])
             snapshot = execute(Snapshot(snapshot.folder, study), how, meter)
     if short:

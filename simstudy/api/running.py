@@ -93,7 +93,7 @@ def run(
         meter = stack.enter_context(meter_for(progress))
         stored, asked = store.stored_study(folder), study.cells[0].replications
         if not (overwrite or share) and (added := precision.added_counts(stored)):
-            study = precision.with_counts(store.planned(folder, study), added)
+            study = store.planned(folder, study).with_counts(added)
         snapshot = store.open_for(folder, study, overwrite, share and share[1])
         how = Execution(workers, share, cluster)
         try:

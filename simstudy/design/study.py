@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -80,6 +80,14 @@ class Study:
     # The designs that these cells came from, newest last: each as written, with its folder.
     sources: list[dict[str, Any]]
     shards: int | None = None  # the N of the latest --shard I/N
+
+    def with_counts(self, counts: Mapping[int, int]) -> "Study":
+        """Raise the replications of some cells, given by key. None is lowered."""
+        cells = [
+            replace(cell, replications=max(cell.replications, counts.get(cell.key, 0)))
+            for cell in self.cells
+        ]
+        return replace(self, cells=cells)
 
     @cached_property
     def by_key(self) -> dict[int, Cell]:

@@ -11,6 +11,9 @@ from pathlib import Path
 from simstudy.core import InputError
 
 SCRIPT, LOGS = "job.sh", "logs"
+ADVICE = """\
+# A task that is stopped saves its work, and resumes when it runs again. To submit the
+# unfinished tasks, repeat `simstudy submit`. `exec` lets Slurm's signals reach Python."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,7 @@ def job_script(
             f"#SBATCH --array={indices}",
             *map(_directive, options),
             "",
-            "# A task that is stopped saves its work, and resumes when it runs again. To submit "
-            "the",
-            "# unfinished tasks, repeat `simstudy submit`. `exec` lets Slurm's signals reach "
-            "Python.",
+            ADVICE,
             f"cd {shlex.quote(str(Path.cwd()))} || exit",
             " \\\n  ".join(command),
             "",

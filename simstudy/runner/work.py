@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.core import (
-    MEASURES,
     Batch,
     BatchFit,
     Comparison,
@@ -33,7 +32,7 @@ from simstudy.numerics.threads import one_thread
 BATCH_BYTES = 40_000_000
 BATCH_SECONDS = 0.5
 TASK_SECONDS = 2.0  # after which a worker hands back what it has not begun
-COMPARED = tuple(name for name in MEASURES if name in ("loglik", "npar", "trace"))
+COMPARED = ("loglik", "npar", "trace")  # the measures that a comparison needs
 
 # Thread limits, warning filters and timers belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()

@@ -75,10 +75,7 @@ def _not_below_stored(folder: Path, study: Study, stored: Study, sharded: bool) 
     if not sharded:
         done = Snapshot(folder, stored).done
         targets = {key: max(done[key].values(), default=1).bit_length() - 1 for key in targets}
-    cells = [
-        replace(c, replications=max(c.replications, targets.get(c.key, 0))) for c in study.cells
-    ]
-    return replace(study, cells=cells)
+    return study.with_counts(targets)
 
 
 def open_for(
