@@ -104,7 +104,7 @@ def wait_for(condition, seconds=90):
         time.sleep(0.02)
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
     """The small design, run in one process. It also compiles the kernels for every subprocess."""
     return run(SMALL, tmp_path_factory.mktemp("unbroken"))

@@ -247,7 +247,7 @@ def test_listwise_deletion_counts_its_rows(data):
         (lambda d: d, {"group": "g"}, "not available"),
         (lambda d: d, {"algorithm": "em"}, "not available"),
         (lambda d: d, {"icc": 0.2}, "setting of a preset"),
-        (lambda d: d, {"engine": "mixed"}, "not available"),
+        (lambda d: d, {"engine": "lme4"}, "unknown engine"),
     ],
 )
 def test_bad_input_is_named(data, change, options, cause):

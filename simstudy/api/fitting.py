@@ -1,6 +1,6 @@
 """Fit one model to one data set, and compare two fits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from simstudy import engines
-from simstudy.core import CONVERGED, Batch, Estimator, InputError, Origin, Report, Status
+from simstudy.core import CONVERGED, Batch, Estimator, InputError, Origin, Report, Status, suggest
 from simstudy.numerics.statistics import compare_fits
-from simstudy.numerics.threads import one_thread
+from simstudy.numerics.threads import one_thread, one_thread_around
 
 WHOLE_NUMBERS = ("iterations", "rows_used", "clusters", "npar", "df", "baseline_df", "df_diff")
 
@@ -33,6 +33,16 @@ class Fit:
         self.message = report.fit.message[0]
         self.warnings = report.fit.warnings[0]
         self.statistics = _plain(report.statistics)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Return one of the engine's own methods, such as `modification_indices`."""
+        methods = {} if name.startswith("_") else self._report.methods
+        if name not in methods:
+            raise AttributeError(f"this fit has no '{name}'. {suggest(name, methods)}")
+        return one_thread_around(methods[name])
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._report.methods]
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
@@ -58,6 +68,9 @@ class Fit:
 
     def summary(self) -> str:
         """Return the status, the statistics and the parameters as text."""
+        if own := self._report.methods.get("summary"):
+            with one_thread():
+                return "\n".join([*self._headlines(), "", own()])
         return "\n".join(
             [
                 *self._headlines(),

@@ -1,7 +1,7 @@
 """What every layer shares: batches of data and of fits, statuses, protocols and errors."""
 
 from simstudy.core.arrays import Bools, Floats, Ints, Texts
-from simstudy.core.batch import Batch, Columns
+from simstudy.core.batch import Batch, Columns, check_columns
 from simstudy.core.columns import RESULT_COLUMNS
 from simstudy.core.errors import InputError, Unrepeatable, describe, suggest
 from simstudy.core.fits import (
@@ -46,6 +46,7 @@ __all__ = [
     "Texts",
     "Truth",
     "Unrepeatable",
+    "check_columns",
     "describe",
     "rare_collections",
     "suggest",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.core.arrays import Floats, Ints, Texts
-from simstudy.core.errors import InputError
+from simstudy.core.errors import InputError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,19 @@ def _holds_containers(column: pd.Series) -> bool:
     return column.dtype == object and not all(isinstance(value, Hashable) for value in column)
 
 
+def check_columns(wanted: Iterable[str], columns: tuple[str, ...]) -> None:
+    for name in wanted:
+        if name not in columns:
+            raise InputError(f"the data have no column '{name}'. {suggest(name, columns)}")
+        if columns.count(name) > 1:
+            raise InputError(f"the data have several columns named '{name}'. Rename them.")
+
+
+def label_text(value: Any) -> str:
+    """Spell a group's or subject's label, 2.0 as 2."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
 class Batch:
     """R data sets. They are made as arrays or as data frames, and can be read as either."""
 
@@ -45,6 +58,7 @@ class Batch:
         self.warnings = warnings  # from drawing
         # Each data set's generator for a purpose other than drawing, once a study has set it.
         self.streams: Callable[[int], list[np.random.Generator]] | None = None
+        self.lines: Ints | None = None  # each row's number in the file that it was read from
         self.shared: dict[Any, Any] = {}  # what one model computed for the next
 
     @classmethod
@@ -84,6 +98,40 @@ class Batch:
                 values[i], labels[str(name)] = np.where(codes < 0, np.nan, codes), np.array(uniques)
         return Columns(values, np.cumsum([0, *map(len, frames)]), labels)
 
+    def codes(self, name: str) -> Floats:
+        """Return a column that tells units apart: its numbers, or the codes of its labels."""
+        check_columns((name,), self.columns)
+        return self.arrays.values[self.columns.index(name)]
+
+    def label(self, name: str, code: float) -> str:
+        """Return what one of a column's `codes` stands for."""
+        labels = self.arrays.labels.get(name)
+        return label_text(float(code) if labels is None else labels[int(code)])
+
+    def place(self, row: int) -> str:
+        """Name a row, counted from 0 over the whole batch, for a message."""
+        within = row - self.arrays.offsets[np.searchsorted(self.arrays.offsets, row, "right") - 1]
+        if self.lines is not None:
+            return f"row {self.lines[within]} of the file"
+        return f"row {within + 1} of the data"
+
+    def numbers(self, name: str) -> Floats:
+        """Return a column as numbers, also where they are held as objects or categories."""
+        codes, labels = self.codes(name), self.arrays.labels.get(name)
+        if labels is None:
+            return codes
+        numbers = np.full(len(labels) + 1, np.nan)
+        for code, label in enumerate(labels):
+            try:
+                numbers[code] = float(label)
+            except (TypeError, ValueError):
+                place = self.place(int(np.argmax(codes == code)))
+                raise InputError(
+                    f"'{name}' holds {str(label)!r} in {place}, which is not a number. Correct "
+                    "it, or leave the column out of the model."
+                ) from None
+        return numbers[np.nan_to_num(codes, nan=-1).astype(np.int64)]
+
     def frames(self) -> Iterator[pd.DataFrame]:
         """Yield each data set as a data frame that its reader may change."""
         if not isinstance(self._data, Columns):
@@ -93,6 +141,8 @@ class Batch:
 
         joined = pd.DataFrame(self._data.values.T, columns=self.columns, copy=False)
         joined = joined.astype(dict.fromkeys(self._whole_numbers, np.int64))
+        for name, labels in self._data.labels.items():
+            joined[name] = labels[joined[name].to_numpy(np.int64)]
         rows = cache(pd.RangeIndex)
         for first, last in pairwise(self._data.offsets.tolist()):
             frame = joined[first:last]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -116,3 +116,5 @@ class Report:
     statistics: Mapping[str, float]
     parameters: Mapping[str, Any]  # columns of equal length
     fingerprint: Floats  # summaries of the rows used, which tell one data set from another
+    # The engine's own methods of a fit, such as `population`. A `summary` replaces the plain one.
+    methods: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -6,16 +6,14 @@ from typing import cast
 from simstudy.core import Engine, InputError, suggest
 
 DEFAULT = "sem"
-ENGINES = ("sem", "function")
-UNBUILT = ("mixed", "statespace", "dsem")
+ENGINES = (
+    "sem",
+    "function",
+)
 
 
 def get(name: object) -> Engine:
     """Import an engine by its name."""
-    if name in UNBUILT:
-        raise InputError(
-            f"the engine '{name}' is not available in this version. Use {', '.join(ENGINES)}."
-        )
     if name not in ENGINES:
         raise InputError(f"unknown engine '{name}'. {suggest(str(name), ENGINES)}")
     return cast(Engine, importlib.import_module(f"{__name__}.{name}"))

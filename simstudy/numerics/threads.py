@@ -1,7 +1,8 @@
 """Keep BLAS to one thread: more would change last digits, and compete with the other workers."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -16,3 +17,12 @@ def _controller() -> Any:
 
 def one_thread() -> AbstractContextManager[Any]:
     return _controller().limit(limits=1)
+
+
+def one_thread_around(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def limited(*arguments: Any, **keywords: Any) -> Any:
+        with one_thread():
+            return function(*arguments, **keywords)
+
+    return limited

@@ -10,13 +10,26 @@ from simstudy.core import InputError
 from simstudy.syntax.expression import NAME, NUMBER, TOKEN, Expression, parse_expression
 
 MAX_CHARACTERS = 1_000_000
-OPERATOR = re.compile(r"=\s*~|<~|~\*~|~~|~|:=|==|<|>|\||%")
+MAX_LAG = 50
+OPERATOR = re.compile(r"=\s*~|<~|~\*~|~~|~|:=|==|<=?|>=?|\||%")
 COMMENT = re.compile("[#!]")
 BLOCK = re.compile(r"(level|group|block|class)\s*:(?!=)\s*(.*)", re.IGNORECASE | re.DOTALL)
 IS_NAME = re.compile(NAME).fullmatch
 IS_NUMBER = re.compile(rf"[+-]?{NUMBER}").fullmatch
 CALL = re.compile(rf"({NAME})\s*\((.*)\)", re.DOTALL)
 QUOTED = re.compile(rf"""(["'])({NAME})\1""")
+LAGGED = re.compile(rf"lag\s*\(\s*({NAME})\s*(?:,\s*([0-9]{{1,9}})\s*)?\)")
+
+# What only some engines support, and what the others say when they meet it.
+EXTENSIONS = {
+    "groups": "groups, with 'group:' or c(), are not supported by this engine.",
+    "constraints": "constraints are not supported here. Tie parameters with labels.",
+    "lag": 'lag() is not supported by this engine. Use engine = "statespace" or "dsem".',
+    "rv": "random slopes, rv(), are not supported by this engine. Use engine = "
+    '"mixed", or "dsem" for time series.',
+}
+Allowed = frozenset[str]
+Modifier = tuple[str, Any]  # a field of Parameter, and its value
 
 
 class Parameter(NamedTuple):
@@ -31,19 +44,32 @@ class Parameter(NamedTuple):
     freed: bool = False  # by NA*
     start: float | None = None
     label: str | None = None
+    lag: int = 0  # of `rhs`, in a regression
+    random: str | None = None  # the name given by rv()
+    lower: float | None = None
+    upper: float | None = None
+    group: str = ""  # the label of its group, or the name of its `group:` block
+    by_group: tuple[tuple[Modifier, ...], ...] = ()  # each c(), until groups are known
+
+    @property
+    def term(self) -> str:
+        """The right-hand side as it is written, with its lag."""
+        order = f",{self.lag}" if self.lag > 1 else ""
+        return f"lag({self.rhs}{order})" if self.lag else self.rhs
 
     @property
     def name(self) -> str:
-        return f"{self.lhs}{self.op}{self.rhs}{'.l2' if self.level == 2 else ''}"
+        group = f".g{''.join(self.group.split())}" if self.group else ""
+        return f"{self.lhs}{self.op}{self.term}{'.l2' if self.level == 2 else ''}{group}"
 
     @property
     def key(self) -> tuple[int, str, str, str]:
-        """Equal for both spellings of a covariance, and for `f =~ y` and `y ~ f`."""
+        """Its place within a group: equal for `a ~~ b` and `b ~~ a`, and `f =~ y` and `y ~ f`."""
         if self.op == "~~" and self.lhs > self.rhs:
             return self.level, "~~", self.rhs, self.lhs
         if self.op == "=~":
             return self.level, "~", self.rhs, self.lhs
-        return self.level, self.op, self.lhs, self.rhs
+        return self.level, self.op, self.lhs, self.term
 
     @property
     def is_variance(self) -> bool:
@@ -58,35 +84,66 @@ class Definition(NamedTuple):
     line: int
 
 
+class Constraint(NamedTuple):
+    """A line with ==, < or >."""
+
+    lhs: Expression
+    op: str
+    rhs: Expression
+    line: int
+
+
 class Syntax(NamedTuple):
     parameters: tuple[Parameter, ...]
     definitions: tuple[Definition, ...]
-    levels: int  # how many `level:` blocks there are
+    levels: int  # how many `level:` blocks there are, in each group
+    groups: tuple[str, ...] = ()  # the names of the `group:` blocks
+    constraints: tuple[Constraint, ...] = ()
 
 
-def parse(text: str) -> Syntax:
-    """Parse lavaan syntax. Whatever is not supported is refused, with its line."""
+def parse(text: str, allowed: Allowed = frozenset()) -> Syntax:
+    """Parse lavaan syntax, with the EXTENSIONS in `allowed`. The rest is refused, with its line."""
     _check_length(text)
-    stated: dict[tuple[int, str, str, str], Parameter] = {}
+    stated: dict[object, Parameter] = {}
     definitions: list[Definition] = []
-    levels: list[str] = []
+    constraints: list[Constraint] = []
+    blocks: dict[str, list[str]] = {"": []}  # the levels of each group
+    group = ""
     for line, statement in _statements(text):
         try:
-            if block := BLOCK.fullmatch(statement):
-                _check_block(block[1].lower(), block[2], levels, bool(stated))
+            levels = blocks[group]
+            if (block := BLOCK.fullmatch(statement)) and block[1].lower() == "group":
+                _need("groups", allowed)
+                _check_group(block[2], blocks, not group and bool(stated or levels))
+                group = block[2]
+                blocks[group] = []
+            elif block:
+                begun = any(row.group == group for row in stated.values())
+                _check_level(block[1].lower(), block[2], levels, begun)
                 levels.append(block[2])
             elif ":=" in statement:
                 definitions.append(_definition(statement, line))
+            elif "~" not in statement and (sign := re.search("==|[<>]=?", statement)):
+                _need("constraints", allowed)
+                lhs, rhs = map(parse_expression, statement.split(sign[0], 1))
+                constraints.append(Constraint(lhs, sign[0][0].replace("=", "=="), rhs, line))
             else:
-                for new in _relations(statement, max(len(levels), 1), line):
-                    key = new.key
-                    stated[key] = _merge(stated[key], new) if key in stated else new
+                for new in _relations(statement, max(len(levels), 1), line, group, allowed):
+                    key = group, new.key
+                    stated[key] = merge(stated[key], new) if key in stated else new
         except InputError as error:
             shown = statement if len(statement) <= 80 else statement[:77] + "..."
             raise InputError(f"line {line} of the syntax, '{shown}': {error}") from None
     if not stated:
         raise InputError("the syntax states no parameter. Write one such as 'f =~ y1 + y2 + y3'.")
-    return Syntax(tuple(stated.values()), tuple(definitions), len(levels))
+    groups, rows = tuple(filter(None, blocks)), tuple(stated.values())
+    for name in groups:
+        if len(blocks[name]) != len(blocks[group]) or all(row.group != name for row in rows):
+            raise InputError(
+                f"the block 'group: {name}' is empty or has other levels than the rest. Write the "
+                "whole model in each group."
+            )
+    return Syntax(rows, tuple(definitions), len(blocks[group]), groups, tuple(constraints))
 
 
 def tidy(text: str) -> str:
@@ -119,7 +176,21 @@ def _statements(text: str) -> list[tuple[int, str]]:
     return found
 
 
-def _check_block(kind: str, name: str, levels: list[str], has_parameters: bool) -> None:
+def _need(extension: str, allowed: Allowed) -> None:
+    if extension not in allowed:
+        raise InputError(EXTENSIONS[extension])
+
+
+def _check_group(name: str, blocks: dict[str, list[str]], too_late: bool) -> None:
+    if not name or OPERATOR.search(name) or ":" in name:
+        raise InputError("put 'group:' and the group's label on a line of their own.")
+    if too_late:
+        raise InputError("the syntax has begun without a group. Start with a 'group:' line.")
+    if name in blocks:
+        raise InputError("that group has a block already. Join the two.")
+
+
+def _check_level(kind: str, name: str, levels: list[str], has_parameters: bool) -> None:
     if kind != "level":
         raise InputError(f"'{kind}:' blocks are not supported. Fit each {kind} on its own.")
     if not re.fullmatch(r"[\w.]+", name):
@@ -131,7 +202,8 @@ def _check_block(kind: str, name: str, levels: list[str], has_parameters: bool) 
     if len(levels) == 2 or misnumbered or name in levels or name.lower() == wrong_name:
         raise InputError(
             f"'level: {name}' cannot stand here. One cluster variable gives two levels: "
-            "write 'level: 1' (within) and then 'level: 2' (between)."
+            "write 'level: 1' (within) and then 'level: 2' (between). For three levels, use "
+            'engine = "mixed".'
         )
 
 
@@ -143,7 +215,9 @@ def _definition(statement: str, line: int) -> Definition:
 
 
 @lru_cache(maxsize=4096)  # the cells of a grid repeat most of their lines
-def _relations(statement: str, level: int, line: int) -> list[Parameter]:
+def _relations(
+    statement: str, level: int, line: int, group: str, allowed: Allowed
+) -> list[Parameter]:
     operators = list(OPERATOR.finditer(statement))
     if not operators:
         raise InputError("there is no operator. Use =~, ~, ~~ or :=, or end the line above with +.")
@@ -154,9 +228,9 @@ def _relations(statement: str, level: int, line: int) -> list[Parameter]:
         raise InputError("there are two operators. Put each statement on a line of its own.")
     left, right = statement[: operators[0].start()], statement[operators[0].end() :]
     op = "".join(operators[0][0].split())
-    terms = [_term(term, op) for term in _split(right, "+")]
+    terms = [_term(term, op, allowed) for term in _split(right, "+")]
     return [
-        Parameter(_name(lhs), op, rhs, level, line, **modifiers)
+        Parameter(_name(lhs), op, rhs, level, line, group=group, **modifiers)
         for lhs in _split(left, "+")
         for op, rhs, modifiers in terms
     ]
@@ -187,22 +261,32 @@ def _name(text: str) -> str:
     )
 
 
-def _term(text: str, op: str) -> tuple[str, str, dict[str, Any]]:
+def _term(text: str, op: str, allowed: Allowed) -> tuple[str, str, dict[str, Any]]:
     *prefixes, variable = _split(text, "*")
     modifiers: dict[str, Any] = {}
-    for key, value in map(_modifier, prefixes):
-        if modifiers.setdefault(key, value) != value:
+    for key, value in (_modifier(prefix, allowed) for prefix in prefixes):
+        if key == "by_group":
+            modifiers[key] = (*modifiers.get(key, ()), value)
+        elif modifiers.setdefault(key, value) != value:
             raise InputError(f"'{text}' has two modifiers of one kind. Keep one.")
     if op == "~" and variable == "0" and not modifiers:
         return "~1", "", {"value": 0.0}
     if "freed" in modifiers and "value" in modifiers:
         raise InputError(f"'{text}' is both free (NA) and fixed. Keep one.")
+    if re.match(r"lag\s*\(", variable):
+        _need("lag", allowed)
+        lagged = LAGGED.fullmatch(variable)
+        if op != "~" or not lagged or not 1 <= int(lagged[2] or 1) <= MAX_LAG:
+            raise InputError(
+                f"write a lag as a predictor, 'f ~ lag(f)' or 'f ~ lag(f, 2)', up to {MAX_LAG}."
+            )
+        return op, lagged[1], modifiers | {"lag": int(lagged[2] or 1)}
     return (
         ("~1", "", modifiers) if (op, variable) == ("~", "1") else (op, _name(variable), modifiers)
     )
 
 
-def _modifier(text: str) -> tuple[str, Any]:
+def _modifier(text: str, allowed: Allowed) -> Modifier:
     """Return the field of Parameter that a modifier sets, and its value."""
     call = CALL.fullmatch(text)
     if text == "NA":
@@ -211,8 +295,21 @@ def _modifier(text: str) -> tuple[str, Any]:
         return "label", text
     if quoted := QUOTED.fullmatch(call[2].strip() if call and call[1] == "label" else text):
         return "label", quoted[2]
-    if call and call[1] == "start":
-        return "start", _constant(call[2])
+    if call and call[1] == "c":
+        _need("groups", allowed)
+        return "by_group", tuple(_modifier(each, frozenset()) for each in _split(call[2], ","))
+    if call and call[1] == "rv":
+        _need("rv", allowed)
+        if not (quoted := QUOTED.fullmatch(call[2].strip())):
+            raise InputError('name the random effect in quotes, as in rv("slope").')
+        return "random", quoted[2]
+    if call and call[1] in ("start", "lower", "upper"):
+        if call[1] != "start":
+            _need("constraints", allowed)
+        if (inner := CALL.fullmatch(call[2].strip())) and inner[1] == "c":
+            _need("groups", allowed)
+            return "by_group", tuple((call[1], _constant(x)) for x in _split(inner[2], ","))
+        return call[1], _constant(call[2])
     if call and call[1] != "sqrt":
         raise InputError(
             f"the modifier {call[1]}() is not supported. Use a number, a label, NA or start()."
@@ -231,12 +328,12 @@ def _constant(text: str) -> float:
     return value
 
 
-def _merge(old: Parameter, new: Parameter) -> Parameter:
+def merge(old: Parameter, new: Parameter) -> Parameter:
     """Combine two mentions of one parameter, as in `NA*y1 + l1*y1`."""
     if old.op != new.op:
         raise InputError(f"{new.name} is the same path as {old.name} on line {old.line}. Keep one.")
-    merged = old._replace(freed=old.freed or new.freed)
-    for field in ("value", "start", "label"):
+    merged = old._replace(freed=old.freed or new.freed, by_group=old.by_group + new.by_group)
+    for field in ("value", "start", "label", "random", "lower", "upper"):
         before, after = getattr(old, field), getattr(new, field)
         if before is None:
             merged = merged._replace(**{field: after})

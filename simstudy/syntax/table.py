@@ -1,13 +1,14 @@
 """Complete the stated parameters into a table, with a model's or a population's defaults."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
 
 from simstudy.core import InputError, suggest
-from simstudy.syntax.parser import Definition, Parameter, Syntax
+from simstudy.syntax.groups import in_groups, tie_groups
+from simstudy.syntax.parser import Constraint, Definition, Parameter, Syntax
 
 MAX_VARIABLES = 500
 
@@ -22,6 +23,15 @@ class Table:
 
     rows: tuple[Parameter, ...]
     definitions: tuple[Definition, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+
+    @cached_property
+    def groups(self) -> dict[str, "Table"]:
+        """The rows of each group by its label, which is empty if there are no groups."""
+        rows: dict[str, list[Parameter]] = {}
+        for row in self.rows:
+            rows.setdefault(row.group, []).append(row)
+        return {label: Table(tuple(own)) for label, own in rows.items()}
 
     def at(self, level: int) -> "Table":
         return self._levels[level - 1]
@@ -51,30 +61,42 @@ class Table:
         return tuple(name for name in self.observed if name not in modelled)
 
 
-def model_table(syntax: Syntax, std_lv: bool = False) -> Table:
-    """Apply the defaults of `lavaan::sem`."""
-    stated = _checked(syntax)
-    at_level_2 = set(stated.at(2).observed)
-    rows: list[Parameter] = []
-    for level in (1, 2):
-        block = stated.at(level)
-        defaults = _model_defaults(block, level, std_lv, at_level_2 if level == 1 else set())
-        rows += _overlay(block.rows, defaults)
-    table = Table(_share_values(rows), syntax.definitions)
+def model_table(
+    syntax: Syntax, std_lv: bool = False, groups: tuple[str, ...] = (), equal: Collection[str] = ()
+) -> Table:
+    """Apply the defaults of `lavaan::sem` in each of `groups`; `equal` is its `group.equal`."""
+    completed: list[list[Parameter]] = []
+    for own in in_groups(syntax, groups):
+        stated, rows = _checked(own), []
+        at_level_2 = set(stated.at(2).observed)
+        for level in (1, 2):
+            block = stated.at(level)
+            defaults = _model_defaults(block, level, std_lv, at_level_2 if level == 1 else set())
+            rows += _overlay(block.rows, defaults)
+        completed.append([row._replace(group=own[0].group) for row in rows] if groups else rows)
+    rows = tie_groups(completed, equal, std_lv)
+    table = Table(_share_values(rows), syntax.definitions, syntax.constraints)
     _check_definitions(table)
     return table
 
 
-def population_table(syntax: Syntax) -> Table:
+def population_table(syntax: Syntax, groups: tuple[str, ...] = ()) -> Table:
     """Give unstated variances the value 1, and all else that is unstated 0."""
-    stated = _checked(syntax)
-    rows = list(_share_values(stated.rows))
-    if lacking := [row for row in rows if row.value is None]:
+    stated = Table(_share_values(row for own in in_groups(syntax, groups) for row in own))
+    rows = [row for own in stated.groups.values() for row in _population_rows(_checked(own.rows))]
+    table = Table(tuple(rows), syntax.definitions)
+    _check_definitions(table)
+    return table
+
+
+def _population_rows(stated: Table) -> list[Parameter]:
+    rows = list(stated.rows)
+    if lacking := [row for row in rows if row.value is None and not row.random]:
         first = lacking[0]
         raise InputError(
             f"a population needs a value for {', '.join(row.name for row in lacking)} "
             f"(from line {first.line} of the syntax). Write each as in "
-            f"'{first.lhs} {first.op.rstrip('1')} 0.5*{first.rhs or 1}'."
+            f"'{first.lhs} {first.op.rstrip('1')} 0.5*{first.term or 1}'."
         )
     spellings: dict[str, str] = {}
     for name in stated.latent + stated.observed:  # a slip would add a variable of its own
@@ -85,34 +107,32 @@ def population_table(syntax: Syntax) -> Table:
             and not any(name in (r.lhs, r.rhs) for r in rows if not r.is_variance)
         ):
             raise InputError(f"'{name}' has only a variance. Did you mean '{other}'?")
-    keys = {row.key for row in rows}
+    keys, group = {row.key for row in rows}, rows[0].group
     for level in (1, 2):
         block = stated.at(level)
         for name in block.observed + block.latent:
-            rows += [row for key, row in _unstated(name, level) if key not in keys]
-    table = Table(tuple(rows), syntax.definitions)
-    _check_definitions(table)
-    return table
+            rows += [row for key, row in _unstated(name, level, group) if key not in keys]
+    return rows
 
 
 @lru_cache(maxsize=4096)
-def _unstated(name: str, level: int) -> list[tuple[object, Parameter]]:
+def _unstated(name: str, level: int, group: str) -> list[tuple[object, Parameter]]:
     rows = (
-        Parameter(name, "~~", name, level, value=1.0),
-        Parameter(name, "~1", "", level, value=0.0),
+        Parameter(name, "~~", name, level, value=1.0, group=group),
+        Parameter(name, "~1", "", level, value=0.0, group=group),
     )
     return [(row.key, row) for row in rows]
 
 
-def _checked(syntax: Syntax) -> Table:
-    table = Table(syntax.parameters)
+def _checked(rows: tuple[Parameter, ...]) -> Table:
+    table = Table(rows)
     if len(table.observed + table.latent) > MAX_VARIABLES:
         raise InputError(f"the syntax is over the limit of {MAX_VARIABLES} variables.")
     factors = {level: set(table.at(level).latent) for level in (1, 2)}
     elsewhere = {level: factors[3 - level] - factors[level] for level in (1, 2)}
     for row in table.rows:
         where = f"line {row.line} of the syntax"
-        if row.op in ("=~", "~") and row.lhs == row.rhs:
+        if row.op in ("=~", "~") and row.lhs == row.term:
             raise InputError(f"{where}: '{row.lhs}' cannot depend on itself. Remove that term.")
         for name in {row.lhs, row.rhs} & elsewhere[row.level]:
             raise InputError(
@@ -142,7 +162,8 @@ def _model_defaults(
             name, "~~", name, level, value=1.0 if std_lv else 0.0 if name in single else None
         )
 
-    outcomes, predictors = block.sides("~", "lhs"), block.sides("~", "rhs")
+    present = Table(tuple(row for row in block.rows if not row.lag))
+    outcomes, predictors = present.sides("~", "lhs"), present.sides("~", "rhs")
     exogenous = [name for name in block.latent if name not in loads and name not in outcomes]
     final = [name for name in outcomes if name not in loads and name not in predictors]
     for names in (exogenous, final):
@@ -194,3 +215,10 @@ def _check_definitions(table: Table) -> None:
                     + (suggest(used, known) if known else f"Label a parameter with {used}*.")
                 )
         known[name] = None
+    for lhs, _, rhs, line in table.constraints:
+        for used in (*lhs.names, *rhs.names):
+            if used not in known:
+                raise InputError(
+                    f"line {line} of the syntax: '{used}' is neither a label nor a definition. "
+                    + (suggest(used, known) if known else f"Label a parameter with {used}*.")
+                )

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from simstudy.core import InputError, Origin, Settings, suggest
+from simstudy.core import InputError, Origin, Settings, check_columns, suggest
 from simstudy.engines.sem import presets
-from simstudy.engines.sem.data import check_columns
 from simstudy.engines.sem.estimator import SemEstimator
-from simstudy.engines.sem.population import NormalPopulation, moments_of
-from simstudy.engines.sem.settings import (
+from simstudy.engines.sem.population import SemPopulation, moments_of
+from simstudy.engines.sem.population_settings import (
     ConfiguralPopulation,
-    ModelSettings,
     SharedPopulation,
     SyntaxPopulation,
 )
+from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.structure import structure_of
 from simstudy.syntax.parser import tidy
 
@@ -76,11 +75,11 @@ def model_table(model: Any) -> dict[str, Any]:
     return {"preset": model} if model.isidentifier() else {"syntax": model}
 
 
-def population(settings: Settings) -> NormalPopulation:
+def population(settings: Settings) -> SemPopulation:
     read = _schema(settings).read(settings)
     if isinstance(read, ConfiguralPopulation):
-        return NormalPopulation(presets.population_syntax(read), read)
-    return NormalPopulation(read.syntax or "", read)
+        return SemPopulation(presets.population_syntax(read), read)
+    return SemPopulation(read.syntax or "", read)
 
 
 def estimator(settings: Settings, columns: tuple[str, ...]) -> SemEstimator:

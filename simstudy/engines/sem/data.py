@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, Bools, Floats, InputError, Ints, Texts, suggest
+from simstudy.core import Batch, Bools, Floats, InputError, Ints, Texts, check_columns
 from simstudy.engines.sem.sample import Classes, Clusters, cluster_bounds, moment_estimates, reduce
 
 
@@ -87,20 +87,12 @@ def sample_of(batch: Batch, items: tuple[str, ...], cluster: str, listwise: bool
     return batch.shared[key]
 
 
-def check_columns(wanted: tuple[str, ...], columns: tuple[str, ...]) -> None:
-    for name in wanted:
-        if name not in columns:
-            raise InputError(f"the data have no column '{name}'. {suggest(name, columns)}")
-        if columns.count(name) > 1:
-            raise InputError(f"the data have several columns named '{name}'. Rename them.")
-
-
 def _reduce(batch: Batch, items: tuple[str, ...], cluster: str, listwise: bool) -> Sample:
     check_columns((*items, cluster), batch.columns)
     values, offsets = batch.arrays.values, batch.arrays.offsets
     columns = np.array([batch.columns.index(name) for name in (*items, cluster)])
     if any(name in batch.arrays.labels for name in items):
-        values = np.stack([*(_numbers(batch, name) for name in items), values[columns[-1]]])
+        values = np.stack([*(batch.numbers(name) for name in items), values[columns[-1]]])
         columns = np.arange(len(columns))
     if listwise and not (complete := ~np.isnan(values[columns]).any(axis=0)).all():
         values, offsets = values.compress(complete, axis=1), np.r_[0, np.cumsum(complete)][offsets]
@@ -120,20 +112,3 @@ def _reduce(batch: Batch, items: tuple[str, ...], cluster: str, listwise: bool) 
         bounds = cluster_bounds(values[columns[-1]], offsets)
     clusters, classes = reduce(values, columns[:-1], bounds, offsets)
     return Sample(items, classes, clusters, np.diff(batch.arrays.offsets) - np.diff(offsets))
-
-
-def _numbers(batch: Batch, name: str) -> Floats:
-    """Return a column as numbers, also where they are held as objects or categories."""
-    codes, labels = batch.arrays.values[batch.columns.index(name)], batch.arrays.labels.get(name)
-    if labels is None:
-        return codes
-    numbers = np.full(len(labels) + 1, np.nan)
-    for code, label in enumerate(labels):
-        try:
-            numbers[code] = float(label)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"'{name}' holds {str(label)!r} in row {np.argmax(codes == code) + 1} of the data, "
-                "which is not a number. Correct it, or leave the column out of the model."
-            ) from None
-    return numbers[np.nan_to_num(codes, nan=-1).astype(np.int64)]

@@ -22,7 +22,7 @@ from simstudy.engines.sem import exact, solution
 from simstudy.engines.sem.data import Sample, diagonal, sample_of
 from simstudy.engines.sem.export import lavaan_script
 from simstudy.engines.sem.goodness import Goodness, Solution, goodness
-from simstudy.engines.sem.population import NormalPopulation
+from simstudy.engines.sem.population import SemPopulation
 from simstudy.engines.sem.scores import score_fits
 from simstudy.engines.sem.second_start import search_again
 from simstudy.engines.sem.settings import ModelSettings
@@ -97,7 +97,7 @@ class SemEstimator:
     def truth(self, population: Population) -> Truth:
         values: dict[str, float] = {}
         null_true, nonregular, table = None, False, self.structure.table
-        if isinstance(population, NormalPopulation):
+        if isinstance(population, SemPopulation):
             values = true_values(self.structure, population.text, self.settings.standardized)
             null_true, nonregular = exact.null_and_regularity(
                 self.structure, population, values, self.settings.variances == "bounded"

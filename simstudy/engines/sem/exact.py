@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.data import Sample
-from simstudy.engines.sem.population import NormalPopulation
+from simstudy.engines.sem.population import SemPopulation
 from simstudy.engines.sem.sample import exact_classes
 from simstudy.engines.sem.structure import Structure
 from simstudy.numerics.newton import End, Minimum
@@ -56,7 +56,7 @@ def fit_to_moments(
 
 
 def null_and_regularity(
-    structure: Structure, population: NormalPopulation, values: Mapping[str, float], bounded: bool
+    structure: Structure, population: SemPopulation, values: Mapping[str, float], bounded: bool
 ) -> tuple[bool | None, bool]:
     """Return whether the model reproduces the population, and whether it is unidentified there."""
     order = [population.items.index(item) for item in structure.items]

@@ -8,13 +8,13 @@ import numpy as np
 
 from simstudy.core import Batch, Columns, Floats, InputError, Ints, Settings
 from simstudy.engines.sem import ram
-from simstudy.engines.sem.settings import GammaSizes, ListedSizes, SyntaxPopulation, UniformSizes
+from simstudy.engines.sem.population_settings import SyntaxPopulation
 from simstudy.numerics.compiled import kernel
+from simstudy.sampling.sizes import MAX_VALUES, are_drawn, check_sizes, members
 from simstudy.syntax.parser import parse
 from simstudy.syntax.table import Table, population_table
 
 CLUSTER = "cluster"
-MAX_VALUES = 200_000_000  # in one data set
 
 
 class Moments(NamedTuple):
@@ -107,23 +107,18 @@ def fill_rows(
                 column[t] += weight * source[t]
 
 
-class NormalPopulation:
+class SemPopulation:
     """Clusters with normal scores, whose members are independent normal draws around them."""
 
     def __init__(self, text: str, settings: SyntaxPopulation) -> None:
         self.text, self.settings = text, settings
         self.moments = moments_of(text)
+        self.groups = {"": self.moments}  # by label
+        self.coarsened = False  # whether the items are Likert answers, in other units
         self.items = self.moments.table.observed
         self.columns = (CLUSTER, *self.items)
-        size = settings.cluster_size
-        self.random_sizes = isinstance(size, GammaSizes | UniformSizes)
-        if isinstance(size, UniformSizes) and size.min > size.max:
-            raise InputError("in cluster_size, min is above max. Swap them.")
-        if isinstance(size, ListedSizes) and len(size.values) > settings.clusters:
-            raise InputError(
-                f"cluster_size lists {len(size.values)} values for {settings.clusters} clusters. "
-                "Give at most one for each cluster."
-            )
+        self.random_sizes = are_drawn(settings.cluster_size)
+        check_sizes("cluster_size", settings.cluster_size, settings.clusters)
         if self.random_sizes:
             self.typical_sizes = self.sizes(10_000, np.random.default_rng(0))
         else:
@@ -150,19 +145,9 @@ class NormalPopulation:
 
     def sizes(self, clusters: int, stream: Any = None) -> Ints:
         """Return how many members of each cluster are observed. Drawn sizes need `stream`."""
-        members: Any
-        match self.settings.cluster_size:
-            case ListedSizes(values=values):
-                members = np.resize(values, clusters)
-            case GammaSizes(mean=mean, cv=cv):
-                drawn = stream.gamma(cv**-2, cv**2, clusters) if cv > 1e-9 else np.ones(clusters)
-                members = np.maximum(np.floor(mean * drawn + 0.5), 1)
-            case UniformSizes(min=least, max=most):
-                members = stream.integers(least, most, clusters, endpoint=True)
-            case size:
-                members = np.full(clusters, size)
+        whole = members(self.settings.cluster_size, clusters, stream)
         # Half rounds up, also where the product falls a hair short of it, as 50 * 0.29 does.
-        observed = np.floor(members * self.settings.sampling_ratio * (1 + 1e-12) + 0.5)
+        observed = np.floor(whole * self.settings.sampling_ratio * (1 + 1e-12) + 0.5)
         return np.maximum(observed, 1).astype(np.int64)
 
     def draw(self, streams: Sequence[np.random.Generator]) -> Batch:

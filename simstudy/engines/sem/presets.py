@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, combinations, pairwise
 
 from simstudy.core import InputError, suggest
-from simstudy.engines.sem.settings import ConfiguralPopulation, ModelSettings
+from simstudy.engines.sem.population_settings import ConfiguralPopulation
+from simstudy.engines.sem.settings import ModelSettings
 from simstudy.syntax.parser import IS_NAME
 
 Factors = dict[str, list[str]]  # from the suffix of a factor's names to its items

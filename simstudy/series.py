@@ -1,0 +1,67 @@
+"""Place the rows of time series by subject and time. An absent occasion stays a gap."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Batch, Floats, InputError, Ints
+
+MAX_STEPS = 20_000_000  # in a batch, gaps included
+
+
+class Series(NamedTuple):
+    """The subjects of R data sets, each in order of first appearance, laid end to end."""
+
+    values: Floats  # (steps, columns), NaN where missing or absent
+    bounds: Ints  # subject s has the steps bounds[s]:bounds[s + 1]
+    offsets: Ints  # (R + 1,), data set r has the subjects offsets[r]:offsets[r + 1]
+    codes: Floats  # of each subject, for Batch.label
+    first_time: Floats  # of each subject
+
+
+def series_of(batch: Batch, names: Sequence[str], subject: str | None, time: str) -> Series:
+    """Place the columns `names`. Without `subject`, each data set is one subject."""
+    times, offsets = batch.numbers(time), batch.arrays.offsets
+    ids = np.ones(len(times)) if subject is None else batch.codes(subject)
+    if not np.diff(offsets).all():
+        raise InputError("the data have no rows.")
+    for name, column in ((subject, ids), (time, times)):
+        if len(empty := np.flatnonzero(~np.isfinite(column))):
+            raise InputError(f"'{name}' is empty in {batch.place(empty[0])}. Fill it in.")
+    if len(broken := np.flatnonzero(times != np.floor(times))):
+        raise InputError(
+            f"'{time}' is {times[broken[0]]:g} in {batch.place(broken[0])}. Count occasions in "
+            "whole numbers, such as days."
+        )
+
+    sets = np.repeat(np.arange(len(batch)), np.diff(offsets))
+    order = np.arange(len(times))
+    backwards = np.where(np.diff(ids) == 0, np.diff(times), np.diff(ids)) < 0
+    if (backwards & (np.diff(sets) == 0)).any():
+        order = np.lexsort((ids, sets))
+        begins = np.flatnonzero(np.r_[True, (np.diff(ids[order]) != 0) | (np.diff(sets) != 0)])
+        appears = np.empty(len(order), np.int64)
+        appears[order] = np.repeat(order[begins], np.diff(np.r_[begins, len(order)]))
+        order = np.lexsort((times, appears))
+    ids, times = ids[order], times[order]
+    is_first = np.r_[True, (np.diff(ids) != 0) | (np.diff(sets) != 0)]
+    gaps = np.where(is_first, 1, np.diff(times, prepend=0))
+    if len(repeated := np.flatnonzero(gaps == 0)):
+        at = repeated[0]
+        whose = "" if subject is None else f" for {subject} {batch.label(subject, ids[at])}"
+        raise InputError(
+            f"{time} {times[at]:.0f} is repeated{whose}, in {batch.place(order[at - 1])} and "
+            f"{batch.place(order[at])}. Keep one row for each subject and time."
+        )
+    if gaps.sum() > MAX_STEPS:
+        raise InputError(
+            f"with their gaps, the series span over {MAX_STEPS:,} occasions. Count '{time}' in "
+            "occasions, not in seconds or as dates."
+        )
+    steps, firsts = np.cumsum(gaps).astype(np.int64) - 1, np.flatnonzero(is_first)
+    values = np.full((steps[-1] + 1, len(names)), np.nan)
+    for i, name in enumerate(names):
+        values[steps, i] = batch.numbers(name)[order]
+    bounds = np.r_[steps[firsts], len(values)]
+    return Series(values, bounds, np.searchsorted(firsts, offsets), ids[firsts], times[firsts])
