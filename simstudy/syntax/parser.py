@@ -14,6 +14,8 @@ MAX_LAG = 50
 OPERATOR = re.compile(r"=\s*~|<~|~\*~|~~|~|:=|==|<=?|>=?|\||%")
 COMMENT = re.compile("[#!]")
 BLOCK = re.compile(r"(level|group|block|class)\s*:(?!=)\s*(.*)", re.IGNORECASE | re.DOTALL)
+# A group's label is text, even where it looks like a number.
+SPELLED = re.compile(rf"(?im:(?:^|(?<=;)) ?group ?:(?!=)[^;\n]*)|{TOKEN.pattern}")
 IS_NAME = re.compile(NAME).fullmatch
 IS_NUMBER = re.compile(rf"[+-]?{NUMBER}").fullmatch
 CALL = re.compile(rf"({NAME})\s*\((.*)\)", re.DOTALL)
@@ -155,7 +157,7 @@ def tidy(text: str) -> str:
 
     _check_length(text)
     lines = (" ".join(COMMENT.split(line)[0].split()) for line in text.splitlines())
-    return TOKEN.sub(spell, "\n".join(lines))
+    return SPELLED.sub(spell, "\n".join(lines))
 
 
 def _check_length(text: str) -> None:
