@@ -44,6 +44,25 @@ def bend(z: Floats, cubic: Cubic) -> Floats:
     return z * (b + z * (c + z * d)) - c
 
 
+def normal_correlations(target: Floats, cubics: Floats) -> Floats:
+    """Return the correlations of normal variables whose cubics (p, 3) correlate as `target`.
+
+    A pair that no correlation suits gets NaN. Vale and Maurelli (1983) give the bent correlation,
+        r = rho (b1 + 3 d1) (b2 + 3 d2) + 2 rho^2 c1 c2 + 6 rho^3 d1 d2.
+    """
+    b, c, d = cubics.T
+    first, second, third = np.outer(b + 3 * d, b + 3 * d), 2 * np.outer(c, c), 6 * np.outer(d, d)
+    rho = np.zeros(target.shape)
+    with np.errstate(all="ignore"):
+        for _ in range(100):
+            gap = rho * (first + rho * (second + rho * third)) - target
+            if np.abs(gap).max() < 1e-15:
+                break
+            rho = np.clip(rho - gap / (first + rho * (2 * second + 3 * rho * third)), -1, 1)
+    rho = np.where(np.abs(rho) > 1 - 1e-13, np.sign(rho), rho)
+    return np.where(np.abs(gap) < 1e-9, rho, np.nan)
+
+
 def even_thresholds(categories: int) -> Floats:
     """Return thresholds, in SDs about the mean, that cut -2.5 to 2.5 into equal parts."""
     return np.linspace(-2.5, 2.5, categories + 1)[1:-1]

@@ -5,11 +5,15 @@ from typing import Any
 from simstudy.core import InputError, Origin, Settings, check_columns, suggest
 from simstudy.engines.sem import presets
 from simstudy.engines.sem.estimator import SemEstimator
-from simstudy.engines.sem.population import SemPopulation, moments_of
+from simstudy.engines.sem.population import SemPopulation
+from simstudy.engines.sem.population_presets import population_syntax
 from simstudy.engines.sem.population_settings import (
     ConfiguralPopulation,
     SharedPopulation,
     SyntaxPopulation,
+    keys_of,
+    read_population,
+    schema_of,
 )
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.structure import structure_of
@@ -21,36 +25,24 @@ PRESET_ONLY = ("factors", "free_loadings", "between_residuals", "icc")
 ONE_SOURCE = "give either 'preset' or 'syntax', and not both."
 
 
-def _schema(table: Settings) -> type[SyntaxPopulation]:
-    if "syntax" in table:
-        return SyntaxPopulation
-    return ConfiguralPopulation if table.get("preset") == "configural" else SharedPopulation
-
-
 def _stated(settings: SyntaxPopulation | ModelSettings) -> dict[str, Any]:
     return settings.stated() | ({"syntax": tidy(settings.syntax)} if settings.syntax else {})
 
 
 def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:
-    return {*_schema(table).model_fields, *SyntaxPopulation.unbuilt}
+    return keys_of(table, offered)
 
 
 def defaults(settings: Settings) -> Settings:
-    fields = (SharedPopulation if "clusters" in settings else ModelSettings).model_fields
+    is_population = "clusters" in settings or "rows" in settings
+    fields = (SharedPopulation if is_population else ModelSettings).model_fields
     return {name: field.default for name, field in fields.items() if not field.is_required()}
 
 
 def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:
     if "preset" in table and "syntax" in table:
         raise InputError(ONE_SOURCE)
-    for key in sorted(
-        table.keys() & SharedPopulation.model_fields.keys() - _schema(table).model_fields.keys()
-    ):
-        owner = "a preset" if "syntax" in table else 'preset = "shared_and_configural"'
-        raise InputError(f"'{key}' is a setting of {owner}. Remove it.")
-    if isinstance(table.get("syntax"), str):
-        moments_of(tidy(table["syntax"]))  # a fault in the syntax comes before a missing size
-    return _stated(_schema(table).read(table))
+    return _stated(read_population(table))
 
 
 def model_settings(table: Settings, origin: Origin) -> dict[str, Any]:
@@ -76,9 +68,9 @@ def model_table(model: Any) -> dict[str, Any]:
 
 
 def population(settings: Settings) -> SemPopulation:
-    read = _schema(settings).read(settings)
+    read = schema_of(settings).read(settings)
     if isinstance(read, ConfiguralPopulation):
-        return SemPopulation(presets.population_syntax(read), read)
+        return SemPopulation(population_syntax(read), read)
     return SemPopulation(read.syntax or "", read)
 
 

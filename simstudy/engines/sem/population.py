@@ -1,167 +1,170 @@
-"""Two-level normal populations, given as lavaan syntax with values."""
+"""Populations of one or two levels and any number of groups, given as lavaan syntax with values."""
 
+import re
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, Columns, Floats, InputError, Ints, Settings
-from simstudy.engines.sem import ram
+from simstudy.core import Batch, Columns, InputError, Ints, Settings
+from simstudy.engines.sem.population_answers import Answers
+from simstudy.engines.sem.population_moments import (
+    CLUSTER,
+    GROUP,
+    Moments,
+    dependent,
+    in_group,
+    moments_by_group,
+    moments_of,
+    population_of_syntax,
+    standardised_syntax,
+)
+from simstudy.engines.sem.population_scores import Scores
 from simstudy.engines.sem.population_settings import SyntaxPopulation
-from simstudy.numerics.compiled import kernel
 from simstudy.sampling.sizes import MAX_VALUES, are_drawn, check_sizes, members
-from simstudy.syntax.parser import parse
-from simstudy.syntax.table import Table, population_table
 
-CLUSTER = "cluster"
+__all__ = ["CLUSTER", "GROUP", "Moments", "SemPopulation", "moments_of"]
 
 
-class Moments(NamedTuple):
-    table: Table
-    mean: Floats
-    within: Floats
-    between: Floats
+class Group:
+    """One group's clusters. A single level is drawn as one cluster without variance."""
 
-
-@lru_cache(maxsize=1024)
-def moments_of(text: str) -> Moments:
-    """Return the moments of the observed variables; one is constant where it is not named."""
-    syntax = parse(text)
-    table = population_table(syntax)
-    if syntax.levels != 2:
-        raise InputError(
-            "the syntax needs a 'level: 1' and a 'level: 2' block. Single-level populations are "
-            "not available in this version."
-        )
-    if CLUSTER in table.observed:
-        raise InputError(f"'{CLUSTER}' names the column of cluster numbers. Rename that variable.")
-    for row in table.rows:
-        if row.is_variance and row.value is not None and row.value < 0:
-            raise InputError(f"the variance {row.name} = {row.value:g} is negative. Use 0 or more.")
-    p, parts = len(table.observed), []
-    for level, matrices in enumerate(ram.build(table, table.observed), 1):
-        covariance, mean, proper = (x[0] for x in ram.implied_moments(matrices, np.empty((1, 0))))
-        if not proper:
-            raise InputError(
-                f"the variances and covariances at level {level} are impossible: their matrix is "
-                "not positive semidefinite. Use smaller covariances."
-            )
-        if not np.abs(covariance).max(initial=0) < 1e100:
-            raise InputError(
-                f"the paths at level {level} imply infinite variances. Use smaller ones."
-            )
-        parts.append((mean[:p], covariance[:p, :p]))
-    moments = Moments(table, parts[0][0] + parts[1][0], parts[0][1], parts[1][1])
-    _check_definite(moments)
-    return moments
-
-
-def _check_definite(moments: Moments) -> None:
-    table, _, within, between = moments
-    for matrix, names, where in (
-        (within, table.at(1).observed, "within clusters"),
-        (within + between, table.observed, "in the cluster means"),
-    ):
-        for name, pivot in zip(
-            table.observed, np.diag(semidefinite_root(matrix.copy())), strict=True
-        ):
-            if pivot == 0 and name in names:
+    def __init__(
+        self, settings: SyntaxPopulation, label: str, moments: Moments, items: tuple[str, ...]
+    ) -> None:
+        rows = settings.in_group("rows", label)
+        self.clusters = 1 if rows else settings.in_group("clusters", label)
+        self.size = rows or settings.in_group("cluster_size", label)
+        self.ratio, self.drawn = settings.sampling_ratio, are_drawn(self.size)
+        check_sizes("cluster_size", self.size, self.clusters)
+        if self.drawn:
+            self.typical, whole = self.sizes(10_000, np.random.default_rng(0))
+        else:
+            listed = len(getattr(self.size, "values", ()))
+            self.typical, whole = self.sizes(min(self.clusters, max(100_000, listed)))
+        self.rows = float(self.typical.mean() * self.clusters)
+        self.scores = Scores(settings, moments, items)
+        sizes = self.typical.tobytes(), whole.tobytes() * self.scores.finite
+        self.law = label, self.clusters, hash((sizes, self.scores.law))
+        if self.scores.finite and (self.typical == whole).all():
+            for name in dependent(moments.between, items):
                 raise InputError(
-                    f"{where}, '{name}' is constant or a linear function of the other variables. "
-                    "Give it a positive residual variance."
+                    f"with every member of finite clusters observed, the cluster means of '{name}' "
+                    "are constant or a linear function of the others. Give it a positive between "
+                    "residual variance, or use a sampling_ratio below 1."
                 )
 
+    def sizes(self, clusters: int, stream: Any = None) -> tuple[Ints, Ints]:
+        """Return how many members each cluster has observed, and in all."""
+        whole = members(self.size, clusters, stream)
+        # Half rounds up, also where the product falls a hair short of it, as 50 * 0.29 does.
+        observed = np.floor(whole * self.ratio * (1 + 1e-12) + 0.5)
+        return np.maximum(observed, 1).astype(np.int64), whole
 
-@kernel
-def semidefinite_root(matrix: Floats) -> Floats:
-    """Return a lower triangular L with L L' = matrix. A dependent variable gets a zero column."""
-    root = np.zeros(matrix.shape)
-    for j in range(len(matrix)):
-        for i in range(j, len(matrix)):
-            rest = matrix[i, j]
-            for k in range(j):
-                rest -= root[i, k] * root[j, k]
-            if i == j and not rest > 1e-13 * matrix[j, j]:
-                break
-            root[i, j] = np.sqrt(rest) if i == j else rest / root[j, j]
-    return root
-
-
-@kernel
-def fill_rows(
-    within_root: Floats, noise: Floats, centres: Floats, sizes: Ints, out: Floats, first: int
-) -> None:
-    """Write the cluster numbers to out[0] and centres + L noise to out[1:], from row `first`."""
-    p, rows = noise.shape
-    for i in range(p + 1):
-        column, t = out[i, first : first + rows], 0
-        for j in range(len(sizes)):
-            members, value = column[t : t + sizes[j]], centres[i - 1, j] if i else j + 1.0
-            for member in range(len(members)):
-                members[member] = value
-            t += sizes[j]
-        for k in range(i):
-            weight, source = within_root[i - 1, k], noise[k]
-            for t in range(rows):
-                column[t] += weight * source[t]
+    @cached_property
+    def fixed_sizes(self) -> tuple[Ints, Ints]:
+        return self.sizes(self.clusters)
 
 
 class SemPopulation:
-    """Clusters with normal scores, whose members are independent normal draws around them."""
+    """Clusters with scores of their own, whose members vary around them."""
 
     def __init__(self, text: str, settings: SyntaxPopulation) -> None:
-        self.text, self.settings = text, settings
-        self.moments = moments_of(text)
-        self.groups = {"": self.moments}  # by label
-        self.coarsened = False  # whether the items are Likert answers, in other units
-        self.items = self.moments.table.observed
-        self.columns = (CLUSTER, *self.items)
-        self.random_sizes = are_drawn(settings.cluster_size)
-        check_sizes("cluster_size", settings.cluster_size, settings.clusters)
-        if self.random_sizes:
-            self.typical_sizes = self.sizes(10_000, np.random.default_rng(0))
-        else:
-            self.typical_sizes = self.sizes(min(settings.clusters, 100_000))
-        self.rows = float(self.typical_sizes.mean() * settings.clusters)
-        if self.rows * len(self.columns) > MAX_VALUES:
-            raise InputError(
-                f"a data set of {self.rows:,.0f} rows is over the limit of {MAX_VALUES:,} values. "
-                "Use fewer or smaller clusters."
+        labels, chosen = settings.labels, settings.standardized
+        if chosen:
+            text = standardised_syntax(
+                text, labels, tuple(chosen) if isinstance(chosen, list) else chosen
             )
+        self.text, self.settings = text, settings
+        table, self.levels = population_of_syntax(text, labels)
+        self.items = table.observed
+        self.groups = moments_by_group(text, labels)  # by label
+        self.moments = next(iter(self.groups.values()))
+        self.columns = (GROUP,) * bool(labels) + (CLUSTER,) * (self.levels == 2) + self.items
+        self._answers = Answers(settings, self.moments, self.items)
+        self._groups: list[Group] = []
+        self.rows = 0.0
+        for label, moments in self.groups.items():
+            try:
+                self._groups.append(Group(settings, label, moments, self.items))
+            except InputError as error:
+                raise InputError(f"{in_group(label)}{error}") from None
+            self.rows += self._groups[-1].rows
+            if self.rows * len(self.columns) > MAX_VALUES:
+                raise InputError(
+                    f"{self.rows:,.0f} rows are over the limit of {MAX_VALUES:,} values in a data "
+                    f"set. Use fewer {'or smaller clusters' if self.levels == 2 else 'rows'}."
+                )
+        self.coarsened = self._answers.coarsened  # the Likert items, which are in other units
+        # Whether the values, before any go missing, have the generating covariances.
+        self.normal_theory = not (
+            self.coarsened
+            or self._answers.limits
+            or any(group.scores.loadings or group.scores.finite for group in self._groups)
+        )
+
+    @cached_property
+    def sizes_by_group(self) -> dict[str, Ints]:
+        """Typical numbers of observed members, in up to 100,000 clusters. A lone row counts 1."""
+        return {
+            label: group.typical if self.levels == 2 else np.ones(min(group.size, 10**5), np.int64)
+            for label, group in zip(self.groups, self._groups, strict=True)
+        }
+
+    @cached_property
+    def typical_sizes(self) -> Ints:
+        return np.concatenate(list(self.sizes_by_group.values()))
 
     @property
     def facts(self) -> Settings:
         """The mean number of members observed; to two digits where sizes are drawn."""
-        n = float(self.typical_sizes.mean())
-        return {"cluster_n": float(f"{n:.2g}") if self.random_sizes else round(n, 2)}
+        if self.levels == 1:
+            return {}
+        clusters = sum(group.clusters for group in self._groups)
+        n = float(sum(g.typical.mean() * (g.clusters / clusters) for g in self._groups))
+        drawn = any(group.drawn for group in self._groups)
+        return {"cluster_n": float(f"{n:.2g}") if drawn else round(n, 2)}
 
     @property
     def distribution(self) -> Any:
-        return self.text, self.settings.clusters, hash(self.typical_sizes.tobytes())
+        return self.text, self._answers.law, *(group.law for group in self._groups)
 
     def describe(self) -> str:
         return self.text
 
-    def sizes(self, clusters: int, stream: Any = None) -> Ints:
-        """Return how many members of each cluster are observed. Drawn sizes need `stream`."""
-        whole = members(self.settings.cluster_size, clusters, stream)
-        # Half rounds up, also where the product falls a hair short of it, as 50 * 0.29 does.
-        observed = np.floor(whole * self.settings.sampling_ratio * (1 + 1e-12) + 0.5)
-        return np.maximum(observed, 1).astype(np.int64)
-
     def draw(self, streams: Sequence[np.random.Generator]) -> Batch:
-        p, clusters = len(self.items), self.settings.clusters
-        if self.random_sizes:
-            sizes = [self.sizes(clusters, stream) for stream in streams]
-        else:
-            sizes = [self.sizes(clusters)] * len(streams)
-        offsets = np.cumsum([0, *(n.sum() for n in sizes)])
-        values = np.empty((p + 1, offsets[-1]))
-        _, mean, *covariances = self.moments
-        within, between = (semidefinite_root(matrix.copy()) for matrix in covariances)
-        for r, stream in enumerate(streams):
-            centres = mean[:, None] + between @ stream.standard_normal((p, clusters))
-            noise = stream.standard_normal((p, offsets[r + 1] - offsets[r]))
-            fill_rows(within, noise, centres, sizes[r], values, offsets[r])
-        return Batch(self.columns, Columns(values, offsets, {}), whole_numbers=(CLUSTER,))
+        sizes = [
+            [g.sizes(g.clusters, stream) if g.drawn else g.fixed_sizes for g in self._groups]
+            for stream in streams
+        ]
+        lengths = [[int(observed.sum()) for observed, _ in own] for own in sizes]
+        offsets = np.cumsum([0, *map(sum, lengths)])
+        codes, labels = self._group_codes
+        # The last rows of `values` are the cluster and the items. One level has no use for that
+        # cluster: it is left out, or overwritten by the group.
+        p = len(self.items)
+        values = np.empty((max(len(self.columns), p + 1), offsets[-1]))
+        out, first = values[-p - 1 :], 0
+        for stream, own_sizes, own_lengths in zip(streams, sizes, lengths, strict=True):
+            earlier = 0
+            for i, group in enumerate(self._groups):
+                (observed, whole), last = own_sizes[i], first + own_lengths[i]
+                group.scores.fill(stream, observed, whole, out, first)
+                self._answers.record(stream, out[1:, first:last], observed)
+                if codes:
+                    out[0, first:last] += earlier
+                    values[0, first:last] = codes[i]
+                first, earlier = last, earlier + group.clusters
+        whole_numbers = tuple(name for name in self.columns[:-p] if name not in labels)
+        data = Columns(values[-len(self.columns) :], offsets, labels)
+        return Batch(self.columns, data, whole_numbers=whole_numbers)
+
+    @cached_property
+    def _group_codes(self) -> tuple[list[int], dict[str, Any]]:
+        """Return the values of the column `group`, coded as those of a data frame would be."""
+        labels = self.settings.labels
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels):
+            return list(map(int, labels)), {}
+        names, codes = np.unique(np.array(labels, object), return_inverse=True)
+        return codes.tolist(), {GROUP: names}

@@ -1,52 +1,13 @@
 """Presets, written out as the lavaan syntax that is then used like any other."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, pairwise
 
 from simstudy.core import InputError, suggest
-from simstudy.engines.sem.population_settings import ConfiguralPopulation
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.syntax.parser import IS_NAME
 
 Factors = dict[str, list[str]]  # from the suffix of a factor's names to its items
-
-
-def population_syntax(settings: ConfiguralPopulation) -> str:
-    counts = settings.items
-    items = [f"y{i + 1}" for i in range(sum(counts) if isinstance(counts, list) else counts)]
-    factors = _split(items, counts if isinstance(counts, list) else settings.factors)
-    if isinstance(counts, list) and settings.factors not in (1, len(counts)):
-        raise InputError(
-            f"items lists {len(counts)} factors, but factors = {settings.factors}. Remove one."
-        )
-    if settings.factor_correlation and len(factors) == 1:
-        raise InputError("factor_correlation needs several factors. Set factors, or remove it.")
-    loading = _each("loading", settings.loading, items)
-    within_residual = {item: 1 - value * value for item, value in loading.items()}
-    if settings.within_residual is not None:
-        within_residual = _each("within_residual", settings.within_residual, items)
-    elif min(within_residual.values()) <= 0:
-        raise InputError(
-            "a loading of 1 or more leaves no within_residual, whose default is 1 - loading^2. "
-            "Use a smaller loading, or set within_residual."
-        )
-    between = {f: icc / (1 - icc) for f, icc in _each("icc", settings.icc, factors).items()}
-
-    def level(stem: str, variance: dict[str, float], residual: dict[str, float]) -> list[str]:
-        lines = [f"{stem}{f} =~ {_weighted(loading, own)}" for f, own in factors.items()]
-        lines += [f"{stem}{f} ~~ {variance[f]:.15g}*{stem}{f}" for f in factors]
-        for f, g in combinations(factors, 2):
-            covariance = settings.factor_correlation * (variance[f] * variance[g]) ** 0.5
-            lines.append(f"{stem}{f} ~~ {covariance:.15g}*{stem}{g}")
-        return lines + [f"{item} ~~ {residual[item]:.15g}*{item}" for item in items]
-
-    second = level("fb", between, _each("between_residual", settings.between_residual, items))
-    if settings.preset == "shared_and_configural":
-        even = [0.5 - 0.4 * i / max(len(items) - 1, 1) for i in range(len(items))]
-        given = getattr(settings, "shared_loading", None)
-        shared = _each("shared_loading", even if given is None else given, items)
-        second += [f"fs =~ {_weighted(shared, items)}", "fs ~~ 1*fs"]
-    return _blocks(level("fw", dict.fromkeys(factors, 1.0), within_residual), second)
 
 
 def model_syntax(settings: ModelSettings, columns: Sequence[str]) -> str:
@@ -134,10 +95,6 @@ def _each(setting: str, value: float | list[float], names: Iterable[str]) -> dic
             "one number, or one for each. To compare values, list them in [grid]."
         )
     return dict(zip(names, value if isinstance(value, list) else [value] * len(names), strict=True))
-
-
-def _weighted(weights: dict[str, float], items: list[str]) -> str:
-    return " + ".join(f"{weights[item]:.15g}*{item}" for item in items)
 
 
 def _saturated(items: list[str], zero: list[str]) -> list[str]:

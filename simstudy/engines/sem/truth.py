@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from simstudy.engines.sem import ram
-from simstudy.engines.sem.population import moments_of
+from simstudy.engines.sem.population_moments import moments_of
 from simstudy.engines.sem.solution import standardised
 from simstudy.engines.sem.structure import Structure
 from simstudy.syntax.parser import Parameter
