@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
+from simstudy.numerics.arrow import Arrow, column, copies, diagonal, factor, invert, solve
 from simstudy.numerics.compiled import helper, kernel
-from simstudy.numerics.linalg import cholesky, inverse_transpose, solve_cholesky
 
 MAX_ITERATIONS = 250
 TOLERANCE = 1e-5  # the distance left to the minimum, in standard errors
@@ -56,11 +56,12 @@ class Query(NamedTuple):
     doomed: Bools  # (R,)
 
     @classmethod
-    def at(cls, point: Floats) -> "Query":
+    def at(cls, point: Floats, arrow: Arrow | None = None) -> "Query":
         """Ask for the expected Hessian of every fit."""
         count, q = point.shape
         exact, doomed = np.zeros((2, count), bool)
-        answers = np.empty(count), np.empty((count, q)), np.empty((count, q, q))
+        shape = (q, q) if arrow is None else arrow.columns.shape
+        answers = np.empty(count), np.empty((count, q)), np.empty((count, *shape))
         return cls(np.arange(count), point.copy(), exact, *answers, doomed)
 
 
@@ -121,22 +122,25 @@ def minimise(
     observations: Floats,
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float = TOLERANCE,
+    arrow: Arrow | None = None,
 ) -> Minimum:
     """Minimise from each row of `start` (R, q), subject to theta >= `lower`.
 
-    `observations` (R,) is the size of each data set.
+    `observations` (R,) is the size of each data set. With `arrow`, Hessians and covariances are
+    stored in its layout, and there can be no bounds.
     """
+    assert arrow is None or np.isneginf(lower).all()
     count, q = start.shape
     start = np.ascontiguousarray(np.maximum(start, lower))
     memory = np.zeros(count, MEMORY)
     memory["value"], memory["observations"] = np.nan, observations
     reach, unit, gradient, step = np.zeros((4, count, q))
-    hessian = np.empty((count, q, q))
+    query = Query.at(start, arrow)
+    hessian = np.empty_like(query.hessian)
     state = State(memory, start, reach, lower, start.copy(), unit, gradient, hessian, step)
-    query = Query.at(start)
     while len(query.active):
         objective(query)
-        query = query._replace(active=advance(query, state, max_iterations, tolerance))
+        query = query._replace(active=advance(query, state, max_iterations, tolerance, arrow))
     value, end, iterations, culprit = (
         memory[name].copy() for name in ("value", "end", "iterations", "culprit")
     )
@@ -146,7 +150,14 @@ def minimise(
 
 @helper
 def rescale(
-    query: Query, f: int, lower: Floats, before: Floats, unit: Floats, g: Floats, h: Floats
+    query: Query,
+    f: int,
+    lower: Floats,
+    before: Floats,
+    unit: Floats,
+    g: Floats,
+    h: Floats,
+    arrow: Arrow | None,
 ) -> None:
     """Write the answered derivatives in scaled units, leaving out what is held on a bound.
 
@@ -156,44 +167,51 @@ def rescale(
     q, hessian = len(unit), query.hessian[f]
     free = np.empty(q)
     for k in range(q):
+        j = diagonal(arrow, k)
         if before[k] > 0 and not query.exact[f]:
-            hessian[k, k] = max(hessian[k, k], 1e-4 / before[k] ** 2)
-        unit[k] = 1 / math.sqrt(abs(hessian[k, k])) if abs(hessian[k, k]) > 1e-200 else 1.0
+            hessian[k, j] = max(hessian[k, j], 1e-4 / before[k] ** 2)
+        unit[k] = 1 / math.sqrt(abs(hessian[k, j])) if abs(hessian[k, j]) > 1e-200 else 1.0
         held = query.point[f, k] <= lower[k] and query.gradient[f, k] > 0
         free[k] = 0.0 if held else unit[k]
         g[k] = query.gradient[f, k] * free[k]
     for k in range(q):
-        for m in range(q):
-            h[k, m] = hessian[k, m] * free[k] * free[m]
+        for m in range(h.shape[1]):
+            h[k, m] = hessian[k, m] * free[k] * free[column(arrow, k, m)]
         if free[k] == 0:
-            h[k, k] = 1.0
+            h[k, diagonal(arrow, k)] = 1.0
 
 
 @helper
 def damped_step(
-    h: Floats, g: Floats, damping: float, room: Floats, root: Floats, step: Floats
+    h: Floats,
+    g: Floats,
+    damping: float,
+    room: Floats,
+    root: Floats,
+    step: Floats,
+    arrow: Arrow | None,
 ) -> float:
     """Solve (h + damping I) step = -g with step >= room; return the fall in F that it predicts.
 
     The result is NaN unless the matrix is positive definite. Its Cholesky factor is left in `root`.
     """
-    q = len(g)
+    q, width = len(g), h.shape[1]
     pinned = np.zeros(q, np.bool_)
     solved = False
     while not solved:
         for k in range(q):
             step[k] = -g[k]
-            for m in range(q):
+            for m in range(width):
                 root[k, m] = h[k, m]
-            root[k, k] += damping
+            root[k, diagonal(arrow, k)] += damping
         for k in range(q):
             if pinned[k]:
                 for m in range(q):
                     step[m] = room[m] if pinned[m] else step[m] - h[m, k] * room[k]
                     root[k, m] = root[m, k] = 1.0 * (k == m)
-        if not cholesky(root) > 0:
+        if not factor(arrow, root):
             return np.nan
-        solve_cholesky(root, step)
+        solve(arrow, root, step)
         solved = True
         for k in range(q):
             if step[k] < room[k] and not pinned[k]:
@@ -201,8 +219,8 @@ def damped_step(
     fall = 0.0
     for k in range(q):
         curve = 0.0
-        for m in range(q):
-            curve += h[k, m] * step[m]
+        for m in range(width):
+            curve += copies(arrow, k, m) * h[k, m] * step[column(arrow, k, m)]
         fall -= (g[k] + 0.5 * curve) * step[k]
     return fall
 
@@ -233,21 +251,22 @@ def largest(vector: Floats) -> int:
 
 
 @helper
-def correct(query: Query, state: State, f: int, root: Floats) -> bool:
+def correct(query: Query, state: State, f: int, root: Floats, arrow: Arrow | None) -> bool:
     """Move the trial point across the pending step, back to the floor of the valley."""
     fit, point, q = state.memory[f], query.point[f], len(root)
-    unit, g, h, step = np.empty(q), np.empty(q), np.empty((q, q)), np.empty(q)
-    rescale(query, f, state.lower, state.unit[f], unit, g, h)
+    unit, g, h, step = np.empty(q), np.empty(q), np.empty(root.shape), np.empty(q)
+    rescale(query, f, state.lower, state.unit[f], unit, g, h, arrow)
     length = 0.0
     for k in range(q):
         step[k] = state.step[f, k] * state.unit[f, k] / unit[k]
         length += step[k] ** 2
-    for k in range(q):  # a spring that holds the progress made
+    for k in range(q):  # a spring that holds the progress made, in each block
         along = step[k] / length
-        for m in range(q):
-            h[k, m] += along * step[m]
+        for m in range(root.shape[1]):
+            if copies(arrow, k, m) == 1:
+                h[k, m] += along * step[column(arrow, k, m)]
     room = room_below(point, state.lower, unit)
-    fall = damped_step(h, g, max(fit.damping, 1e-12), room, root, step)
+    fall = damped_step(h, g, max(fit.damping, 1e-12), room, root, step, arrow)
     if not fall > 0:
         return False
     move(point, step, unit, room, state.lower, point)
@@ -257,9 +276,11 @@ def correct(query: Query, state: State, f: int, root: Floats) -> bool:
 
 
 @helper
-def accept(query: Query, state: State, f: int) -> None:
+def accept(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
     fit, previous = state.memory[f], state.unit[f].copy()
-    rescale(query, f, state.lower, previous, state.unit[f], state.gradient[f], state.hessian[f])
+    rescale(
+        query, f, state.lower, previous, state.unit[f], state.gradient[f], state.hessian[f], arrow
+    )
     runaway, fit.settled = False, True
     for k in range(len(state.lower)):
         fit.settled &= abs(previous[k] / state.unit[f, k] - 1) < 0.1
@@ -274,7 +295,7 @@ def accept(query: Query, state: State, f: int) -> None:
 
 
 @helper
-def verify(query: Query, state: State, f: int, root: Floats) -> bool:
+def verify(query: Query, state: State, f: int, root: Floats, arrow: Arrow | None) -> bool:
     """Say whether a point without a gradient is a minimum; if so, leave its covariance in `query`.
 
     `root` factors the Hessian. It must have settled, and the gradient must be small against its
@@ -282,35 +303,37 @@ def verify(query: Query, state: State, f: int, root: Floats) -> bool:
     ridge or a flat floor.
     """
     fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(root)
-    half, covariance = inverse_transpose(root), query.hessian[f]
-    np.dot(half, half.T, covariance)
+    covariance = query.hessian[f]
+    invert(arrow, root, covariance)
     inflation, free = np.empty(q), np.empty(q)
     for k in range(q):
-        inflation[k] = covariance[k, k]
+        inflation[k] = covariance[k, diagonal(arrow, k)]
         free[k] = unit[k] * (state.theta[f, k] > state.lower[k])
     fit.culprit = largest(inflation)
     worst = inflation[fit.culprit]
     for k in range(q):
-        for m in range(q):
-            covariance[k, m] *= 2 * free[k] * free[m]
+        for m in range(root.shape[1]):
+            covariance[k, m] *= 2 * free[k] * free[column(arrow, k, m)]
     definite = fit.damping == 0 and worst * SINGULAR < 1
     return bool(definite and fit.settled and worst * abs(g[largest(g)]) < 0.01)
 
 
 @helper
-def leave_saddle(root: Floats, step: Floats) -> None:
+def leave_saddle(root: Floats, step: Floats, arrow: Arrow | None) -> None:
     """Point `step` along the most negative curvature, by inverse iteration with `root`."""
     for k in range(len(step)):
         step[k] = math.sin(1.0 + k * k)
     for _ in range(10):
-        solve_cholesky(root, step)
+        solve(arrow, root, step)
         size = abs(step[largest(step)])
         for k in range(len(step)):
             step[k] *= 0.1 / size
 
 
 @helper
-def propose(query: Query, state: State, f: int, tolerance: float, root: Floats) -> int:
+def propose(
+    query: Query, state: State, f: int, tolerance: float, root: Floats, arrow: Arrow | None
+) -> int:
     """Set the next trial point, or return why there is none."""
     fit, g, step = state.memory[f], state.gradient[f], state.step[f]
     room = room_below(state.theta[f], state.lower, state.unit[f])
@@ -318,7 +341,7 @@ def propose(query: Query, state: State, f: int, tolerance: float, root: Floats) 
     if steepest < tolerance and fit.growth == 2:  # not after a failed step
         fit.damping = 0.0
     while True:
-        fit.promised = damped_step(state.hessian[f], g, fit.damping, room, root, step)
+        fit.promised = damped_step(state.hessian[f], g, fit.damping, room, root, step, arrow)
         if fit.promised >= 0:
             break
         fit.damping = max(4 * fit.damping, 1e-6 * min(steepest, 1.0), 1e-13)
@@ -326,14 +349,14 @@ def propose(query: Query, state: State, f: int, tolerance: float, root: Floats) 
             return End.stalled.value
 
     if fit.exact and max(fit.promised, steepest**2) < tolerance**2:
-        if verify(query, state, f, root):
+        if verify(query, state, f, root, arrow):
             return End.minimum.value
         fit.stationary += 1
         saddle = fit.damping > 1e-3
         if fit.stationary > 3:
             return End.stalled.value if saddle else End.flat.value
         if saddle:
-            leave_saddle(root, step)
+            leave_saddle(root, step, arrow)
     elif fit.promised > 100 * tolerance**2:
         fit.stationary = 0
 
@@ -347,10 +370,15 @@ def propose(query: Query, state: State, f: int, tolerance: float, root: Floats) 
 
 
 @kernel
-def advance(query: Query, state: State, max_iterations: int, tolerance: float) -> Ints:
+def advance(
+    query: Query, state: State, max_iterations: int, tolerance: float, arrow: Arrow | None
+) -> Ints:
     """Judge each answered trial point and set the next one; return the fits that go on."""
-    q = len(state.lower)
-    root, active, going = np.empty((q, q)), np.empty(len(query.active), np.int64), 0
+    root, active, going = (
+        np.empty(state.hessian.shape[1:]),
+        np.empty(len(query.active), np.int64),
+        0,
+    )
     for f in query.active:
         fit = state.memory[f]
         fall, noise = fit.value - query.value[f], 1e-8 + 1e-12 * abs(fit.value)
@@ -361,10 +389,10 @@ def advance(query: Query, state: State, max_iterations: int, tolerance: float) -
             feasible
             and off_floor
             and fit.corrections < CORRECTIONS
-            and correct(query, state, f, root)
+            and correct(query, state, f, root, arrow)
         ):
             if feasible and ratio > 0:
-                accept(query, state, f)
+                accept(query, state, f, arrow)
                 fit.damping *= max(0.2, 1 - (2 * ratio - 1) ** 3)
                 fit.damping *= 0.1 if fit.promised < 1e-3 and ratio > 0.75 else 1.0
             else:
@@ -381,7 +409,7 @@ def advance(query: Query, state: State, max_iterations: int, tolerance: float) -
             elif not fit.damping < 1e10:
                 fit.end = End.stalled.value
             else:
-                fit.end = propose(query, state, f, tolerance, root)
+                fit.end = propose(query, state, f, tolerance, root, arrow)
             if fit.end == End.running.value and fit.iterations >= max_iterations:
                 fit.end = End.limit.value
             if fit.end != End.running.value:
