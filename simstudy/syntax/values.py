@@ -96,5 +96,5 @@ def aligning_signs(
         agreement = np.zeros(len(theta))
         for k, weight in zip(loadings.values(), wanted if any(wanted) else [1.0], strict=False):
             agreement += weight * signs[:, k] * theta[:, k]
-        signs[np.ix_(agreement < 0, parameters)] *= -1
+        signs[np.ix_(np.flatnonzero(agreement < 0), np.array(parameters))] *= -1
     return signs
