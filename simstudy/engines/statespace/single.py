@@ -1,0 +1,135 @@
+"""What a single fit offers: its parameter table, factor scores, and itself as a population."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simstudy.core import CONVERGED, BatchFit, Floats, InputError, Status
+from simstudy.engines.statespace.moments import stationary, steps
+from simstudy.engines.statespace.sample import covariate_moments, sample_of, times_of
+from simstudy.engines.statespace.scale import in_units
+from simstudy.engines.statespace.search import objective
+from simstudy.engines.statespace.settings import SUBJECT, TIME
+from simstudy.engines.statespace.structure import Structure
+from simstudy.numerics.newton import Query
+from simstudy.series import Series
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _values(structure: Structure, series: Series, theta: Floats) -> Floats:
+    """Return the values (groups, values), with the covariates' moments in each group."""
+    if not (k := len(structure.covariates)):
+        return structure.values(theta)[0]
+    if len(structure.labels) > 1:
+        return structure.values(theta, sample_of(series, structure).days.known)[0]
+    return structure.values(
+        theta, covariate_moments(series.values[:, :k], series.bounds, series.offsets)
+    )[0]
+
+
+def _standardised(structure: Structure, values: Floats) -> Floats:
+    """Return the values in units of the stationary SDs. A covariance becomes a correlation."""
+    with np.errstate(all="ignore"):
+        day, observation = steps(structure.system, values)
+        state = stationary(day)
+        sd = {
+            name: np.sqrt(state.covariance[:, i, i])
+            for (name, lag), i in structure.state.items()
+            if not lag
+        }
+        total = state.then(observation).covariance
+        sd |= {name: np.sqrt(total[:, i, i]) for i, name in enumerate(structure.observed)}
+        out = in_units(structure, values, sd)
+        for i, row in enumerate(structure.rows):
+            if row.op == "~~" and not row.is_variance:
+                a, b = (
+                    np.sqrt(values[:, structure.index(name, "~~")]) for name in (row.lhs, row.rhs)
+                )
+                out[:, i] = values[:, i] / (a * b)
+    return np.where(np.isfinite(out), out, np.nan)
+
+
+def parameter_columns(
+    structure: Structure, series: Series, fit: BatchFit, theta: Floats
+) -> dict[str, Any]:
+    """Return every row of the table, fixed ones too, and then the definitions."""
+    rows, derived = structure.table.rows, [line.name for line in structure.table.definitions]
+    free, values = structure.numbers >= 0, _values(structure, series, theta)
+    places = np.r_[np.flatnonzero(free), len(rows) + np.arange(len(derived))]
+    columns: dict[str, Any] = {"parameter": [*(row.name for row in rows), *derived]}
+    for name in ("est", "se", "lower", "upper", "pvalue"):
+        columns[name] = np.full(len(rows) + len(derived), 0.0 if name == "se" else np.nan)
+        columns[name][places] = getattr(fit.estimates, name)[0]
+    columns["est"][: len(rows)] = values[structure.cells]
+    columns["std_all"] = np.r_[
+        _standardised(structure, values)[structure.cells], np.full(len(derived), np.nan)
+    ]
+    columns["free"] = np.r_[free, np.zeros(len(derived), bool)]
+    columns["label"] = [row.label or "" for row in rows] + [""] * len(derived)
+    return columns
+
+
+def factor_scores(
+    structure: Structure,
+    series: Series,
+    fit: BatchFit,
+    theta: Floats,
+    labels: tuple[str, ...],
+    subject: str | None,
+    time: str,
+) -> pd.DataFrame:
+    """Return each factor's mean and SD on each day, absent ones too, given the whole series."""
+    import pandas as pd
+
+    if fit.status[0] not in CONVERGED:
+        raise InputError("the fit did not converge, so it has no factor scores. See its message.")
+    if not structure.table.latent:
+        raise InputError("the model has no factor. Define one with =~.")
+    scores = np.empty((len(series.values), 2, structure.system.size))
+    query = Query.at(theta, structure.parameters.arrow)
+    query.exact[:] = True
+    objective(structure, sample_of(series, structure).days, np.zeros(1, np.int64), scores)(query)
+    columns: dict[str, Any] = (
+        {subject: np.repeat(labels, np.diff(series.bounds))} if subject else {}
+    )
+    columns[time] = times_of(series).astype(np.int64)
+    for name in structure.table.latent:
+        mean, variance = scores[:, :, structure.state[name, 0]].T
+        rounding = 1e-9 * mean.var()
+        columns |= {
+            name: mean,
+            f"{name}_se": np.sqrt(np.where(variance < -rounding, np.nan, variance.clip(0))),
+        }
+    return pd.DataFrame(columns)
+
+
+def population_of(
+    structure: Structure, series: Series, fit: BatchFit, theta: Floats
+) -> dict[str, Any]:
+    """Return a design's population table with the estimates, and series as long as the data's."""
+    if fit.status[0] != Status.ok:
+        raise InputError(
+            f"a fit with the status {Status(fit.status[0]).name} describes no population. "
+            f"{fit.message[0]}"
+        )
+    for name in {SUBJECT, TIME} & set(structure.observed):
+        raise InputError(f"'{name}' cannot be a variable of a stationary population. Remove it.")
+    lines = []
+    for g, values in enumerate(_values(structure, series, theta).tolist()):
+        lines += [f"group: {g + 1}"] * (len(structure.labels) > 1)
+        lines += [
+            f"{row.lhs} {row.op.rstrip('1')} {value!r}*{row.term or 1}"
+            for row, value in zip(structure.rows, values, strict=False)
+        ]
+    lengths = np.diff(series.bounds).tolist()
+    occasions = lengths[0] if len(set(lengths)) == 1 else {"values": lengths}
+    return {
+        "engine": "statespace",
+        "syntax": "\n".join(lines),
+        "subjects": len(lengths),
+        "occasions": occasions,
+    }

@@ -1,0 +1,63 @@
+"""The results of a batch of fits: statuses, measures and estimates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from simstudy.core import BatchFit, Estimates, Floats, Texts
+from simstudy.engines.statespace.sample import Sample
+from simstudy.engines.statespace.search import classify, maximise
+from simstudy.engines.statespace.structure import Structure
+from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.statistics import delta_method, wald
+from simstudy.syntax.values import defined
+
+
+def names_of(structure: Structure) -> tuple[str, ...]:
+    table = structure.table
+    free = (row.name for row in table.rows if row.value is None)
+    return (*free, *(definition.name for definition in table.definitions))
+
+
+def solve(
+    structure: Structure, sample: Sample, limit: int, truth: Mapping[str, float]
+) -> tuple[BatchFit, Floats]:
+    """Fit every data set; return the results and theta."""
+    found, npar = maximise(structure, sample, limit, truth), float(structure.npar)
+    measures = {
+        "iterations": found.iterations.astype(float),
+        "rows_used": sample.rows,
+        "loglik": -0.5 * found.value,
+        "npar": np.full(len(sample.rows), npar),
+        "aic": found.value + 2 * npar,
+        "bic": found.value + np.log(np.maximum(sample.rows, 1)) * npar,
+    }
+    status, message = classify(structure, sample, found, limit)
+    return BatchFit(
+        status, message, Texts.none(len(status)), measures, _estimates(structure, found)
+    ), found.theta
+
+
+def _estimates(structure: Structure, found: Minimum) -> Estimates:
+    table, diagonal = structure.table, structure.parameters.arrow.diagonal
+    numbers = structure.numbers[structure.numbers >= 0]
+    est, se = found.theta[:, numbers], np.sqrt(found.covariance[:, numbers, diagonal[numbers]])
+    if table.definitions:
+        labels = {name for line in table.definitions for name in line.expression.names}
+        pairs = zip(structure.numbers.tolist(), table.rows, strict=True)
+        used = sorted({k for k, row in pairs if k >= 0 and row.label in labels})
+
+        def function(part: Floats) -> Floats:
+            theta = found.theta.copy()
+            theta[:, used] = part
+            return defined(table, structure.row_values(theta))
+
+        around = (
+            found.theta[:, used],
+            found.covariance[:, used][..., diagonal[used]],
+            found.unit[:, used],
+        )
+        value, error = delta_method(function, *around, list(range(len(used))))
+        est, se = np.hstack([est, value]), np.hstack([se, error])
+    se[found.end != End.minimum] = np.nan
+    return wald(names_of(structure), est, se)
