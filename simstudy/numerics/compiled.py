@@ -50,3 +50,9 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, numba.extending.register_jitable(fastmath=False, **OPTIONS)(function))
+
+
+def helper_in_place(function: Function) -> Function:
+    """Compile a helper that makes no array. It counts no references, so its calls cost less."""
+    jitable = numba.extending.register_jitable(fastmath=False, _nrt=False, **OPTIONS)
+    return cast(Function, jitable(function))
