@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from simstudy.api.checking import check
+    from simstudy.api.examples import example, examples
     from simstudy.api.fitting import Fit, compare, fit
     from simstudy.api.plan import Plan
     from simstudy.api.planning import power
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from simstudy.api.results import Results, load
     from simstudy.api.running import merge, run, submit
     from simstudy.core import InputError
+    from simstudy.reading.files import read_data
     from simstudy.summary.formats import table
     from simstudy.summary.tabular import differences, performance
 
@@ -24,11 +26,14 @@ __all__ = [
     "check",
     "compare",
     "differences",
+    "example",
+    "examples",
     "fit",
     "load",
     "merge",
     "performance",
     "power",
+    "read_data",
     "run",
     "status",
     "submit",
@@ -38,6 +43,9 @@ __all__ = [
 # Each name is imported on first use, so that workers and `--help` start quickly.
 _HOMES = {
     "check": "api.checking",
+    "example": "api.examples",
+    "examples": "api.examples",
+    "read_data": "reading.files",
     "Fit": "api.fitting",
     "compare": "api.fitting",
     "fit": "api.fitting",

@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import SIMSTUDY, cli
+from conftest import SIMSTUDY, cli, draw
+
+import simstudy
+from simstudy.cli import main
+from simstudy.design.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
 
@@ -85,6 +89,83 @@ def test_the_exported_script_gives_our_fit_in_lavaan(unbroken, tmp_path):
     theirs = subprocess.check_output(["Rscript", "-e", code], cwd=tmp_path, text=True).split()[-1]
     ours = unbroken.fits.query("clusters == 60 and replication == 3 and model == 'zero'")["loglik"]
     assert float(theirs) == pytest.approx(ours.item(), abs=1e-4)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line in this process; return its exit code, output and errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["simstudy", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def survey(tmp_path):
+    data = draw(preset="configural", items=4, clusters=40, cluster_size=5, between_residual=0.2)
+    data = data.rename(columns={"cluster": "school"})
+    data.loc[7, "y1"] = None
+    data.to_csv(tmp_path / "survey.csv", index=False, na_rep="-99")
+    options = "--cluster", "school", "--missing-codes", "y1,y2=-99", "--set", "missing=listwise"
+    return data, (tmp_path / "survey.csv", *options)
+
+
+def test_fit_takes_a_preset_syntax_or_a_file(command, survey, tmp_path):
+    data, arguments = survey
+    expected = simstudy.fit("shared", data, cluster="school", missing="listwise", estimator="MLR")
+    (tmp_path / "model.lav").write_text(expected.syntax, encoding="utf-8-sig")
+    for model in ("shared", expected.syntax, tmp_path / "model.lav"):
+        code, out, err = command("fit", model, *arguments, "--estimator", "MLR", "--format", "csv")
+        assert (code, err.startswith(f"Status: {expected.status}")) == (0, True)
+        shown = ["parameter", "est", "se", "pvalue"]
+        table = pd.read_csv(io.StringIO(out))[shown]
+        pd.testing.assert_frame_equal(table, expected.parameters[shown], rtol=1e-13)
+    out = command("fit", "shared", *arguments, "--estimator", "MLR")[1]
+    assert out == expected.summary() + "\n"
+    out = command("fit", "shared", *arguments, "--format", "csv", "--table", "statistics")[1]
+    assert "rows_used,199\n" in out
+
+
+def test_a_fit_that_does_not_converge_exits_1(command, survey):
+    code, out, _ = command("fit", "configural", *survey[1], "--set", "max_iterations=1")
+    assert (code, out.startswith("Status: not_converged")) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("absent.lav", (), "absent.lav: cannot read it"),
+        ("shared", ("--set", "estimater=ML"), "Did you mean 'estimator'"),
+        ("shared", ("--set", "cluster=y1"), "given twice"),
+        ("shared", ("--set", "free_loadings=[y1]"), "not valid TOML"),
+        ("shared", ("--set", "syntax=y1 ~ y2"), "syntax"),
+        ("shared", ("--missing-codes", "9"), "some codes only"),
+    ],
+)
+def test_fit_refuses_bad_input(model, options, cause, command, survey):
+    code, out, err = command("fit", model, *survey[1], *options)
+    assert (code, out, cause in err) == (2, "", True)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "designs").glob("*.toml")), ids=lambda p: p.stem)
+def test_each_example_is_listed_printed_and_saved_with_its_files(path, command, tmp_path):
+    text = path.read_text(encoding="utf-8")
+    listed = dict(line.split(maxsplit=1) for line in command("example")[1].splitlines())
+    assert listed[path.stem].startswith(text.splitlines()[0].removeprefix("# "))
+    assert command("example", path.stem)[:2] == (0, text)
+    assert command("example", path.stem, "--out", tmp_path)[0] == 0
+    assert resolve(tmp_path / path.name).cells
+
+
+def test_an_example_replaces_nothing(command, tmp_path):
+    (tmp_path / "ignoring_clusters.py").write_text("mine")
+    assert "holds something else" in command("example", "ignoring_clusters", "--out", tmp_path)[2]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert "Did you mean 'ignoring_clusters'" in command("example", "ignoring")[2]
 
 
 def test_imports_point_down():

@@ -1,5 +1,6 @@
 """Fit one model to one data set, and compare two fits."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy import engines
-from simstudy.core import CONVERGED, Batch, Estimator, InputError, Origin, Report, Status, suggest
+from simstudy.api import sources
+from simstudy.core import CONVERGED, Estimator, InputError, Origin, Report, Status, suggest
 from simstudy.numerics.statistics import compare_fits
 from simstudy.numerics.threads import one_thread, one_thread_around
 
@@ -54,7 +56,9 @@ class Fit:
         """The model as it was fitted, with a preset written out."""
         return self._estimator.describe()
 
-    def _headlines(self) -> list[str]:
+    @property
+    def notes(self) -> list[str]:
+        """The status with its message, then any warnings, and why a test is undefined."""
         tests = self._report.fit.tests
         notes = [self.warnings, *(f"{k}: {t.message[0]}" for k, t in tests.items() if t.message[0])]
         return [f"Status: {self.status}. {self.message}".strip(), *filter(None, notes)]
@@ -70,21 +74,36 @@ class Fit:
         """Return the status, the statistics and the parameters as text."""
         if own := self._report.methods.get("summary"):
             with one_thread():
-                return "\n".join([*self._headlines(), "", own()])
+                return "\n".join([*self.notes, "", own()])
         return "\n".join(
             [
-                *self._headlines(),
+                *self.notes,
                 "",
                 *(f"  {name:<18}{value:>14}" for name, value in self._shown().items()),
                 "",
-                self.parameters.to_string(index=False, na_rep="", float_format="{:.3f}".format),
+                self.table("parameters", "text").rstrip("\n"),
             ]
         )
+
+    def table(self, name: str = "parameters", format: str = "csv") -> str:
+        """Return the `parameters` or the `statistics` as CSV, with all digits, or as text."""
+        from simstudy.summary.formats import inert
+        from simstudy.summary.selection import check_among
+
+        check_among("table", "table", [name], ("parameters", "statistics"))
+        check_among("format", "format", [format], ("text", "csv"))
+        frame = self.parameters.map(inert) if format == "csv" else self.parameters
+        if name == "statistics":
+            values = pd.Series(self.statistics, dtype=object).drop("trace", errors="ignore")
+            frame = values.rename_axis("statistic").reset_index(name="value")
+        if format == "csv":
+            return frame.to_csv(index=False, lineterminator="\n")
+        return frame.to_string(index=False, na_rep="", float_format="{:.3f}".format) + "\n"
 
     def _repr_html_(self) -> str:
         from simstudy.report.markup import card
 
-        status, *notes = self._headlines()
+        status, *notes = self.notes
         statistics = ", ".join(f"{name} {value}" for name, value in self._shown().items())
         numbers = self.parameters.select_dtypes("float").map("{:.3f}".format, na_action="ignore")
         return card(status, [*notes, statistics], [self.parameters.assign(**numbers)])
@@ -93,18 +112,31 @@ class Fit:
         return f"<Fit: {self.status}, loglik {self.statistics.get('loglik', np.nan):.3f}>"
 
 
-def fit(model: Any, data: pd.DataFrame, engine: str = engines.DEFAULT, **settings: Any) -> Fit:
-    """Fit `model`, which is syntax or a preset's name, to `data`.
+def fit(
+    model: Any,
+    data: pd.DataFrame | str | os.PathLike[str],
+    engine: str = engines.DEFAULT,
+    **settings: Any,
+) -> Fit:
+    """Fit `model`, which is syntax, a preset's name or a `Path` to syntax, to `data`.
 
-    `settings` are those of a model in a design. Bad input raises a ValueError. A fit that fails
-    does not: see its `status` and `message`.
+    `data` is a data frame or a file's path. `settings` are those of a model in a design, and for
+    a file those of `read_data` too. Bad input raises a ValueError. A fit that fails does not: see
+    its `status` and `message`.
     """
-    if not isinstance(data, pd.DataFrame):
-        raise InputError(f"data must be a pandas DataFrame, not {type(data).__name__}.")
+    if not isinstance(data, pd.DataFrame | str | os.PathLike):
+        raise InputError(f"data must be a pandas DataFrame or a path, not {type(data).__name__}.")
+    if isinstance(model, os.PathLike):
+        model = sources.model_text(model)
     family = engines.get(engine)
     given = {key: value for key, value in settings.items() if value is not None}
-    table = family.model_settings(given | family.model_table(model), Origin(Path.cwd()))
-    batch = Batch.of([data])
+    given, reading = (given, {}) if isinstance(data, pd.DataFrame) else sources.split_reading(given)
+    stated = family.model_table(model)
+    for key in stated.keys() & given.keys():
+        raise InputError(f"'{key}' is given twice, as the model and as a setting. Keep one.")
+    table = family.model_settings(given | stated, Origin(Path.cwd()))
+    frame = data if isinstance(data, pd.DataFrame) else sources.frame_for(table, data, reading)
+    batch = sources.batch_of(frame)
     estimator = family.estimator(table, batch.columns)
     with one_thread():
         return Fit(estimator, estimator.report(batch))

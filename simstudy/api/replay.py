@@ -17,7 +17,7 @@ from simstudy.design.reader import plain
 from simstudy.design.resolve import resolve
 from simstudy.design.study import Cell, Study
 from simstudy.numerics.threads import one_thread
-from simstudy.store.files import atomic, writing
+from simstudy.store.files import write_new
 
 
 def _same(level: object, wanted: object) -> bool:
@@ -106,14 +106,4 @@ class Replay:
                 while f"{stem}.R" in files:
                     stem += "_"
                 files[f"{stem}.R"] = script
-        for name, text in files.items():
-            if (folder / name).exists() and (folder / name).read_bytes() != text.encode():
-                raise InputError(
-                    f"{folder / name} exists and holds something else. Choose another folder."
-                )
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            with atomic(folder / name) as file:
-                file.write(text.encode())
-        return [folder / name for name in files]
+        return write_new(folder, files)

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -40,3 +40,18 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
             hidden.replace(path)
         finally:
             hidden.unlink(missing_ok=True)
+
+
+def write_new(folder: Path, files: Mapping[str, str]) -> list[Path]:
+    """Write texts by their names, unless that would replace a file that differs."""
+    for name, text in files.items():
+        if (folder / name).exists() and (folder / name).read_bytes() != text.encode():
+            raise InputError(
+                f"{folder / name} exists and holds something else. Choose another folder."
+            )
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        with atomic(folder / name) as file:
+            file.write(text.encode())
+    return [folder / name for name in files]

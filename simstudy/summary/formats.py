@@ -28,7 +28,7 @@ LATEX = str.maketrans(
 )
 
 
-def _inert(value: object) -> object:
+def inert(value: object) -> object:
     """Keep a spreadsheet from reading text as a formula."""
     risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if risky else value
@@ -38,7 +38,7 @@ def _csv(table: pd.DataFrame, measures: Names, wide: str | None, exact: bool) ->
     layout = Layout(table, measures, wide)
     table = layout.table
     texts = [name for name in table.columns if table[name].dtype.kind == "O"]
-    table = table.assign(**{name: table[name].map(_inert) for name in texts})
+    table = table.assign(**{name: table[name].map(inert) for name in texts})
     shown = layout.known if measures is None else layout.measures
     for name in () if exact else shown:
         own = [name, mcse_column(name)]
@@ -49,8 +49,8 @@ def _csv(table: pd.DataFrame, measures: Names, wide: str | None, exact: bool) ->
     if wide is not None:
         values = table.drop(columns=[*layout.keys, wide])
         keys, spread = layout.spread(dict(values.items()))
-        table = pd.concat([keys.map(_inert), pd.DataFrame(spread)], axis=1)
-    safe = table.rename(columns=_inert)
+        table = pd.concat([keys.map(inert), pd.DataFrame(spread)], axis=1)
+    safe = table.rename(columns=inert)
     return safe.to_csv(index=False, lineterminator="\n", float_format="%.10g")
 
 

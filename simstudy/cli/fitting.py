@@ -1,0 +1,111 @@
+"""The command that fits one model to a data file."""
+
+import os
+import sys
+import tomllib
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import simstudy
+from simstudy.cli.options import names, pairs
+
+ARGUMENTS = ("model", "data")
+
+
+class Format(StrEnum):
+    text = "text"
+    csv = "csv"
+
+
+class Table(StrEnum):
+    parameters = "parameters"
+    statistics = "statistics"
+
+
+def fit(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A syntax file, a preset's name, or syntax.")
+    ],
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet, Excel, SPSS or Stata file.")
+    ],
+    cluster: Annotated[str | None, typer.Option(help="The column of clusters.")] = None,
+    group: Annotated[str | None, typer.Option(help="The column of groups.")] = None,
+    estimator: Annotated[str | None, typer.Option(help="ML or MLR.")] = None,
+    engine: Annotated[str | None, typer.Option(help="The family of the model.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any model setting, as in a design."),
+    ] = None,
+    missing_codes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[COLUMN=]CODES", help="Missing values, as -99,-98 or age=999."),
+    ] = None,
+    labels: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="Other columns of ids or labels.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="Its name, or its number from 1.")] = None,
+    header: Annotated[int | None, typer.Option(help="The row of column names.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of the data. [default: utf-8]")] = None,
+    separator: Annotated[str | None, typer.Option(help="Between the fields.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="A point or a comma.")] = None,
+    format: Annotated[Format, typer.Option(help="CSV holds one table.")] = Format.text,
+    table: Annotated[
+        Table | None, typer.Option(help="[default: the summary; in CSV, parameters]")
+    ] = None,
+) -> None:
+    """Fit one model to a data file. Exit with 1 if the fit does not converge."""
+    given: dict[str, Any] = {"cluster": cluster, "group": group, "estimator": estimator}
+    given |= {"engine": engine, "missing_codes": _codes(missing_codes), "labels": names(labels)}
+    given |= {"sheet": sheet, "header": header, "encoding": encoding}
+    given |= {"separator": separator, "decimal": decimal}
+    given = {key: value for key, value in given.items() if value is not None}
+    for key, (value, *more) in pairs("--set", settings).items():
+        if more or key.strip() in (*given, *ARGUMENTS):
+            raise simstudy.InputError(f"'{key}' is given twice. Keep one.")
+        given[key.strip()] = _value(key, value.strip())
+    fitted = simstudy.fit(_model(model), data, **given)
+    if format == Format.text and table is None:
+        print(fitted.summary())
+    else:
+        print(fitted.table(str(table or Table.parameters), str(format)), end="")
+        print(*fitted.notes, sep="\n", file=sys.stderr)
+    raise typer.Exit(0 if fitted.converged else 1)
+
+
+def _model(given: str) -> str | Path:
+    """Return a path, unless this is syntax, a preset's name or a function's."""
+    if os.path.exists(given) and not os.path.isdir(given):  # noqa: PTH110, PTH112 (any length)
+        return Path(given)
+    return given if given.isidentifier() or "~" in given or ":" in given else Path(given)
+
+
+def _value(key: str, text: str) -> Any:
+    """Read a value as in a design. Plain text needs no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        if not text.startswith(("[", "{")):
+            return text
+        raise simstudy.InputError(
+            f"--set {key} is not valid TOML. Quote the whole for the shell, and each name in it, "
+            """as in --set 'free_loadings=["y1", "y2"]'."""
+        ) from None
+
+
+def _codes(given: list[str] | None) -> Any:
+    if not given or not any("=" in text for text in given):
+        return names(given)
+    if not all("=" in text for text in given):
+        raise simstudy.InputError(
+            "--missing-codes names a column for some codes only. Name the columns for all, as in "
+            "y1,y2=-99."
+        )
+    codes: dict[str, list[str]] = {}
+    for columns, own in pairs("--missing-codes", given).items():
+        for column in names([columns]) or ():
+            codes.setdefault(column, []).extend(names(own) or ())
+    return codes
