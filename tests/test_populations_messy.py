@@ -282,6 +282,8 @@ def test_every_setting_counts_in_the_distribution_unless_it_changes_nothing():
         ({"categories": 5, "clip": {"max": 4}}, "both categories and clip"),
         ({"thresholds": [1, 0]}, "do not rise"),
         ({"clip": {"min": 1, "max": 1}}, "not below its max"),
+        ({"missing": {"share": 0.1}}, "needs depends_on"),
+        ({"groups": 1000, "items": 400}, "over the limit"),
         ({"missing": 1}, "share from 0"),
         ({"missing": "fiml"}, "share from 0"),
         ({"missing": {"share": 0.1, "depends_on": "x"}}, "'x' is not an observed variable"),

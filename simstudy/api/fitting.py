@@ -15,12 +15,22 @@ from simstudy.core import CONVERGED, Estimator, InputError, Origin, Report, Stat
 from simstudy.numerics.statistics import compare_fits
 from simstudy.numerics.threads import one_thread, one_thread_around
 
-WHOLE_NUMBERS = ("iterations", "rows_used", "clusters", "npar", "df", "baseline_df", "df_diff")
+WHOLE_NUMBERS = (
+    "iterations",
+    "rows_used",
+    "clusters",
+    "subjects",
+    "groups",
+    "npar",
+    "df",
+    "baseline_df",
+    "df_diff",
+)
 
 
 def _plain(statistics: Mapping[str, Any]) -> dict[str, float]:
     return {
-        name: int(value) if name in WHOLE_NUMBERS and np.isfinite(value) else float(value)
+        name: int(value) if name in WHOLE_NUMBERS and float(value).is_integer() else float(value)
         for name, value in statistics.items()
     }
 

@@ -20,6 +20,10 @@ class Answers:
             found = by_variable(setting, getattr(settings, setting), items, "an observed variable")
             return {name: value for name, value in found.items() if value and value != Limits()}
 
+        if isinstance(settings.missing, dict) and "share" in settings.missing.keys() - items:
+            raise InputError(
+                "missing: a share in a table needs depends_on. Add it, or give a number."
+            )
         stated = {setting: given(setting) for setting in ("categories", "thresholds", "clip")}
         for name in items:
             if len(both := [setting for setting in stated if name in stated[setting]]) > 1:

@@ -15,6 +15,7 @@ from simstudy.syntax.table import Table, population_table
 
 CLUSTER, GROUP = "cluster", "group"
 LEVELS = ("within", "between")
+MAX_PARAMETERS = 100_000
 
 
 class Moments(NamedTuple):
@@ -28,6 +29,10 @@ class Moments(NamedTuple):
 def population_of_syntax(text: str, labels: tuple[str, ...]) -> tuple[Table, int]:
     """Return the table of all groups, and its number of levels."""
     syntax = parse(text, frozenset({"groups"}))
+    if not syntax.groups and len(syntax.parameters) * len(labels) > MAX_PARAMETERS:
+        raise InputError(
+            f"the groups are over the limit of {MAX_PARAMETERS:,} parameters. Use fewer groups."
+        )
     table = population_table(syntax, labels)
     if syntax.levels == 1 or (syntax.levels == 2 and not table.at(1).observed):
         raise InputError(
