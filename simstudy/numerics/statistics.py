@@ -44,7 +44,9 @@ def compare_fits(
     message = Texts.none(len(df)).put(~converged, "One of the two models did not converge.")
     unknown = converged & ~((df > 0) & np.isfinite(statistic))
     message = message.put(unknown, "Both models must report loglik and npar, the first fewer.")
-    statistic[unknown] = np.nan
+    apart = np.abs(general.get("rows_used", np.nan) - restricted.get("rows_used", np.nan)) > 0
+    message = message.put(converged & apart, "The two models were fitted to different rows.")
+    statistic[unknown | apart] = np.nan
     tests = {"chisq_diff": chi_square(statistic, df, message)}
     if robust:
         factor = scaling_factor(general["trace"], restricted["trace"], df)

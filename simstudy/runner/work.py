@@ -32,7 +32,7 @@ from simstudy.numerics.threads import one_thread
 BATCH_BYTES = 40_000_000
 BATCH_SECONDS = 0.5
 TASK_SECONDS = 2.0  # after which a worker hands back what it has not begun
-COMPARED = ("loglik", "npar", "trace")  # the measures that a comparison needs
+COMPARED = ("loglik", "npar", "trace", "rows_used")  # the measures that a comparison needs
 
 # Thread limits, warning filters and timers belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
