@@ -17,7 +17,7 @@ from simstudy.core.fits import (
     Truth,
 )
 from simstudy.core.process import WORKER_FLAG, rare_collections
-from simstudy.core.protocols import Code, Engine, Estimator, Origin, Population, Settings
+from simstudy.core.protocols import Code, Engine, Estimator, Origin, Population, Settings, Stack
 
 __all__ = [
     "CONVERGED",
@@ -41,6 +41,7 @@ __all__ = [
     "Population",
     "Report",
     "Settings",
+    "Stack",
     "Status",
     "Test",
     "Texts",

@@ -36,6 +36,15 @@ class Origin:
     loaded: dict[Any, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Stack:
+    """An engine's own figure: the mean estimates of parameters named `prefix(part)`, stacked."""
+
+    prefix: str
+    label: str  # of the axis
+    title: str
+
+
 class Population(Protocol):
     """A source of data sets."""
 
@@ -95,7 +104,11 @@ class Estimator(Protocol):
 
 
 class Engine(Protocol):
-    """One family of models. An engine is a module with these names."""
+    """One family of models. An engine is a module with these names.
+
+    It may also have `PLOTS`, a table of its own figures (`Stack`) by name, and
+    `restricted_to(settings)`, which is equal for models whose likelihoods are of the same data.
+    """
 
     REVISION: int  # raised whenever its draws or answers change
     ISOLATED: bool  # whether it runs code that may crash or hang its process

@@ -279,9 +279,11 @@ def dots(chart: Chart) -> Figure:
     return canvas.finish(figure, chart.label, "", [*key, *thin_key])
 
 
-def statuses(table: pd.DataFrame, factors: list[str]) -> Figure:
-    """Stacked shares of each status: a bar for each cell, and a panel for each model."""
-    many = len(table) > 6 * table["model"].nunique()
+def stacked(
+    table: pd.DataFrame, factors: list[str], parts: Sequence[tuple[str, Any, str]], label: str
+) -> Figure:
+    """A bar for each cell and model. Each part has a name, a value for each row, and a colour."""
+    many, table = len(table) > 6 * table["model"].nunique(), table.reset_index(drop=True)
     apart, bars = (["model"], factors) if many else (factors, ["model"])
     cells, groups = _cells(table, bars)[0], split(table, apart)
     labels = _row_labels(cells)
@@ -291,18 +293,25 @@ def statuses(table: pd.DataFrame, factors: list[str]) -> Figure:
     )
     for axes, (_, rows) in zip(grid, groups, strict=True):
         y, left = _cells(pd.concat([cells, rows[bars]]), bars)[1][len(cells) :], np.zeros(len(rows))
-        for status, colour in zip(STATUSES, STATUS_COLOURS, strict=True):
-            share = (rows[f"n_{status}"] / rows["replications"]).to_numpy()
+        for name, values, colour in parts:
+            share = np.nan_to_num(np.asarray(values, float)[rows.index])
             own = share > 0
-            axes.barh(y[own], share[own], 0.82, left[own], color=colour, label=status)
+            axes.barh(y[own], share[own], 0.82, left[own], color=colour, label=name)
             left = left + share
         spec = axes.get_subplotspec()
         shown = labels if spec and spec.is_first_col() else []
         axes.set_yticks(range(len(shown)), shown, size=7 if many else 8.5)
         axes.set(xlim=(0, 1), ylim=(len(cells) - 0.5, -0.5), xticks=[0, 0.5, 1])
     key: list[tuple[Artist, str]] = [
-        (Patch(color=colour), status.replace("_", " "))
-        for status, colour in zip(STATUSES, STATUS_COLOURS, strict=True)
-        if table[f"n_{status}"].any()
+        (Patch(color=colour), name) for name, values, colour in parts if (values > 0).any()
     ]
-    return canvas.finish(figure, "share of replications", literal(", ".join(bars)) * many, key)
+    return canvas.finish(figure, label, literal(", ".join(bars)) * many, key)
+
+
+def statuses(table: pd.DataFrame, factors: list[str]) -> Figure:
+    """Stacked shares of each status."""
+    parts = [
+        (status.replace("_", " "), table[f"n_{status}"] / table["replications"], colour)
+        for status, colour in zip(STATUSES, STATUS_COLOURS, strict=True)
+    ]
+    return stacked(table, factors, parts, "share of replications")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from simstudy.design.study import Study
-from simstudy.report import charts, wording
+from simstudy.report import charts, stacks, wording
 from simstudy.report.blocks import Block, Section, counted, picture
 from simstudy.report.canvas import split
 from simstudy.report.charts import Chart
@@ -28,6 +28,7 @@ MOST_PANELS = 8  # of lines; with more, a nested-loop plot takes their place
 MOST_PARAMETERS = 60  # in a figure
 MOST_POPULATIONS = 3  # that get a figure each
 MOST_MESSAGES = 15
+MOST_BARS = 60  # in a stacked figure
 
 
 def _table(rows: pd.DataFrame, study: Study, measure: str, title: str) -> Block:
@@ -245,6 +246,18 @@ def _one_measure(
         yield block if few else block._replace(folded=block.folded or f"{title}, {pooled}")
 
 
+def _own_sections(selection: Selection) -> Iterator[Section]:
+    for stack in stacks.offered(selection.study).values():
+        table, by, caption = stacks.parts(selection, stack, None), None, "Mean estimates"
+        if table["mean_estimate"].isna().all():
+            continue
+        if len(table.drop_duplicates(["model", *varying(table, selection.study)])) > MOST_BARS:
+            by = ["population"] * (table["population"].nunique() <= MOST_POPULATIONS)
+            table, caption = stacks.parts(selection, stack, by), f"{caption}, pooled over the cells"
+        figure = stacks.draw(table, varying(table, selection.study, by), stack)
+        yield Section(stack.title, [picture(figure, f"{caption}.")])
+
+
 def write_report(
     selection: Selection, path: Path, alpha: float, headline: str, complete: bool
 ) -> None:
@@ -256,6 +269,7 @@ def write_report(
         sections.append(Section("Convergence", list(_convergence(selection))))
         sections += _rejection_sections(selection, alpha)
         sections.append(Section("Bias and coverage", list(_estimates(selection, alpha))))
+        sections += _own_sections(selection)
     sections.append(wording.reproduction_section(selection, options))
     title = Path(study.name).stem if study.name.endswith(".toml") else "Monte Carlo study"
     page = TEMPLATES.get_template("report.html").render(

@@ -1,13 +1,15 @@
 """The figures of a study, by name."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from simstudy.core import InputError
+from simstudy.core import InputError, Stack
 from simstudy.design.study import Study
-from simstudy.report import charts, replicates
+from simstudy.report import charts, replicates, stacks
 from simstudy.report.canvas import Figure, literal
 from simstudy.report.charts import Chart
 from simstudy.store.snapshot import Snapshot
@@ -93,11 +95,25 @@ class Plots:
 
     All take `by`, `include`, `common`, `where` and `alpha` as the summaries do. Nothing is pooled
     unless `by` says so. Of a model's versions of one test, only the scaled or plain one is drawn
-    unless `where` names tests. `kind` is "type_1_error", "power" or "other".
+    unless `where` names tests. `kind` is "type_1_error", "power" or "other". The study's engines
+    may add figures of their own.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._study = snapshot, snapshot.study
+
+    def __getattr__(self, name: str) -> Callable[..., Figure]:
+        offered = {} if name.startswith("_") else stacks.offered(self._study)
+        if name not in offered:
+            raise AttributeError(f"this study has no figure '{name}'.")
+        return partial(self._stacked, offered[name])
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *stacks.offered(self._study)]
+
+    def _stacked(self, stack: Stack, by: Names = None, **options: Any) -> Figure:
+        table = stacks.parts(self._select(None, **options), stack, by)
+        return stacks.draw(table, varying(table, self._study, by), stack)
 
     def _select(
         self, name: str | None, include: Names = None, common: Common = False, where: Where = None
