@@ -8,6 +8,7 @@ from simstudy.core import Engine, InputError, suggest
 DEFAULT = "sem"
 ENGINES = (
     "sem",
+    "mixed",
     "statespace",
     "function",
 )

@@ -1,0 +1,60 @@
+"""The `mixed` engine: linear mixed models in lme4's formulas."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from simstudy.core import InputError, Origin, Settings, Stack
+from simstudy.engines.mixed.estimator import MixedEstimator, term_meaning
+from simstudy.engines.mixed.formula import EXAMPLE, parse, tidy
+from simstudy.engines.mixed.population import MixedPopulation
+from simstudy.engines.mixed.settings import ModelSettings, PopulationSettings, read_predictor
+
+REVISION = 1
+ISOLATED = False
+PLOTS = {"variance": Stack("share", "share of the variance", "Each level's share of the variance")}
+
+
+def _stated(settings: ModelSettings | PopulationSettings) -> dict[str, Any]:
+    if not parse(settings.syntax).random:
+        raise InputError(f"the formula has no random term. Add one, {EXAMPLE}.")
+    return settings.stated() | {"syntax": tidy(settings.syntax)}
+
+
+def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:
+    return set(PopulationSettings.model_fields)
+
+
+def defaults(settings: Settings) -> Settings:
+    fields = (PopulationSettings if "units" in settings else ModelSettings).model_fields
+    return {name: field.default for name, field in fields.items() if not field.is_required()}
+
+
+def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:
+    stated = _stated(PopulationSettings.read(table))
+    for name, given in stated.get("predictors", {}).items():
+        stated["predictors"][name] = read_predictor(name, given).stated()
+    return stated
+
+
+def model_settings(table: Settings, origin: Origin) -> dict[str, Any]:
+    return _stated(ModelSettings.read(table))
+
+
+def model_table(model: Any) -> dict[str, Any]:
+    if not isinstance(model, str):
+        raise InputError(f"the model must be an lme4 formula, as text, {EXAMPLE}.")
+    return {"syntax": model}
+
+
+def population(settings: Settings) -> MixedPopulation:
+    return MixedPopulation(PopulationSettings.read(settings))
+
+
+def estimator(settings: Settings, columns: tuple[str, ...]) -> MixedEstimator:
+    return MixedEstimator(ModelSettings.read(settings), columns)
+
+
+def restricted_to(settings: Settings) -> Hashable:
+    """Return what a model's likelihood leaves out of the data: REML's fixed effects, or None."""
+    read = ModelSettings.read(settings)
+    return frozenset(map(term_meaning, parse(read.syntax).fixed)) if read.reml else None

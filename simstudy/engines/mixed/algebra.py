@@ -1,0 +1,133 @@
+"""Vectors, and the block-diagonal matrices over the effects that the first grouping leaves."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Floats, Ints
+from simstudy.numerics.compiled import helper, helper_in_place
+
+LARGE = 24  # a block of this size is worth a call to BLAS
+
+
+class Blocks(NamedTuple):
+    """The layout of such a matrix, whose entry (u, v) is at base[u] + v of a flat array."""
+
+    size: int  # of that array
+    base: Ints
+    low: Ints  # effect u is in the block low[u]:high[u]
+    high: Ints
+    slot: Ints
+    lead: Ints  # the effects of its own unit are lead[u]:lead[u] + width[u]
+    width: Ints
+
+
+@helper_in_place
+def dot(x: Floats, y: Floats) -> float:
+    a = b = c = d = 0.0
+    for k in range(len(x) // 4):
+        a, b = a + x[4 * k] * y[4 * k], b + x[4 * k + 1] * y[4 * k + 1]
+        c, d = c + x[4 * k + 2] * y[4 * k + 2], d + x[4 * k + 3] * y[4 * k + 3]
+    for k in range(len(x) // 4 * 4, len(x)):
+        a += x[k] * y[k]
+    return a + b + c + d
+
+
+@helper_in_place
+def add(out: Floats, weight: float, x: Floats) -> None:
+    for k in range(len(out)):
+        out[k] += weight * x[k]
+
+
+@helper_in_place
+def add_product(out: Floats, weight: float, x: Floats, y: Floats) -> None:
+    for k in range(len(out)):
+        out[k] += weight * x[k] * y[k]
+
+
+@helper_in_place
+def rescale(x: Floats, weight: float) -> None:
+    for k in range(len(x)):
+        x[k] *= weight
+
+
+@helper
+def square(blocks: Blocks, matrix: Floats, u: int) -> Floats:
+    """Return the block that starts at effect u."""
+    n, start = blocks.high[u] - u, blocks.base[u] + u
+    return matrix[start : start + n * n].reshape(n, n)
+
+
+@helper
+def multiply(blocks: Blocks, a: Floats, b: Floats, out: Floats) -> None:
+    base, low, high = blocks.base, blocks.low, blocks.high
+    for u in range(len(base)):
+        if high[u] - low[u] < LARGE:
+            for v in range(low[u], high[u]):
+                total = 0.0
+                for k in range(low[u], high[u]):
+                    total += a[base[u] + k] * b[base[k] + v]
+                out[base[u] + v] = total
+        elif u == low[u]:
+            np.dot(square(blocks, a, u), square(blocks, b, u), square(blocks, out, u))
+
+
+@helper_in_place
+def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: Floats) -> None:
+    """Add the matrix times each row of `x` (m, effects) to that row of `out`."""
+    base, low, high = blocks.base, blocks.low, blocks.high
+    for u in range(len(base)):
+        for v in range(low[u], high[u]):
+            entry = weight * matrix[base[u] + v]
+            for c in range(len(x)):
+                out[c, u] += entry * x[c, v]
+
+
+@helper
+def sandwich(blocks: Blocks, outer: Floats, matrix: Floats) -> Floats:
+    """Return A M A', where A acts on the effects of each unit as `outer` (Q, Q) does on slots."""
+    base, slot, lead, width = blocks.base, blocks.slot, blocks.lead, blocks.width
+    out = np.empty(blocks.size)
+    for u in range(len(base)):
+        for v in range(blocks.low[u], u + 1):
+            total = 0.0
+            for k in range(lead[u], lead[u] + width[u]):
+                for n in range(lead[v], lead[v] + width[v]):
+                    total += outer[slot[u], slot[k]] * matrix[base[k] + n] * outer[slot[v], slot[n]]
+            out[base[u] + v] = out[base[v] + u] = total
+    return out
+
+
+@helper
+def invert_large(a: Floats) -> float:
+    try:
+        root, inverse = np.linalg.cholesky(a), np.linalg.inv(a)
+    except Exception:
+        return math.nan
+    logarithm = 0.0
+    for u in range(len(a)):
+        logarithm += 2 * math.log(root[u, u])
+        for v in range(len(a)):
+            a[u, v] = inverse[v, u]
+    return logarithm
+
+
+@helper
+def invert(blocks: Blocks, a: Floats) -> float:
+    """Invert a positive definite matrix in place; return the logarithm of its determinant."""
+    base, low, high, logarithm = blocks.base, blocks.low, blocks.high, 0.0
+    for k in range(len(base)):
+        if high[k] - low[k] >= 2 * LARGE:
+            logarithm += invert_large(square(blocks, a, k)) if k == low[k] else 0.0
+            continue
+        pivot, a[base[k] + k] = a[base[k] + k], 1.0  # a step of Gauss and Jordan
+        logarithm += math.log(pivot)
+        for v in range(low[k], high[k]):
+            a[base[k] + v] /= pivot
+        for u in range(low[k], high[k]):
+            if u != k:
+                weight, a[base[u] + k] = a[base[u] + k], 0.0
+                for v in range(low[k], high[k]):
+                    a[base[u] + v] -= weight * a[base[k] + v]
+    return logarithm

@@ -1,0 +1,120 @@
+"""A population's exact moments, from those of its predictors.
+
+Predictors are independent, so the mean product of two rows' columns is a product over predictors.
+Where a column has no such moments, as for centring in the sample, they are NaN.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from simstudy.core import Floats
+from simstudy.engines.mixed.formula import Atom
+from simstudy.engines.mixed.layout import Key
+from simstudy.engines.mixed.population import MixedPopulation
+from simstudy.engines.mixed.predictors import Assigned, Gaussian
+from simstudy.engines.mixed.settings import ROW
+from simstudy.engines.mixed.structure import Part
+
+
+class Moments:
+    """Those of the constant, the fixed columns and the slots, in this order."""
+
+    def __init__(self, population: MixedPopulation) -> None:
+        self.population, self.units, structure = population, population.units, population.structure
+        self.columns = [(), *structure.fixed, *structure.slots]
+        self.slots = slice(1 + len(structure.fixed), None)
+        self.random = {
+            name: source
+            for name, source in population.sources.items()
+            if isinstance(source, Gaussian | Assigned)
+        }
+        self.listed = population.sources.keys() - self.random.keys()
+        self.own = self.products(self.units.key([ROW]))
+
+    def _part(self, part: Part, values: dict[str, Floats]) -> Floats:
+        atom, level = part
+        if level is None:
+            return atom.expression(values)
+        source = self.population.sources[str(atom.column)]
+        code = source.labels.index(level) if source.is_text else float(level)
+        return values[str(atom.column)] == code
+
+    def _evaluate(self, values: dict[str, Floats], size: int) -> Floats:
+        """Return the part of each column that depends on these predictors alone."""
+        out = np.ones((len(self.columns), size))
+        for row, column in zip(out, self.columns, strict=True):
+            for part in column:
+                if set(part[0].expression.names) <= values.keys():
+                    row *= self._part(part, values)
+        return out
+
+    def _is_known(self, atom: Atom) -> bool:
+        names = set(atom.expression.names)
+        if names <= self.listed:
+            return self.units.is_fixed and not atom.is_statistic
+        return len(names) == 1 and not atom.is_statistic
+
+    @cached_property
+    def _listed_products(self) -> dict[Key, Floats]:
+        """Average over the pairs of rows that share just these levels, in the fixed layout."""
+        names = self.listed & set(self.population.formula.variables)
+        if not (names and self.units.is_fixed):
+            return {}
+        layout, batch = self.population.lay_out([np.random.default_rng(0)])
+        columns = self._evaluate({name: batch.codes(name) for name in names}, batch.lengths[0])
+        means, exactly = columns.mean(axis=1), dict[Key, Floats]()
+        for key in self.units.shared_sets()[::-1]:
+            sums = columns.sum(axis=1, keepdims=True)
+            if ROW in key:
+                sums = columns
+            elif key:
+                units = self.units.level(layout, key).of_rows
+                sums = np.array([np.bincount(units, column) for column in columns])
+            exactly[key] = sums @ sums.T - sum(exactly[other] for other in exactly if other > key)
+        return {k: s / s[0, 0] if s[0, 0] else np.outer(means, means) for k, s in exactly.items()}
+
+    @np.errstate(all="ignore")
+    def products(self, shared: Key) -> Floats:
+        """Return the mean products of the columns of two rows that share these levels."""
+        known = np.array([all(self._is_known(atom) for atom, _ in c) for c in self.columns])
+        out = np.where(np.outer(known, known), self._listed_products.get(shared, 1.0), np.nan)
+        for name, source in self.random.items():
+            coarse, fine = (
+                (self._evaluate({name: x}, len(x)) * chances) @ self._evaluate({name: y}, len(y)).T
+                for x, y, chances in (source.pairs(shared, nodes) for nodes in (16, 25))
+            )
+            uses = [any(name in atom.expression.names for atom, _ in c) for c in self.columns]
+            exact = np.isclose(coarse, fine, rtol=1e-9, atol=1e-12)
+            out *= np.where(np.logical_or.outer(uses, uses), np.where(exact, fine, np.nan), 1)
+        return out
+
+    @property
+    def mean(self) -> float:
+        return _weighted(self.population.fixed, self.own[0, 1 : self.slots.start])
+
+    def by_level(self, products: Floats) -> dict[Key, float]:
+        """Return the covariance that each grouping's effects give rows with these products."""
+        population, owners = self.population, np.array(self.population.structure.owners)
+        return {
+            key: _weighted(population.covariance * (owners == k), products[self.slots, self.slots])
+            for k, key in enumerate(population.keys)
+        }
+
+    @cached_property
+    def whole(self) -> dict[Key, float]:
+        """The outcome's variance at each level, that of predictors and random slopes included."""
+        population, fixed, parts = self.population, slice(1, self.slots.start), dict[Key, float]()
+        for shared in self.units.shared_sets():
+            products = self.products(shared)
+            moment = _weighted(np.outer(population.fixed, population.fixed), products[fixed, fixed])
+            moment += sum(part for key, part in self.by_level(products).items() if key <= shared)
+            moment += population.residual * (ROW in shared)
+            rest = moment - sum(part for key, part in parts.items() if key < shared)
+            parts[shared] = 0.0 if abs(rest) < 1e-13 * abs(moment) else rest
+        del parts[frozenset()]
+        return parts
+
+
+def _weighted(weights: Floats, values: Floats) -> float:
+    return float(weights[weights != 0] @ values[weights != 0])

@@ -1,0 +1,166 @@
+"""A population given by an lme4 formula, its units, its predictors and its values."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.core import Batch, Columns, Floats, InputError, Settings, suggest
+from simstudy.engines.mixed.design import Design, Header, declared_levels
+from simstudy.engines.mixed.formula import RESIDUAL, parse
+from simstudy.engines.mixed.layout import Layout, Streams, Units
+from simstudy.engines.mixed.predictors import source_of
+from simstudy.engines.mixed.settings import ROW, PopulationSettings, read_predictor
+from simstudy.engines.mixed.structure import INTERCEPT, Column, Structure
+from simstudy.sampling.normal import semidefinite_root
+from simstudy.sampling.shapes import Cubic, bend, fleishman
+
+NORMAL = (1.0, 0.0, 0.0)
+
+
+class MixedPopulation:
+    """y = X b + Z u + e, with independent effects for the units of each grouping."""
+
+    def __init__(self, settings: PopulationSettings) -> None:
+        self.settings, self.formula, self.units = settings, parse(settings.syntax), Units(settings)
+        self.rows = self.units.rows
+        self.sources = {
+            name: source_of(name, read_predictor(name, given), self.units)
+            for name, given in sorted(settings.predictors.items())
+        }
+        self.columns = self._header()
+        levels = declared_levels(self.formula, self.columns)
+        if levels is None:
+            raise InputError("factor() needs a treatment or a predictor with listed values.")
+        self.structure = Structure(self.formula, levels)
+        self.keys = [self.units.key(grouping) for grouping in self.structure.groupings]
+        if len(set(self.keys)) < len(self.keys):
+            raise InputError("the formula names one grouping in two ways. Write both alike.")
+        self.fixed, self.covariance, self.residual = self._values()
+        self.shapes = [self._shape(level) for level in self.structure.level_names]
+
+    def _header(self) -> Header:
+        formula, units = self.formula, self.units.names
+        if formula.outcome.column is None:
+            raise InputError(f"the outcome '{formula.outcome.name}' must be a plain name.")
+        columns = Header((*units, *self.sources, formula.outcome.column))
+        for name in columns:
+            if columns.count(name) > 1:
+                raise InputError(f"'{name}' names two of a level, a predictor and the outcome.")
+        for names in (*formula.groupings, *(atom.within for atom in formula.atoms)):
+            for name in (name for name in names if name not in units):
+                raise InputError(f"the grouping '{name}' is not in units. {suggest(name, units)}")
+        for atom in formula.atoms:
+            for name in atom.expression.names:
+                if name not in self.sources:
+                    raise InputError(
+                        f"'{name}' is not in predictors. Add it with the level at which it varies,"
+                        f' as in predictors = {{ {name} = "{ROW}" }}.'
+                    )
+                if self.sources[name].is_text and atom.column is None:
+                    raise InputError(f"'{atom.name}' needs numbers, but '{name}' holds text.")
+        return columns.knowing(
+            {name: source.labels for name, source in self.sources.items() if source.labels},
+            frozenset(name for name, source in self.sources.items() if source.is_text),
+            {name: self.units.key([name]) for name in units},
+            self.units.linked,
+        )
+
+    def _values(self) -> tuple[Floats, Floats, float]:
+        structure, given = self.structure, dict(self.settings.values)
+        covariance = np.zeros((len(structure.slots),) * 2)
+        for i, j in structure.pairs:
+            value = given.pop(structure.pair_name(i, j), None)
+            if value is None:
+                value = given.pop(structure.pair_name(j, i), float(i == j))
+            covariance[i, j] = covariance[j, i] = value
+        residual = given.pop(structure.variance_names[-1], 1.0)
+        known = (*structure.fixed_names, *structure.variance_names)
+        for name in (name for name in given if name not in structure.fixed_names):
+            raise InputError(
+                f"values names '{name}', which the formula lacks. {suggest(name, known)}"
+            )
+        if unset := [n for n in structure.fixed_names if n not in given and n != INTERCEPT]:
+            raise InputError(f"values lacks {', '.join(unset)}. Give each fixed effect a value.")
+        if not residual > 0:
+            raise InputError(f"var({RESIDUAL}) = {residual:g} is not valid. Use a value above 0.")
+        root = semidefinite_root(covariance.copy())
+        scale = np.sqrt(np.abs(np.outer(covariance.diagonal(), covariance.diagonal())))
+        for i, j in structure.pairs:
+            if not abs(root[i] @ root[j] - covariance[i, j]) <= 1e-6 * scale[i, j]:
+                raise InputError(
+                    f"with {structure.pair_name(i, j)} = {covariance[i, j]:g} the random effects "
+                    "are impossible. Use variances of 0 or more, and smaller covariances."
+                )
+        return np.array([given.get(n, 0.0) for n in structure.fixed_names]), covariance, residual
+
+    def _shape(self, level: str) -> Cubic:
+        moments, known = [], self.structure.level_names
+        for name in ("skewness", "kurtosis"):
+            given = getattr(self.settings, name)
+            for key in given.keys() - known if isinstance(given, dict) else ():
+                raise InputError(f"{name} names '{key}', which is no level. {suggest(key, known)}")
+            moments.append(given.get(level, 0.0) if isinstance(given, dict) else given)
+        return fleishman(*moments)
+
+    @property
+    def facts(self) -> Settings:
+        return {}
+
+    @property
+    def distribution(self) -> Any:
+        return json.dumps(self.settings.stated(), sort_keys=True)
+
+    def describe(self) -> str:
+        structure, sizes = self.structure, self.settings.stated()["units"]
+        variances = [*(self.covariance[pair] for pair in structure.pairs), self.residual]
+        names = *structure.fixed_names, *structure.variance_names
+        units = ", ".join(f"{name} = {json.dumps(size)}" for name, size in sizes)
+        lines = [
+            self.settings.syntax,
+            f"# {'crossed' if self.units.crossed else 'nested'}: {units}",
+        ]
+        lines += [f"# {n} = {v:g}" for n, v in zip(names, [*self.fixed, *variances], strict=True)]
+        return "\n".join(lines)
+
+    @cached_property
+    def labels(self) -> dict[str, Any]:
+        return {name: np.array(self.sources[name].labels, object) for name in self.columns.texts}
+
+    def lay_out(self, streams: Streams) -> tuple[Layout, Batch]:
+        """Draw the units and the predictors. The outcome is left at zero."""
+        layout = self.units.draw(streams)
+        offsets = np.r_[0, layout[ROW].counts.cumsum()]
+        values = np.zeros((len(self.columns), offsets[-1]))
+        for name, out in zip(self.columns[:-1], values, strict=False):
+            if name in self.sources:
+                self.sources[name].draw(layout, streams, out)
+            else:
+                counts = layout[name].counts
+                before = np.repeat(counts.cumsum() - counts - 1, layout[ROW].counts)
+                np.subtract(layout[name].of_rows, before, out=out)
+        data = Columns(values, offsets, self.labels)
+        return layout, Batch(self.columns, data, tuple(self.units.names))
+
+    def draw(self, streams: Streams) -> Batch:
+        layout, batch = self.lay_out(streams)
+        structure, design, outcome = self.structure, Design(batch), batch.arrays.values[-1]
+
+        def add(column: Column, coefficient: Any) -> None:
+            outcome[:] += design.column(column) * coefficient if column else coefficient
+
+        def scores(level: Any, cubic: Cubic) -> Floats:
+            return level.normal(streams) if cubic == NORMAL else bend(level.normal(streams), cubic)
+
+        for column, value in zip(structure.fixed, self.fixed, strict=True):
+            add(column, value)
+        root = semidefinite_root(self.covariance.copy())
+        for k, key in enumerate(self.keys):
+            level, slots = self.units.level(layout, key), range(*structure.plan.bounds[k : k + 2])
+            drawn = {s: scores(level, self.shapes[k]) for s in slots}
+            for s in slots:
+                effects: Any = sum(root[s, t] * drawn[t] for t in slots)
+                add(structure.slots[s], effects[level.of_rows])
+        add((), scores(layout[ROW], self.shapes[-1]) * self.residual**0.5)
+        return batch

@@ -1,0 +1,136 @@
+"""Draw a population's predictors."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from simstudy.core import Floats, InputError, suggest
+from simstudy.core.batch import label_text
+from simstudy.engines.mixed.layout import Key, Layout, Streams, Units, positions
+from simstudy.engines.mixed.settings import ROW, Normal, Observed, Predictor, Treatment
+
+Pairs = tuple[Floats, Floats, Floats]  # the values of two rows, and their probabilities
+
+
+def _check_level(name: str, level: str, known: list[str]) -> None:
+    if level not in known:
+        raise InputError(
+            f"the predictor '{name}' cannot vary at '{level}'. {suggest(level, known)}"
+        )
+
+
+class Gaussian:
+    """A sum of independent normal parts, one for each of some levels."""
+
+    labels: tuple[str, ...] = ()
+    is_text = False
+
+    def __init__(self, name: str, settings: Normal, units: Units) -> None:
+        self.mean, self.sd, level, icc = settings.mean, settings.sd, settings.level, settings.icc
+        above = [n for n in units.names if n in units.key([level]) and n != level]
+        if not isinstance(icc, dict):
+            if icc and (not above or units.crossed):
+                raise InputError(
+                    f"no single level lies above the predictor '{name}'. Remove its icc, or give "
+                    "a table of shares by level."
+                )
+            icc = {above[-1]: icc} if icc else {}
+        for upper in icc:
+            _check_level(name, upper, above)
+        if sum(icc.values()) > 1 + 1e-12:
+            raise InputError(f"the shares in the icc of '{name}' add to over 1. Use smaller ones.")
+        self.shares = dict(sorted(icc.items())) | {level: max(1 - sum(icc.values()), 0)}
+
+    def draw(self, layout: Layout, streams: Streams, out: Floats) -> None:
+        out[:] = self.mean
+        for name, share in self.shares.items():
+            part = layout[name].normal(streams)
+            part *= self.sd * share**0.5
+            out += part[layout[name].of_rows]
+
+    def pairs(self, shared: Key, nodes: int) -> Pairs:
+        """Return Gauss and Hermite's rule for two rows that share these levels."""
+        rho = min(sum(share for name, share in self.shares.items() if name in shared), 1)
+        points, weights = np.polynomial.hermite_e.hermegauss(nodes)
+        u, v = np.repeat(points, nodes), np.tile(points, nodes)
+        other = rho * u + (1 - rho**2) ** 0.5 * v
+        chances = np.outer(weights, weights).ravel() / weights.sum() ** 2
+        return self.mean + self.sd * u, self.mean + self.sd * other, chances
+
+
+class Listed:
+    """Given values, which the units take in turn. Texts are held as codes in their sorted order."""
+
+    def __init__(self, level: str, values: list[float] | list[str], restart: bool) -> None:
+        self.level, self.restart, self.is_text = level, restart, isinstance(values[0], str)
+        distinct, codes = np.unique(values, return_inverse=True)
+        self.labels = tuple(map(label_text, distinct.tolist()))
+        self.values = np.array(codes if self.is_text else values, float)
+
+    def draw(self, layout: Layout, streams: Streams, out: Floats) -> None:
+        level = layout[self.level]
+        turns = positions(level.sizes if self.restart else level.counts)
+        out[:] = self.values[turns % len(self.values)][level.of_rows]
+
+
+class Assigned(Listed):
+    """A treatment: each unit draws an arm, or the units under one parent share the arms out."""
+
+    def __init__(self, name: str, settings: Treatment, units: Units) -> None:
+        super().__init__(settings.level, settings.values, True)
+        self.units, self.balanced = units, settings.treatment == "balanced"
+        arms = len(self.values)
+        self.shares = np.array(settings.shares or [1 / arms] * arms)
+        if len(self.labels) < 2 or len(self.shares) != arms or abs(self.shares.sum() - 1) > 1e-9:
+            raise InputError(
+                f"the treatment '{name}' needs two or more values, and one share for each, which "
+                "add to 1."
+            )
+        self.cuts = self.shares.cumsum()[:-1]
+
+    def draw(self, layout: Layout, streams: Streams, out: Floats) -> None:
+        level = layout[self.level]
+        chance = level.uniform(streams)
+        if self.balanced:  # a systematic sample from a random start, in a random order
+            parents = np.repeat(np.arange(len(level.sizes)), level.sizes)
+            start = level.uniform(streams)[level.sizes.cumsum() - 1]
+            order = np.lexsort((chance, parents))
+            chance[order] = (positions(level.sizes) + start[parents]) / level.sizes[parents]
+        out[:] = self.values[np.searchsorted(self.cuts, chance, "right")][level.of_rows]
+
+    def pairs(self, shared: Key, nodes: int) -> Pairs:
+        chances, units = np.outer(self.shares, self.shares), self.units
+        parent = units.key([self.level]) - {self.level}
+        if self.level in shared:
+            chances = np.diag(self.shares)
+        elif self.balanced and shared >= parent:
+            size = units.sizes[self.level]
+            if units.crossed and self.level == ROW:
+                size = round(units.rows / units.used) if units.rows % units.used == 0 else 0
+            if not isinstance(size, int) or not size:
+                chances *= np.nan
+            elif size > 1:
+                chances = self._without_replacement(size)
+        first, second = np.meshgrid(self.values, self.values)
+        return first.ravel(), second.ravel(), chances.ravel()
+
+    def _without_replacement(self, size: int) -> Floats:
+        chances = np.zeros((len(self.values),) * 2)
+        for low, high in pairwise(np.unique([0, 1, *(size * self.cuts % 1)])):
+            counts = np.diff([0, *np.ceil(size * self.cuts - (low + high) / 2), size])
+            chances += (high - low) * (np.outer(counts, counts) - np.diag(counts))
+        return chances / (size * (size - 1))
+
+
+Source = Gaussian | Listed
+
+
+def source_of(name: str, settings: Predictor, units: Units) -> Source:
+    _check_level(name, settings.level, list(units.sizes))
+    if isinstance(settings, Normal):
+        return Gaussian(name, settings, units)
+    if isinstance(settings, Treatment):
+        return Assigned(name, settings, units)
+    if isinstance(settings, Observed):
+        return Listed(settings.level, settings.observed, restart=False)
+    return Listed(settings.level, settings.values, restart=True)

@@ -1,0 +1,95 @@
+"""The settings of `mixed` models and populations."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictFloat, StrictStr, field_validator
+
+from simstudy.core import InputError
+from simstudy.numerics.newton import MAX_ITERATIONS
+from simstudy.sampling.sizes import SIZES, Sizes
+from simstudy.settings import Schema, setting
+
+ROW = "row"
+FORMULA = 'an lme4 formula, such as "y ~ x + (1 | team)"'
+SHAPE = "a number, or a table by level such as { team = 1.5, Residual = 0.5 }"
+LIST = "a list of numbers, or a list of texts"
+
+Number = Annotated[StrictFloat, Field(gt=-1e50, lt=1e50)]
+Share = Annotated[StrictFloat, Field(ge=0, le=1)]
+Values = Annotated[list[Number] | list[StrictStr], Field(min_length=1)]
+
+
+class ModelSettings(Schema):
+    syntax: str = setting(..., FORMULA)
+    reml: bool = setting(True, "true or false")
+    explained: bool = setting(False, "true or false")
+    max_iterations: int = setting(MAX_ITERATIONS, "a whole number from 1 to 100000", ge=1, le=10**5)
+    truth: dict[str, float] = setting({}, 'a table of true values, such as { "x" = 0.3 }')
+
+
+class PopulationSettings(Schema):
+    syntax: str = setting(..., FORMULA)
+    units: Annotated[list[tuple[str, Sizes]], Field(min_length=2, max_length=12)] = setting(
+        ...,
+        f"a table from the top level down to the rows, such as {{ org = 10, team = 5, {ROW} = 8 }}"
+        f", in which each size is {SIZES}",
+    )
+    crossed: bool = setting(False, "true or false")
+    filled: float = setting(1.0, "a share above 0 and up to 1, such as 0.3", gt=0, le=1)
+    predictors: dict[str, str | dict[str, Any]] = setting(
+        {}, 'a table of levels or tables, such as { x = "row", w = { level = "team", sd = 2 } }'
+    )
+    values: dict[str, Number] = setting({}, 'a table of numbers, such as { "x" = 0.3 }')
+    skewness: Number | dict[str, Number] = setting(0.0, SHAPE)
+    kurtosis: Number | dict[str, Number] = setting(0.0, SHAPE)
+
+    @field_validator("units", mode="before")
+    @classmethod
+    def _in_order(cls, units: Any) -> Any:
+        """Hold the table as a list, since its order is part of what seeds and resuming go by."""
+        pairs = list(units.items()) if isinstance(units, dict) else units
+        if isinstance(units, dict) and any(isinstance(size, bool) for size in units.values()):
+            raise ValueError("true and false are not numbers")
+        return pairs
+
+
+class Located(Schema):
+    level: str = setting(..., f'the level at which it varies, such as "{ROW}"')
+
+
+class Normal(Located):
+    mean: Number = setting(0.0, "a number")
+    sd: Number = setting(1.0, "a number above 0", gt=0)
+    icc: Share | dict[str, Share] = setting(
+        0.0, "a share from 0 to 1, or a table of shares such as { team = 0.2, org = 0.1 }"
+    )
+
+
+class Treatment(Located):
+    treatment: Literal["balanced", "randomised"] = setting(..., '"balanced" or "randomised"')
+    values: Values = setting([0.0, 1.0], LIST)
+    shares: list[Share] | None = setting(None, "a list with each value's share")
+
+
+class Repeated(Located):
+    values: Values = setting(..., LIST)
+
+
+class Observed(Located):
+    observed: Values = setting(..., LIST)
+
+
+Predictor = Normal | Treatment | Repeated | Observed
+KINDS: dict[str, type[Predictor]] = {
+    "treatment": Treatment,
+    "values": Repeated,
+    "observed": Observed,
+}
+
+
+def read_predictor(name: str, given: str | dict[str, Any]) -> Predictor:
+    table = {"level": given} if isinstance(given, str) else given
+    try:
+        return next((kind for key, kind in KINDS.items() if key in table), Normal).read(table)
+    except InputError as error:
+        raise InputError(f"in the predictor '{name}', {error}") from None

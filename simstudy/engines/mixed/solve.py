@@ -1,0 +1,132 @@
+"""Apply the inverse of V = I + Z P Z' + U P U' to cross-products, where P = F F' by unit.
+
+V1 = I + Z P Z' links no two units of Z, and each column of F changes it by rank one. Then, with
+M = U'V1^-1 U and S = F (I + F'M F)^-1 F', Woodbury's identity gives
+
+    V^-1 = V1^-1 - V1^-1 U S U'V1^-1,      |V| = |V1| |I + F'M F|.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Floats
+from simstudy.engines.mixed.algebra import (
+    add,
+    add_applied,
+    add_product,
+    dot,
+    invert,
+    rescale,
+    sandwich,
+)
+from simstudy.engines.mixed.reduction import Products, Reduced
+from simstudy.numerics.compiled import helper, helper_in_place
+
+
+class Solved(NamedTuple):
+    """Z'V1^-1 [Z U] and M in the products' zz, zu and uu, and [Z U C]'V^-1 C in the others."""
+
+    products: Products
+    shrunk: Floats  # S
+    logarithm: float  # of |V|
+
+
+@helper_in_place
+def add_outer(data: Reduced, out: Floats, weight: float, x: Floats, y: Floats) -> None:
+    """Add X'Y to a matrix over U, where X and Y have the pattern of Z'U."""
+    owner, effect, starts = data.links
+    for e in range(len(owner)):
+        row, left = data.blocks.base[effect[e]], weight * x[e]
+        for f in range(starts[owner[e]], starts[owner[e] + 1]):
+            out[row + effect[f]] += left * y[f]
+
+
+@helper_in_place
+def add_collected(data: Reduced, out: Floats, weight: float, x: Floats, by_unit: Floats) -> None:
+    """Add X' times each row of `by_unit` (m, J) to that row of `out` (m, effects)."""
+    owner, effect, _ = data.links
+    for e in range(len(owner)):
+        g, u, left = owner[e], effect[e], weight * x[e]
+        for c in range(len(out)):
+            out[c, u] += left * by_unit[c, g]
+
+
+@helper
+def absorb(data: Reduced, products: Products, factor: Floats, column: int) -> float:
+    """Add one column of F to V1; return the rise in ln|V1|."""
+    zz, zc, zu, uu, uc, cc = products
+    (q, m, count), owner = zc.shape, data.links.owner
+    along, along_u = np.zeros((q + m + 1, count)), np.zeros(len(owner))
+    along_z, along_c, scale = along[:q], along[q : q + m], along[q + m]
+    for i in range(q):
+        weight = factor[data.first + i, column]
+        for k in range(q):
+            add(along_z[k], weight, zz[i, k])
+        for c in range(m):
+            add(along_c[c], weight, zc[i, c])
+        add(along_u, weight, zu[i])
+    for i in range(q):
+        add(scale, factor[data.first + i, column], along_z[i])
+    logarithm, running = 0.0, 1.0
+    for g in range(count):
+        running *= 1 + scale[g]
+        if running > 1e100:
+            logarithm, running = logarithm + math.log(running), 1.0
+    for g in range(count):
+        scale[g] = 1 / math.sqrt(1 + scale[g])
+    for k in range(q + m):
+        for g in range(count):
+            along[k, g] *= scale[g]
+    for e in range(len(owner)):
+        along_u[e] *= scale[owner[e]]
+
+    for i in range(q):
+        for k in range(q):
+            add_product(zz[i, k], -1.0, along_z[i], along_z[k])
+        for c in range(m):
+            add_product(zc[i, c], -1.0, along_z[i], along_c[c])
+        for e in range(len(owner)):
+            zu[i, e] -= along_z[i, owner[e]] * along_u[e]
+    for c in range(m):
+        for d in range(c + 1):
+            cc[c, d] -= dot(along_c[c], along_c[d])
+    add_collected(data, uc, -1.0, along_u, along_c)
+    add_outer(data, uu, -1.0, along_u, along_u)
+    return logarithm + math.log(running)
+
+
+@helper
+def solve(data: Reduced, factor: Floats) -> Solved:
+    zz, zc, zu, uu, uc, cc = data.products
+    zz, zc, zu, uu, uc, cc = zz.copy(), zc.copy(), zu.copy(), uu.copy(), uc.copy(), cc.copy()
+    products, blocks, logarithm = Products(zz, zc, zu, uu, uc, cc), data.blocks, 0.0
+    for column in range(data.first, data.first + len(zz)):
+        logarithm += absorb(data, products, factor, column)
+    core = sandwich(blocks, factor.T.copy(), uu)
+    for u in range(len(blocks.base)):
+        core[blocks.base[u] + u] += 1
+    logarithm += invert(blocks, core)
+    shrunk, modes = sandwich(blocks, factor, core), np.zeros(uc.shape)
+    add_applied(blocks, modes, 1.0, shrunk, uc)
+    for c in range(len(cc)):
+        for d in range(c + 1):
+            cc[c, d] -= dot(uc[c], modes[d])
+    add_applied(blocks, uc, -1.0, uu, modes)
+    owner, effect, _ = data.links
+    for i in range(len(zz)):
+        for e in range(len(owner)):
+            g, u, left = owner[e], effect[e], zu[i, e]
+            for c in range(len(cc)):
+                zc[i, c, g] -= left * modes[c, u]
+    return Solved(products, shrunk, logarithm)
+
+
+@helper_in_place
+def whiten(rows: Floats, upper: Floats) -> None:
+    """Replace the products with C, a row for each of its columns, by those with C `upper`."""
+    for c in range(len(rows) - 1, -1, -1):
+        rescale(rows[c], upper[c, c])
+        for d in range(c):
+            add(rows[c], upper[d, c], rows[d])

@@ -1,0 +1,91 @@
+"""Each fit's status, and the message that names its cause."""
+
+import numpy as np
+
+from simstudy.core import Bools, Ints, Status, Texts
+from simstudy.engines.mixed.chart import FURTHEST
+from simstudy.engines.mixed.reduction import MAX_LINKED, Fault
+from simstudy.engines.mixed.search import Optimum
+from simstudy.engines.mixed.structure import Structure, column_name
+from simstudy.numerics.newton import End
+
+
+def _fault(structure: Structure, fault: int, culprit: int) -> tuple[Status, str]:
+    if fault == Fault.few_rows:
+        return (
+            Status.error,
+            "there are too few complete rows for the fixed effects. Use fewer terms.",
+        )
+    if fault == Fault.one_unit:
+        name = structure.level_names[culprit]
+        return Status.error, f"the grouping '{name}' has only one level. Remove its random terms."
+    if fault == Fault.too_large:
+        return Status.error, (
+            f"beside those of the largest grouping, over {MAX_LINKED:,} random effects are linked "
+            "to each other, which is the limit. Use fewer units or random slopes."
+        )
+    if fault == Fault.random:
+        name, level = column_name(structure.slots[culprit]), structure.owners[culprit]
+        return Status.not_identified, (
+            f"the random effect '{name}' of '{structure.level_names[level]}' is zero, or collinear "
+            "with those before it. Remove it."
+        )
+    if culprit == len(structure.fixed):
+        return Status.error, (
+            f"the outcome '{structure.formula.outcome.name}' is constant, or the fixed effects "
+            "give it exactly, so no variance is left to estimate. Check the data."
+        )
+    return Status.not_identified, (
+        f"the term '{structure.fixed_names[culprit]}' is zero, or collinear with the terms before "
+        "it. Remove it."
+    )
+
+
+def _singular(structure: Structure, marked: Bools) -> str:
+    parts = [
+        f"{structure.pair_name(block.start, block.start)} is zero"
+        if block.stop - block.start == 1
+        else f"the covariance matrix of {structure.level_names[structure.owners[block.start]]} "
+        "lacks full rank"
+        for block, singular in zip(structure.blocks, marked, strict=True)
+        if singular
+    ]
+    return f"The fit is singular: {'; '.join(parts)}."
+
+
+def classify(structure: Structure, found: Optimum, limit: int) -> tuple[Ints, Texts]:
+    facts, converged = found.facts, found.end == End.minimum
+    status, message = np.full(len(facts.fault), Status.ok), Texts.none(len(facts.fault))
+
+    def mark(sets: Ints, outcome: Status, text: str) -> None:
+        nonlocal message
+        where = np.zeros(len(status), bool)
+        where[sets], status[sets] = True, outcome
+        message = message.put(where, text)
+
+    sizes = found.point.theta[:, np.equal(*structure.plan.pairs.T)]
+    singular = np.logical_or.reduceat(sizes == 0, structure.plan.blocks[:-1], axis=1)
+    for marked in set(map(tuple, singular[converged & singular.any(axis=1)].tolist())):
+        sets = found.sets[converged & (singular == marked).all(axis=1)]
+        mark(sets, Status.boundary, _singular(structure, np.array(marked)))
+    mark(
+        found.sets[~converged],
+        Status.not_converged,
+        "No verified maximum was found. The random effects may leave no residual variance.",
+    )
+    mark(
+        found.sets[(found.end == End.limit) & (sizes < FURTHEST - 10).all(axis=1)],
+        Status.not_converged,
+        f"Stopped at the limit of {limit} iteration(s). Raise max_iterations.",
+    )
+    for a in np.unique(found.culprit[found.culprit >= 0]):
+        mark(
+            found.sets[found.culprit == a],
+            Status.not_identified,
+            f"These data cannot tell {structure.variance_names[a]} from the other variances or the "
+            "fixed effects. Remove that random effect, or use more rows for each unit.",
+        )
+    for fault, culprit in np.unique(np.c_[facts.fault, facts.culprit][facts.fault > 0], axis=0):
+        sets = np.flatnonzero((facts.fault == fault) & (facts.culprit == culprit))
+        mark(sets, *_fault(structure, fault, culprit))
+    return status, message
