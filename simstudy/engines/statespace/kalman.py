@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.statespace.system import COVARIANCE, INTERCEPT, PATH, System
-from simstudy.numerics.compiled import helper
+from simstudy.numerics.compiled import helper, helper_in_place
 
 DOUBLINGS = 36  # a root within about 1e-9 of the unit circle counts as on it
 STEADY = 1e-14  # a relative change of P from one day to the next that counts as none
@@ -58,7 +58,7 @@ def empty_tape(system: System, days: int) -> Tape:
     return Tape(np.empty(days, np.int64), *map(np.empty, shapes))
 
 
-@helper
+@helper_in_place
 def transform(
     matrix: Floats, a: Floats, p: Floats, spare: Floats, keep: float, covary: bool
 ) -> None:
@@ -81,7 +81,7 @@ def transform(
                 p[i, k] = p[k, i] = total
 
 
-@helper
+@helper_in_place
 def multiply(left: Floats, right: Floats, out: Floats) -> None:
     m = len(out)
     for i in range(m):
@@ -92,7 +92,7 @@ def multiply(left: Floats, right: Floats, out: Floats) -> None:
             out[i, k] = total
 
 
-@helper
+@helper_in_place
 def advance(
     system: System, process: Process, stage: int, a: Floats, p: Floats, covary: bool
 ) -> None:
@@ -135,7 +135,7 @@ def settle(system: System, process: Process, a: Floats, p: Floats) -> int:
     return -1
 
 
-@helper
+@helper_in_place
 def repeats(y: Floats, t: int, p: Floats, tape: Tape) -> bool:
     """Say whether day t begins with the P of the day before, and observes the same variables."""
     for i in range(y.shape[1]):
@@ -149,7 +149,7 @@ def repeats(y: Floats, t: int, p: Floats, tape: Tape) -> bool:
     return True
 
 
-@helper
+@helper_in_place
 def run_filter(
     system: System, process: Process, y: Floats, a: Floats, p: Floats, tape: Tape
 ) -> float:

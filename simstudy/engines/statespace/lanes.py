@@ -1,7 +1,7 @@
-"""Linear combinations of an array's rows, eight numbers at a time.
+"""Linear combinations and outer products of an array's rows, eight numbers at a time.
 
-A row holds one quantity's derivatives by every parameter. Rows are too short for numba's own
-vectorised loops, which spend longer on checking for overlap than on the arithmetic.
+A row holds one quantity's derivatives by every parameter. Rows are too short for BLAS and for
+numba's own vectorised loops, which spend longer on getting ready than on the arithmetic.
 """
 
 from typing import Any
@@ -13,9 +13,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper
+from simstudy.numerics.compiled import helper_in_place
 
 LANES = 8
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 def aligned_rows(count: int, least_width: int) -> Floats:
@@ -26,54 +27,101 @@ def aligned_rows(count: int, least_width: int) -> Floats:
     return memory[skip : skip + count * width].reshape(count, width)
 
 
-@helper
-def lower(a: int, b: int) -> int:
-    """Return the place of a symmetric matrix's entry, when only its lower triangle is kept."""
-    row = max(a, b)
-    return (row * (row + 1) >> 1) + min(a, b)
+class _Code:
+    """Writes LLVM instructions on the rows of an intrinsic's first argument."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        self.builder, self.data = builder, array.data
+        self.width = builder.extract_value(array.shape, 1)
+
+    def place(self, row: Any, column: Any) -> Any:
+        return self.builder.gep(
+            self.data, [self.builder.add(self.builder.mul(row, self.width), column)]
+        )
+
+    def load(self, row: Any, column: Any) -> Any:
+        return self.builder.load(
+            self.builder.bitcast(self.place(row, column), VECTOR.as_pointer()), align=8
+        )
+
+    def store(self, vector: Any, row: Any, column: Any) -> None:
+        self.builder.store(
+            vector, self.builder.bitcast(self.place(row, column), VECTOR.as_pointer()), align=8
+        )
+
+    def multiply_add(self, weight: Any, vector: Any, total: Any) -> Any:
+        builder, index = self.builder, ir.IntType(32)
+        first = builder.insert_element(VECTOR(None), weight, index(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
+        kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
+        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f64")
+        return builder.call(fused, [spread, vector, total])
 
 
 def _combination(adds: bool) -> Any:
-    def typed(_: Any, rows: Any, target: Any, *terms: Any) -> Any:
+    def typed(_: Any, w: Any, target: Any, *terms: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            array = context.make_array(rows)(context, builder, arguments[0])
-            width, vector = (
-                builder.extract_value(array.shape, 1),
-                ir.VectorType(ir.DoubleType(), LANES),
+            code, given = (
+                _Code(context, builder, signature, arguments),
+                cgutils.unpack_tuple(builder, arguments[2]),
             )
-            given = list(
-                zip(cgutils.unpack_tuple(builder, arguments[2]), signature.args[2], strict=True)
-            )
+            kinds = (types.float64, types.intp) * (len(terms) // 2)
+            cast = [context.cast(builder, *each) for each in zip(given, terms, kinds, strict=True)]
+            zero, step = code.width.type(0), code.width.type(LANES)
+            with cgutils.for_range_slice(builder, zero, code.width, step) as (column, _):
+                total = code.load(arguments[1], column) if adds else VECTOR(None)
+                for weight, row in zip(cast[::2], cast[1::2], strict=True):
+                    total = code.multiply_add(weight, code.load(row, column), total)
+                code.store(total, arguments[1], column)
 
-            def start_of(row: Any, kind: Any) -> Any:
-                offset = builder.mul(context.cast(builder, row, kind, types.intp), width)
-                return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
-
-            def spread(weight: Any, kind: Any) -> Any:
-                one = context.cast(builder, weight, kind, types.float64)
-                first = builder.insert_element(vector(None), one, ir.IntType(32)(0))
-                return builder.shuffle_vector(
-                    first, first, ir.VectorType(ir.IntType(32), LANES)(None)
-                )
-
-            out = start_of(arguments[1], target)
-            pairs = [
-                (spread(*w), start_of(*row)) for w, row in zip(given[::2], given[1::2], strict=True)
-            ]
-            with cgutils.for_range(builder, builder.udiv(width, width.type(LANES))) as loop:
-                place = builder.gep(out, [loop.index])
-                total = builder.load(place, align=8) if adds else None
-                for weight, source in pairs:
-                    term = builder.fmul(
-                        weight, builder.load(builder.gep(source, [loop.index]), align=8)
-                    )
-                    total = term if total is None else builder.fadd(total, term)
-                builder.store(total, place, align=8)
-
-        return types.void(rows, target, types.StarArgTuple.from_types(terms)), generate
+        return types.void(w, types.intp, types.StarArgTuple.from_types(terms)), generate
 
     return intrinsic(typed)
 
 
 # put(w, i, a, j, b, k, ...) sets w[i] = a w[j] + b w[k] + ..., and add(...) adds that to w[i].
 put, add = _combination(False), _combination(True)
+
+
+def _tile(
+    _: Any, w: Any, target: Any, left: Any, right: Any, count: Any, top: Any, column: Any
+) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code = _Code(context, builder, signature, arguments)
+        _, target, left, right, count, top, column = arguments
+        rows = [builder.add(top, top.type(i)) for i in range(LANES)]
+        sums = [
+            cgutils.alloca_once_value(builder, code.load(builder.add(target, i), column))
+            for i in rows
+        ]
+        with cgutils.for_range(builder, count) as loop:
+            vector = code.load(builder.add(right, loop.index), column)
+            for i, total in zip(rows, sums, strict=True):
+                weight = builder.load(code.place(builder.add(left, loop.index), i))
+                builder.store(code.multiply_add(weight, vector, builder.load(total)), total)
+        for i, total in zip(rows, sums, strict=True):
+            code.store(builder.load(total), builder.add(target, i), column)
+
+    return types.void(w, *[types.intp] * 6), generate
+
+
+add_tile: Any = intrinsic(_tile)
+
+
+@helper_in_place
+def add_products(w: Floats, target: int, left: int, right: int, count: int, size: int) -> None:
+    """Add L'R to the lower triangle, up to `size`, of the rows from `target` on.
+
+    L and R are the `count` rows from `left` and from `right`.
+    """
+    for top in range(0, size, LANES):
+        for column in range(0, top + 1, LANES):
+            add_tile(w, target, left, right, count, top, column)
+
+
+@helper_in_place
+def lower(a: int, b: int) -> int:
+    """Return the place of a symmetric matrix's entry, when only its lower triangle is kept."""
+    row = max(a, b)
+    return (row * (row + 1) >> 1) + min(a, b)

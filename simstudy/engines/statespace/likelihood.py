@@ -44,7 +44,9 @@ def gather(
             gradient[k] += w[at.gradient, i]
             for j, other in enumerate(by_lane):
                 if other >= 0 and arrow.copies[k, arrow.diagonal[other]] > 0:
-                    hessian[k, arrow.diagonal[other]] += w[at.hessian + i, j] + w[at.hessian + j, i]
+                    hessian[k, arrow.diagonal[other]] += w[at.outer + max(i, j), min(i, j)] + (
+                        w[at.cross + i, j] + w[at.cross + j, i]
+                    )
 
 
 @kernel

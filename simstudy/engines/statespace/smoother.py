@@ -5,10 +5,10 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.engines.statespace.kalman import Process, Tape, transform
 from simstudy.engines.statespace.system import System
-from simstudy.numerics.compiled import helper
+from simstudy.numerics.compiled import helper, helper_in_place
 
 
-@helper
+@helper_in_place
 def transform_back(matrix: Floats, r: Floats, n: Floats, work: Floats, keep: float) -> None:
     """Set r = keep r + A'r and N = keep N + A'N A."""
     for i in range(len(r)):
@@ -17,14 +17,14 @@ def transform_back(matrix: Floats, r: Floats, n: Floats, work: Floats, keep: flo
     transform(work[0], r, n, work[1], keep, True)
 
 
-@helper
+@helper_in_place
 def add_outer(n: Floats, weight: float, r: Floats) -> None:
     for i in range(len(r)):
         for j in range(len(r)):
             n[i, j] += weight * (r[i] * r[j])
 
 
-@helper
+@helper_in_place
 def write_scores(a: Floats, p: Floats, r: Floats, n: Floats, out: Floats) -> None:
     """Write the smoothed state a + P r to out[0], and the diagonal of P - P N P to out[1]."""
     for i in range(len(a)):

@@ -72,7 +72,8 @@ class Structure:
         fixed = np.zeros(numbers.shape)
         numbers[self.cells], fixed[self.cells] = self.numbers, [r.value or 0.0 for r in table.rows]
         fixed[:, : len(moments)], fixed[:, -2] = np.nan, 1.0
-        self.free = np.flatnonzero((numbers >= 0).any(axis=0))
+        free = np.flatnonzero((numbers >= 0).any(axis=0))
+        self.free = free[np.argsort([self.rows[i].op == "~1" for i in free], stable=True)]
         padding = np.setdiff1d(np.arange(self.size), self.numbers)
         self.parameters = Parameters(
             numbers, fixed, numbers.take(self.free, axis=1), padding, arrow

@@ -33,6 +33,7 @@ class System(NamedTuple):
     stages: int
     size: int  # of the state, which begins with today's values
     lanes: int
+    shaping: int  # the first lanes, which are all that covariances depend on
     covariates: int  # the first observed variables, on which the likelihood is conditional
 
 
@@ -87,7 +88,10 @@ def build(
     observed: Sequence[str],
     covariates: int,
 ) -> System:
-    """Place `rows`, which give every variable an intercept and a variance. `free` get lanes."""
+    """Place `rows`, which give every variable an intercept and a variance.
+
+    The rows `free` get lanes in that order, which has the intercepts last.
+    """
     inner = [r for r in rows if KINDS[r.op] == PATH and not r.lag and (ends(r)[0], 0) in state]
     depth = causal_order(inner)
     stages, one = max(depth.values(), default=0) + 1, len(rows)
@@ -122,5 +126,6 @@ def build(
         stages,
         len(state),
         len(free),
+        sum(rows[i].op != "~1" for i in free),
         covariates,
     )

@@ -15,18 +15,17 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.statespace.kalman import Process, Tape
-from simstudy.engines.statespace.lanes import add, aligned_rows, lower, put
+from simstudy.engines.statespace.lanes import LANES, add, add_products, aligned_rows, lower, put
 from simstudy.engines.statespace.system import COVARIANCE, INTERCEPT, PATH, System
-from simstudy.numerics.compiled import helper
-
-PRODUCTS = 192  # outer products that wait to be summed by one matrix product
+from simstudy.numerics.compiled import helper_in_place
 
 
 class Rows(NamedTuple):
     """Where each part of the work array begins. The unit vectors and a zero row come first."""
 
     gradient: int
-    hessian: int  # X, where the Hessian is X + X'
+    outer: int  # O, as its lower triangle
+    cross: int  # X, where the Hessian is O + X + X'
     da: int
     dP: int
     dU: int  # m rows for each of m values, for a result in the making
@@ -34,29 +33,40 @@ class Rows(NamedTuple):
     df: int  # by step, as are dM and dK
     dM: int
     dK: int
-    left: int  # half of the Hessian gains left' right
+    left: int  # a day adds left' right to O
     right: int
-    product: int
 
 
 def workspace(system: System) -> tuple[Floats, Rows]:
-    m, steps, width = system.size, len(system.starts) - 1, system.lanes + 8
-    waiting = PRODUCTS + steps * (m + 2)
-    counts = system.lanes + 1, 1, width, m, m * (m + 1) // 2, m * m, 1, steps, steps * m, steps * m
-    *firsts, total = np.cumsum([*counts, waiting, waiting, width]).tolist()
+    m, steps, width = system.size, len(system.starts) - 1, system.lanes + LANES
+    waiting = steps * (m + 1)
+    counts = (
+        system.lanes + 1,
+        1,
+        width,
+        width,
+        m,
+        m * (m + 1) // 2,
+        m * m,
+        1,
+        steps,
+        steps * m,
+        steps * m,
+    )
+    *firsts, total = np.cumsum([*counts, waiting, waiting]).tolist()
     w = aligned_rows(total, system.lanes)
     np.fill_diagonal(w[: system.lanes], 1.0)
     return w, Rows(*firsts)
 
 
-@helper
+@helper_in_place
 def clear(w: Floats, first: int, count: int) -> None:
     for i in range(first, first + count):
         for k in range(w.shape[1]):
             w[i, k] = 0.0
 
 
-@helper
+@helper_in_place
 def stage_mean(
     system: System, value: Floats, tape: Tape, t: int, j: int, w: Floats, at: Rows, exact: bool
 ) -> None:
@@ -69,12 +79,12 @@ def stage_mean(
         elif cell.kind == PATH:
             add(w, at.dU + cell.a, value[c], at.da + cell.b, tape.mean[t, j, cell.b], cell.lane)
             if exact and cell.lane < system.lanes:
-                add(w, at.hessian + cell.lane, -2 * tape.r[t, j, cell.a], at.da + cell.b)
+                add(w, at.cross + cell.lane, -2 * tape.r[t, j, cell.a], at.da + cell.b)
     for a in range(system.size):
         put(w, at.da + a, 1.0, at.dU + a)
 
 
-@helper
+@helper_in_place
 def stage_covariance(
     system: System, process: Process, tape: Tape, t: int, j: int, w: Floats, at: Rows, exact: bool
 ) -> None:
@@ -92,7 +102,7 @@ def stage_covariance(
                 add(w, at.dU + a * m + k, value[c], at.dP + lower(b, k), entry, cells[c].lane)
     for c in own:
         if exact and cells[c].kind == PATH and cells[c].lane < system.lanes:
-            a, b, row = int(cells[c].a), int(cells[c].b), at.hessian + cells[c].lane
+            a, b, row = int(cells[c].a), int(cells[c].b), at.cross + cells[c].lane
             for k in range(m):
                 through = 0.0
                 for i in range(m):
@@ -109,7 +119,7 @@ def stage_covariance(
                 add(w, at.dP + lower(k, a), value[c], at.dU + k * m + b, u[k, b], cells[c].lane)
 
 
-@helper
+@helper_in_place
 def stationary(
     system: System, process: Process, powers: int, tape: Tape, w: Floats, at: Rows
 ) -> None:
@@ -137,7 +147,7 @@ def stationary(
                     add(w, at.dP + lower(a, b), power[b, i], at.dU + a * m + i)
 
 
-@helper
+@helper_in_place
 def observe_covariance(
     system: System,
     value: Floats,
@@ -147,13 +157,10 @@ def observe_covariance(
     w: Floats,
     at: Rows,
     exact: bool,
-    n: int,
-) -> int:
-    """Differentiate M = P z, f = z'M + h, K = M / f and P = P - K M', for `days` like day t.
-
-    `n` outer products are waiting; return their new number.
-    """
+) -> None:
+    """Differentiate M = P z, f = z'M + h, K = M / f and P = P - K M', for `days` like day t."""
     m, cells, starts, gain = system.size, system.cells, system.starts, tape.gain
+    n = 0
     for j in range(system.stages, len(starts) - 1):
         f = tape.variance[t, j]
         if f == 0:
@@ -181,31 +188,32 @@ def observe_covariance(
             b, lane = int(cells[c].b), cells[c].lane
             add(w, df, value[c], dM + b, f * gain[t, j, b], lane)
             if exact and lane < system.lanes:
-                add(w, at.hessian + lane, tape.by_variance[t, j], dM + b)
+                add(w, at.cross + lane, tape.by_variance[t, j], dM + b)
                 for a in range(m):
-                    add(w, at.hessian + lane, tape.by_moment[t, j, a], at.dP + lower(a, b))
+                    add(w, at.cross + lane, tape.by_moment[t, j, a], at.dP + lower(a, b))
         for a in range(m):
             put(w, dK + a, 1 / f, dM + a, -gain[t, j, a] / f, df)
             for b in range(a + 1):
                 add(w, at.dP + lower(a, b), -gain[t, j, a], dM + b, -f * gain[t, j, b], dK + a)
         put(w, at.left + n, 1.0, df)
-        put(w, at.right + n, (-0.5 if exact else 0.5) * days / (f * f), df)
+        put(w, at.right + n, (-1.0 if exact else 1.0) * days / (f * f), df)
         n += 1
         for a in range(m if exact else 0):
-            put(w, at.left + n, -f, dK + a)
+            put(w, at.left + n, -2 * f, dK + a)
             put(w, at.right + n, tape.by_covariance[t, j, a, 0], dK)
             for b in range(1, m):
                 add(w, at.right + n, tape.by_covariance[t, j, a, b], dK + b)
             n += 1
-    return n
+    add_products(w, at.outer, at.left, at.right, n, system.shaping)
 
 
-@helper
+@helper_in_place
 def observe_mean(
-    system: System, value: Floats, tape: Tape, t: int, w: Floats, at: Rows, exact: bool, n: int
-) -> int:
+    system: System, value: Floats, tape: Tape, t: int, w: Floats, at: Rows, exact: bool
+) -> None:
     """Differentiate v = y - c - z'a, a = a + K v, and the deviance's log f + v^2 / f."""
     m, cells, starts, gain, day = system.size, system.cells, system.starts, tape.gain, tape.like[t]
+    n = 0
     for j in range(system.stages, len(starts) - 1):
         if tape.variance[day, j] == 0:
             continue
@@ -218,19 +226,19 @@ def observe_mean(
             b, lane = cells[c].b, cells[c].lane
             add(w, at.dv, -value[c], at.da + b, -tape.mean[t, j, b], lane)
             if exact and lane < system.lanes:
-                add(w, at.hessian + lane, -2 * u, at.da + b)
+                add(w, at.cross + lane, -2 * u, at.da + b)
         add(w, at.gradient, precision * (1 - v * v * precision), df, 2 * v * precision, at.dv)
         put(w, at.left + n, 1.0, at.dv, -u if exact else 0.0, df)
         for a in range(m):
             add(w, at.da + a, gain[day, j, a], at.dv, v, at.dK + j * m + a)
             if exact:
                 add(w, at.left + n, -tape.r[t, j, a], at.dM + j * m + a)
-        put(w, at.right + n, precision, at.left + n)
+        put(w, at.right + n, 2 * precision, at.left + n)
         n += 1
-    return n
+    add_products(w, at.outer, at.left, at.right, n, system.lanes)
 
 
-@helper
+@helper_in_place
 def differentiate(
     system: System,
     process: Process,
@@ -241,8 +249,7 @@ def differentiate(
     at: Rows,
     exact: bool,
 ) -> None:
-    """Write the gradient and X. The exact Hessian needs the smoother's part of the tape."""
-    width, n = w.shape[1], 0
+    """Write the gradient and the Hessian's parts. The exact Hessian needs the smoother's tape."""
     clear(w, at.gradient, at.da - at.gradient)
     stationary(system, process, powers, tape, w, at)
     for t in range(days):
@@ -252,16 +259,7 @@ def differentiate(
                 alike += 1
             for j in range(system.stages):
                 stage_covariance(system, process, tape, t, j, w, at, exact)
-            n = observe_covariance(system, process.value, tape, t, alike, w, at, exact, n)
+            observe_covariance(system, process.value, tape, t, alike, w, at, exact)
         for j in range(system.stages):
             stage_mean(system, process.value, tape, t, j, w, at, exact)
-        n = observe_mean(system, process.value, tape, t, w, at, exact, n)
-        if n >= PRODUCTS or (n > 0 and t == days - 1):
-            np.dot(
-                w[at.left : at.left + n].T,
-                w[at.right : at.right + n],
-                w[at.product : at.product + width],
-            )
-            for k in range(system.lanes):
-                add(w, at.hessian + k, 1.0, at.product + k)
-            n = 0
+        observe_mean(system, process.value, tape, t, w, at, exact)
