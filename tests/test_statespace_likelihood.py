@@ -9,7 +9,7 @@ from statespace_cases import diary, draw, fit, var
 from simstudy.core import Batch
 from simstudy.engines.statespace.model import Model
 from simstudy.engines.statespace.sample import placed, sample_of
-from simstudy.engines.statespace.search import objective
+from simstudy.engines.statespace.search import covariates_deviance, objective
 from simstudy.numerics.newton import Query
 
 MODELS = {
@@ -39,7 +39,11 @@ def dense(values, data, covariates=()):
             paths[row.lag, at(row.key[2]), at(row.lhs if row.op == "=~" else row.rhs)] = value
     own, x = [at(name) for name in covariates], data[list(covariates)]
     scaled = ((x - x.mean()) / np.sqrt(x.count())).fillna(0)
-    level[own], spread[np.ix_(own, own)] = x.mean(), scaled.T @ scaled
+    changes = x.set_index(data.time).reindex(range(days)).diff()
+    rho = (1 - (changes**2).mean() / (2 * x.var(ddof=0))).to_numpy(float)
+    scaled *= np.sqrt(1 - rho**2)
+    level[own], spread[np.ix_(own, own)] = x.mean() * (1 - rho), scaled.T @ scaled
+    paths[1, own, own] = rho
     total = linalg.inv(
         np.eye(n * days) - sum(np.kron(np.eye(days, k=-k), paths[k]) for k in range(4))
     )
@@ -92,7 +96,11 @@ def test_the_likelihood_equals_a_dense_normal_one(name, holes):
     structure, theta, answer = deviance_of(Model(MODELS[name], False, None), data)
     values = dict(zip(structure.table.rows, structure.row_values(theta[None])[0], strict=True))
     wanted = dense_loglik(values, data, structure.covariates)
-    assert -answer(theta).value[0] / 2 == pytest.approx(wanted, rel=1e-10)
+    days = sample_of(
+        placed(Batch.of([data]), structure.observed, "subject", "time"), structure
+    ).days
+    deviance = answer(theta).value - covariates_deviance(structure, days, theta[None])
+    assert -deviance[0] / 2 == pytest.approx(wanted, rel=1e-10)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -9,6 +9,7 @@ from simstudy.core import (
     Batch,
     BatchFit,
     Estimator,
+    Floats,
     InputError,
     Population,
     Report,
@@ -27,6 +28,13 @@ from simstudy.engines.statespace.solution import names_of, solve
 from simstudy.engines.statespace.truth import truth_of
 from simstudy.series import Series
 from simstudy.syntax.values import defined
+
+
+def _as_given(batch: Batch, name: str, codes: Floats) -> np.ndarray:
+    """Return the labels that the codes stand for, so that they match the data's column."""
+    if name in batch.arrays.labels:
+        return batch.arrays.labels[name][codes.astype(np.int64)]
+    return codes.astype(np.int64) if (codes % 1 == 0).all() else codes
 
 
 class StatespaceEstimator:
@@ -169,10 +177,13 @@ class StatespaceEstimator:
         statistics["subjects"] = len(self.labels)
         items = series.values[:, len(structure.covariates) :]
         fingerprint = np.r_[sample.rows, len(self.labels), np.nanvar(items, axis=0)]
+        subject = (
+            {self.subject: _as_given(batch, self.subject, series.codes)} if self.subject else {}
+        )
         fitted = structure, series, fit, theta
         methods = {
             "ladder": partial(ladder, self.model, series, self.labels, limit),
-            "factor_scores": partial(factor_scores, *fitted, self.labels, self.subject, self.time),
+            "factor_scores": partial(factor_scores, *fitted, subject, self.time),
             "population": partial(population_of, *fitted),
         }
         return Report(fit, statistics, parameter_columns(*fitted), fingerprint, methods)

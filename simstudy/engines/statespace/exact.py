@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.statespace.moments import Moments, covariate_values, implied
+from simstudy.engines.statespace.covariates import covariate_values
+from simstudy.engines.statespace.moments import Moments, implied
 from simstudy.engines.statespace.search import CAUTIONS, descend
 from simstudy.engines.statespace.start import start_values
 from simstudy.engines.statespace.structure import Structure
@@ -46,7 +47,8 @@ def fit_to_moments(structure: Structure, target: Moments, hint: Floats) -> Exact
         fit = fit_to_moments(structure, first, hint)
         return fit._replace(reproduces=alike and fit.reproduces)
     _, _, by_lane, padding, arrow = structure.parameters
-    known = covariate_values(target.mean, target.lagged[:, 0], len(structure.covariates))
+    k = len(structure.covariates)
+    known = covariate_values(target.mean[:, :k], target.lagged[:, 0, :k, :k])
     # Complex steps give derivatives without rounding error, which a verdict on rank needs.
     steps = 1e-30j * np.eye(len(structure.rows) + 2)[structure.free]
 
@@ -95,7 +97,7 @@ def is_nested(restricted: Structure, general: Structure) -> bool:
         if row.op in ("~", "~~") and not row.is_variance:
             typical[k] = 0.5 / crowd
     k = len(restricted.covariates)
-    known = covariate_values(np.full(k, 0.5), np.eye(k), k)
+    known = covariate_values(np.full(k, 0.5), np.eye(k))
     for shrinkage in (1.0, 1.0, 1.0, 0.1):
         theta = np.where(typical < 1, shrinkage * typical, 1) * rng.uniform(
             0.5, 1.5, (1, len(typical))

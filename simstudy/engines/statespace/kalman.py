@@ -15,6 +15,7 @@ from simstudy.engines.statespace.system import COVARIANCE, INTERCEPT, PATH, Syst
 from simstudy.numerics.compiled import helper, helper_in_place
 
 DOUBLINGS = 36  # a root within about 1e-9 of the unit circle counts as on it
+COLLAPSE = 1e-3
 STEADY = 1e-14  # a relative change of P from one day to the next that counts as none
 
 
@@ -191,10 +192,9 @@ def run_filter(
                     own = cells[first + 2].b
                     if not f > 1e-12 * covariance[0, 0, own, own]:  # known already
                         continue
-                elif f > 0:
-                    log_determinant += math.log(2 * math.pi * f)
-                else:
+                elif not f > 0:
                     return np.nan
+                log_determinant += math.log(2 * math.pi * f)
                 variance[t, j] = f
                 for b in range(m):
                     moment = gain[t, j, b]
@@ -208,6 +208,23 @@ def run_filter(
                 for b in range(m):
                     a[b] += gain[day, j, b] * v
                 error[t, j] = v
-                squares += v * v / variance[day, j] if i >= system.covariates else 0.0
+                squares += v * v / variance[day, j]
         deviance += log_determinant + squares
     return deviance
+
+
+@helper_in_place
+def is_collapsing(system: System, value: Floats, days: int, tape: Tape) -> bool:
+    """Say whether one of the last prediction errors varies far less than its measurement error.
+
+    That takes an indefinite matrix, with which the series' covariance can turn singular and the
+    likelihood rise without limit.
+    """
+    t, collapsing, seen = days, False, False
+    while t > 0 and not seen:
+        t -= 1
+        for j in range(system.stages, len(system.starts) - 1):
+            f = tape.variance[tape.like[t], j]
+            seen |= f > 0
+            collapsing |= 0 < f < COLLAPSE * value[system.starts[j] + 1]
+    return collapsing

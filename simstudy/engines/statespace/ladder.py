@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simstudy.core import CONVERGED, BatchFit, InputError, Ints, Status
+from simstudy.engines.statespace.exact import is_nested
 from simstudy.engines.statespace.model import Model
 from simstudy.engines.statespace.sample import sample_of
 from simstudy.engines.statespace.solution import solve
+from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.subjects import LADDER
 from simstudy.numerics.statistics import compare_fits
 from simstudy.series import Series
@@ -71,7 +73,9 @@ def _climb(
     model: Model, series: Series, labels: tuple[str, ...], among: tuple[str, ...], limit: int
 ) -> Iterator[list[dict[str, Any]]]:
     """Yield each rung's record for every data set."""
-    count, before = len(series.offsets) - 1, None
+    count = len(series.offsets) - 1
+    before: tuple[BatchFit, Structure] | None = None
+    few = labels if model.written_for else model.example_labels  # enough to judge nesting
     for rung in LADDER:
         try:
             structure = model._replace(rung=rung).structure(labels, among=among)
@@ -81,19 +85,25 @@ def _climb(
             yield [{"invariance": rung, "status": Status.error.name, "message": str(error)}] * count
             return
         fit = solve(structure, sample_of(series, structure), limit, {})[0]
-        yield [{"invariance": rung} | record for record in _records(fit, before)]
-        before = fit
+        example, note = model._replace(rung=rung).structure(few, among=among), ""
+        if before and before[1].npar == example.npar:
+            note = "This rung ties nothing more."
+        elif before and not is_nested(example, before[1]):
+            note = "Fixed or tied values keep this rung from being nested in the one before."
+        general = before[0] if before and not note else None
+        yield [{"invariance": rung} | record for record in _records(fit, general, note)]
+        before = fit, example
 
 
-def _records(fit: BatchFit, general: BatchFit | None) -> Iterator[dict[str, Any]]:
+def _records(fit: BatchFit, general: BatchFit | None, note: str) -> Iterator[dict[str, Any]]:
     test = None
     if general is not None:
         both = np.isin(fit.status, CONVERGED) & np.isin(general.status, CONVERGED)
         test = compare_fits(fit.measures, general.measures, both, False)["chisq_diff"]
     for r, status in enumerate(fit.status):
         record = {name: fit.measures[name][r] for name in MEASURES}
-        notes = [fit.message[r]]
+        notes = [fit.message[r], fit.warnings[r], note]
         if test is not None:
             record |= {name: getattr(test, field)[r] for name, field in TEST.items()}
-            notes.append(test.message[r] if test.df[r] else "This rung ties nothing more.")
+            notes.append(test.message[r])
         yield record | {"status": Status(status).name, "message": " ".join(filter(None, notes))}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.statespace.kalman import Process, Tape, run_filter, settle
+from simstudy.engines.statespace.kalman import Process, Tape, is_collapsing, run_filter, settle
 from simstudy.engines.statespace.smoother import run_smoother
 from simstudy.engines.statespace.system import System
 from simstudy.engines.statespace.tangents import Rows, differentiate
@@ -31,7 +31,7 @@ class Days(NamedTuple):
     values: Floats
     bounds: Ints
     offsets: Ints
-    known: Floats  # (subjects, moments), the covariates' means and covariances, the first values
+    known: Floats  # (subjects, moments), the first values, which describe the covariates
 
 
 @helper
@@ -66,6 +66,7 @@ def evaluate(
     a, p, arrow = np.empty(system.size), np.empty((system.size, system.size)), parameters.arrow
     for f in query.active:
         deviance, first, exact = 0.0, days.offsets[sets[f]], query.exact[f]
+        query.doomed[f] = False
         query.gradient[f].fill(0.0)
         query.hessian[f].fill(0.0)
         for k in parameters.padding:
@@ -87,6 +88,7 @@ def evaluate(
             if not math.isfinite(deviance):
                 deviance = np.nan
                 break
+            query.doomed[f] |= is_collapsing(system, process.value, end - begin, tape)
             if exact:
                 run_smoother(system, process, powers, end - begin, tape, scores[begin:end])
             differentiate(system, process, powers, end - begin, tape, w, at, exact)

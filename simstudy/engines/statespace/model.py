@@ -36,7 +36,7 @@ class Model(NamedTuple):
             raise InputError("the model has no free parameter. Free at least one.")
         p, k = len(structure.items), len(structure.covariates)
         moments = len(structure.labels) * (p * (p + 3) // 2 + p * k)
-        if not structure.lags and structure.npar > moments:
+        if structure.npar > moments and not any(row.lag for row in structure.table.rows):
             raise InputError(
                 f"without lags the model has {structure.npar} free parameters for {moments} "
                 "moments, so its df is negative. Fix or tie parameters, or add items."

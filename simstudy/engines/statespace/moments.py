@@ -83,15 +83,3 @@ def implied(system: System, values: Floats, lags: int) -> Moments:
         across = day.matrix @ across
         lagged.append(observation.matrix @ across)
     return Moments(mean[..., 0], np.stack(lagged, axis=1))
-
-
-def covariate_values(mean: Floats, covariance: Floats, count: int) -> Floats:
-    """Return the moments of the first `count` variables, as a subject's values begin with them."""
-    return np.concatenate([mean[..., :count], covariance[(..., *np.tril_indices(count))]], axis=-1)
-
-
-def correlations(covariance: Floats) -> tuple[Floats, Floats]:
-    """Return the matrices in units of their SDs, and those. A constant keeps its unit."""
-    variance = np.diagonal(covariance, axis1=-2, axis2=-1)
-    sd = np.sqrt(np.where(variance > 0, variance, 1.0))
-    return covariance / (sd[..., :, None] * sd[..., None, :]), sd

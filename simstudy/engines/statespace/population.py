@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from simstudy.core import Batch, Columns, Floats, InputError, Ints, Settings
-from simstudy.engines.statespace.moments import correlations, implied, stationary, steps
+from simstudy.engines.statespace.moments import Step, implied, stationary, steps
 from simstudy.engines.statespace.settings import SUBJECT, TIME, PopulationSettings
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.subjects import syntax_of, written_for
 from simstudy.engines.statespace.system import KINDS, PATH, ends
 from simstudy.numerics.compiled import kernel
+from simstudy.sampling.normal import semidefinite_root
 from simstudy.sampling.shapes import even_thresholds, likert
 from simstudy.sampling.sizes import MAX_VALUES, ListedSizes, are_drawn, check_sizes, members
 from simstudy.syntax.table import population_table
@@ -65,13 +66,9 @@ def _check_process(kinds: Structure, values: Floats, whose: str) -> None:
             )
 
 
-def _root(covariance: Floats) -> Floats:
-    """Return L with L L' = covariance, which may be singular."""
-    matrix, sd = correlations(covariance)
-    roots, vectors = np.linalg.eigh(matrix)
-    return sd[..., None] * (
-        vectors * np.sqrt(np.where(roots > 1e-13, roots, 0))[:, None] @ vectors.mT
-    )
+def _move(step: Step) -> Floats:
+    roots = [semidefinite_root(matrix.copy()) for matrix in step.covariance]
+    return np.concatenate([step.intercept, step.matrix, np.stack(roots)], axis=2)
 
 
 @kernel
@@ -180,10 +177,7 @@ class StatespacePopulation:
     def draw(self, streams: Sequence[np.random.Generator]) -> Batch:
         settings, system = self.settings, self.kinds.system
         day, reading = steps(system, self.kinds.parameters.fixed)
-        first, later = (
-            np.concatenate([s.intercept, s.matrix, _root(s.covariance)], axis=2)
-            for s in (stationary(day), day)
-        )
+        first, later = _move(stationary(day)), _move(day)
         sd = np.sqrt(np.diagonal(reading.covariance, axis1=1, axis2=2))[..., None]
         readings = np.concatenate([reading.intercept, reading.matrix, sd], axis=2).take(
             self._order, axis=1

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Ints, Status, Texts
+from simstudy.core import Bools, Floats, InputError, Ints, Status, Texts
 from simstudy.engines.statespace.kalman import empty_process, empty_tape
 from simstudy.engines.statespace.likelihood import Days, evaluate
 from simstudy.engines.statespace.moments import Moments
 from simstudy.engines.statespace.sample import Sample
-from simstudy.engines.statespace.start import start_values
+from simstudy.engines.statespace.start import start_values, subjects_disagree
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.tangents import workspace
 from simstudy.numerics.endings import FAILURES, endings, name_marked
@@ -18,10 +18,13 @@ from simstudy.syntax.values import aligning_signs
 
 MAX_TAPE = 2e9  # bytes
 CAUTIONS = (0.3, 0.6, 1.0, 10.0, 1000.0)
-INFEASIBLE = (
-    "The start values imply an explosive process, or a covariance matrix that is not positive "
-    "definite. Check the fixed values and start()."
-)
+BETTER = 1e-4  # a difference of deviances that tells two maxima apart
+OWN_FAILURES = {
+    End.infeasible: "The start values imply an explosive process, or a covariance matrix that is "
+    "not positive definite. Check the fixed values and start().",
+    End.unbounded: "The likelihood has no maximum: it rises without limit as the innovations or "
+    "residuals get an impossible covariance matrix. Use fewer lags, or more items or occasions.",
+}
 
 
 def tape_bytes(structure: Structure, days: float) -> float:
@@ -44,6 +47,16 @@ def objective(
     return lambda query: evaluate(system, structure.parameters, days, sets, query, *room, out)
 
 
+def covariates_deviance(structure: Structure, days: Days, theta: Floats) -> Floats:
+    """Return the part of the objective that is the covariates' own, and the same for any theta."""
+    if not structure.covariates:
+        return np.zeros(len(theta))
+    alone, query = days.values.copy(), Query.at(theta, structure.parameters.arrow)
+    alone[:, len(structure.covariates) :] = np.nan
+    objective(structure, days._replace(values=alone), query.active)(query)
+    return query.value
+
+
 def descend(
     structure: Structure, deviance: Callable[[Query], None], start: Floats, rows: Floats, limit: int
 ) -> Minimum:
@@ -53,27 +66,45 @@ def descend(
 
 def maximise(
     structure: Structure, sample: Sample, limit: int, truth: Mapping[str, float]
-) -> Minimum:
-    """Fit every data set. One with a fault ends as infeasible."""
+) -> tuple[Minimum, Bools]:
+    """Fit every data set; say too where another start led higher, but to no maximum.
 
-    def search(sets: Ints, caution: float) -> Minimum:
-        start = start_values(structure, Moments(*(part[sets] for part in sample.moments)), caution)
-        start[sample.faults.codes[sets] >= 0] = np.nan
-        return descend(
-            structure, objective(structure, sample.days, sets), start, sample.rows[sets], limit
-        )
+    A data set with a fault ends as infeasible.
+    """
 
-    found = search(np.arange(len(sample.rows)), 0.0)
+    def search(sets: Ints, caution: float, follow: int | None = None) -> Minimum:
+        moments = Moments(*(part[sets] for part in sample.moments))
+        start = start_values(structure, moments, caution, follow)
+        start[~usable[sets]] = np.nan
+        deviance = objective(structure, sample.days, sets)
+        return descend(structure, deviance, start, sample.rows[sets], limit)
+
+    def search_again(wanted: Bools, caution: float, follow: int | None = None) -> None:
+        if len(sets := np.flatnonzero(wanted & usable)):
+            other = search(sets, caution, follow)
+            least[sets] = np.fmin(least[sets], other.value)
+            higher = (found.end[sets] != End.minimum) | (other.value < found.value[sets] - BETTER)
+            better = (found.end[sets] == End.infeasible) | (higher & (other.end == End.minimum))
+            for old, new in zip(found, other, strict=True):
+                old[sets[better]] = new[better]
+
+    usable = sample.faults.codes < 0
+    found = search(np.arange(len(usable)), 0.0)
+    least = found.value.copy()
     for caution in CAUTIONS:
-        if len(again := np.flatnonzero((found.end == End.infeasible) & (sample.faults.codes < 0))):
-            for old, new in zip(found, search(again, caution), strict=True):
-                old[again] = new
+        search_again(found.end == End.infeasible, caution)
+    doubtful = subjects_disagree(structure, sample.moments)
+    for follow in (0, -1):
+        search_again(doubtful, 0.3, follow)
+    search_again(~np.isin(found.end, (End.minimum, End.flat)), 1.0)
+    surpassed = (found.end == End.minimum) & (least < found.value - BETTER)
+    found.value[:] -= covariates_deviance(structure, sample.days, found.theta)
     signs = aligning_signs(structure.reflections, found.theta, truth)
     turned = np.flatnonzero((signs < 0).any(axis=1))
     signs = signs[turned]
     found.theta[turned] *= signs
     found.covariance[turned] *= signs[:, :, None] * signs[:, structure.parameters.arrow.columns]
-    return found
+    return found, surpassed
 
 
 def classify(
@@ -81,7 +112,7 @@ def classify(
 ) -> tuple[Ints, Texts]:
     first = structure.first_rows
     names = [first[k].name if k in first else "" for k in range(structure.size)]
-    status, message = endings(found, names, limit, FAILURES | {End.infeasible: INFEASIBLE})
+    status, message = endings(found, names, limit, FAILURES | OWN_FAILURES)
     converged = status == Status.ok
     values = structure.values(np.where(converged[:, None], found.theta, 0.0))
     indefinite = converged & ~structure.is_proper(values).all(axis=1)

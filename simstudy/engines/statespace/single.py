@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simstudy.core import CONVERGED, BatchFit, Floats, InputError, Status
+from simstudy.engines.statespace.covariates import pooled_values, subject_values
 from simstudy.engines.statespace.moments import stationary, steps
-from simstudy.engines.statespace.sample import covariate_moments, sample_of, times_of
+from simstudy.engines.statespace.sample import sample_of
 from simstudy.engines.statespace.scale import in_units
 from simstudy.engines.statespace.search import objective
 from simstudy.engines.statespace.settings import SUBJECT, TIME
@@ -22,13 +24,11 @@ if TYPE_CHECKING:
 
 def _values(structure: Structure, series: Series, theta: Floats) -> Floats:
     """Return the values (groups, values), with the covariates' moments in each group."""
-    if not (k := len(structure.covariates)):
+    x = series.values[:, : len(structure.covariates)]
+    if not x.size:
         return structure.values(theta)[0]
-    if len(structure.labels) > 1:
-        return structure.values(theta, sample_of(series, structure).days.known)[0]
-    return structure.values(
-        theta, covariate_moments(series.values[:, :k], series.bounds, series.offsets)
-    )[0]
+    source = pooled_values if len(structure.labels) == 1 else subject_values
+    return structure.values(theta, source(x, series.bounds, series.offsets))[0]
 
 
 def _standardised(structure: Structure, values: Floats) -> Floats:
@@ -78,25 +78,30 @@ def factor_scores(
     series: Series,
     fit: BatchFit,
     theta: Floats,
-    labels: tuple[str, ...],
-    subject: str | None,
+    subject: Mapping[str, Any],
     time: str,
 ) -> pd.DataFrame:
-    """Return each factor's mean and SD on each day, absent ones too, given the whole series."""
+    """Return each factor's mean and SD on each day, absent ones too, given the whole series.
+
+    `subject` holds the subjects' labels under the name of their column, if there is one.
+    """
     import pandas as pd
 
     if fit.status[0] not in CONVERGED:
         raise InputError("the fit did not converge, so it has no factor scores. See its message.")
     if not structure.table.latent:
         raise InputError("the model has no factor. Define one with =~.")
-    scores = np.empty((len(series.values), 2, structure.system.size))
+    days, lengths = sample_of(series, structure).days, np.diff(series.bounds)
+    scores = np.empty((len(days.values), 2, structure.system.size))
     query = Query.at(theta, structure.parameters.arrow)
     query.exact[:] = True
-    objective(structure, sample_of(series, structure).days, np.zeros(1, np.int64), scores)(query)
-    columns: dict[str, Any] = (
-        {subject: np.repeat(labels, np.diff(series.bounds))} if subject else {}
+    objective(structure, days, query.active, scores)(query)
+    rows = np.arange(len(series.values))
+    scores = scores[rows + np.repeat(days.bounds[1:] - series.bounds[1:], lengths)]  # less lead-ins
+    columns: dict[str, Any] = {name: np.repeat(ids, lengths) for name, ids in subject.items()}
+    columns[time] = rows + np.repeat(
+        series.first_time.astype(np.int64) - series.bounds[:-1], lengths
     )
-    columns[time] = times_of(series).astype(np.int64)
     for name in structure.table.latent:
         mean, variance = scores[:, :, structure.state[name, 0]].T
         rounding = 1e-9 * mean.var()

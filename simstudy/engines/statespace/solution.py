@@ -23,7 +23,7 @@ def solve(
     structure: Structure, sample: Sample, limit: int, truth: Mapping[str, float]
 ) -> tuple[BatchFit, Floats]:
     """Fit every data set; return the results and theta."""
-    found, npar = maximise(structure, sample, limit, truth), float(structure.npar)
+    (found, surpassed), npar = maximise(structure, sample, limit, truth), float(structure.npar)
     measures = {
         "iterations": found.iterations.astype(float),
         "rows_used": sample.rows,
@@ -32,10 +32,12 @@ def solve(
         "aic": found.value + 2 * npar,
         "bic": found.value + np.log(np.maximum(sample.rows, 1)) * npar,
     }
+    warnings = Texts.none(len(surpassed)).put(
+        surpassed,
+        "This is a local maximum: another start led to a higher likelihood, but to no maximum.",
+    )
     status, message = classify(structure, sample, found, limit)
-    return BatchFit(
-        status, message, Texts.none(len(status)), measures, _estimates(structure, found)
-    ), found.theta
+    return BatchFit(status, message, warnings, measures, _estimates(structure, found)), found.theta
 
 
 def _estimates(structure: Structure, found: Minimum) -> Estimates:

@@ -3,12 +3,13 @@ regressions on the lagged moments. Arrays have the axes (R, groups, ...)."""
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Bools, Floats
 from simstudy.engines.statespace.moments import Moments
 from simstudy.engines.statespace.scale import factor_units, in_units, middle
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.system import KINDS, PATH, ends
 
+CONGRUENT = 0.9
 Terms = list[tuple[int, int]]  # variables and their lags
 
 
@@ -34,7 +35,8 @@ def _mean_of_groups(array: Floats) -> Floats:
 class Proxies:
     """The moments of the observed variables and of the factors' stand-ins."""
 
-    def __init__(self, structure: Structure, moments: Moments) -> None:
+    def __init__(self, structure: Structure, moments: Moments, follow: int | None = None) -> None:
+        self.follow, self.least_congruence = follow, np.ones(len(moments.mean))
         self.structure, p = structure, len(structure.observed)
         names = (*structure.observed, *structure.loadings)
         self.place = {name: i for i, name in enumerate(names)}
@@ -59,6 +61,8 @@ class Proxies:
         block = np.ascontiguousarray(lagged[:, :, 0, at][..., at])
         tied = (numbers[1:, own] == numbers[0, own])[:, numbers[0, own] >= 0].any()
         loadings, residuals = principal_axis(_mean_of_groups(block) if tied else block)
+        if tied:
+            loadings, residuals = self._tied_axis(block, loadings, residuals)
         loadings, weights = (
             np.ascontiguousarray(loadings),
             np.ascontiguousarray(loadings / residuals),
@@ -82,6 +86,20 @@ class Proxies:
                 self.mean[..., i] - np.where(numbers[:, c] < 0, fixed[:, c], origin)
             )
 
+    def _tied_axis(
+        self, block: Floats, loadings: Floats, residuals: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the pooled axis, or that of the subject with rank `follow` in likeness to it."""
+        own, own_residuals = principal_axis(block)
+        sd = np.sqrt(loadings**2 + residuals)
+        a, b = np.ascontiguousarray(own / sd), np.ascontiguousarray(loadings / sd)
+        congruence = np.abs(np.vecdot(a, b)) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
+        self.least_congruence = np.minimum(self.least_congruence, congruence.min(axis=1))
+        if self.follow is None:
+            return loadings, residuals
+        pick = np.arange(len(own)), congruence.argsort(axis=1)[:, self.follow]
+        return own[pick][:, None], own_residuals[pick][:, None]
+
     def covariances(self, first: Terms, second: Terms) -> Floats:
         out = np.empty((*self.mean.shape[:2], len(first), len(second)))
         for i, (a, early) in enumerate(first):
@@ -94,10 +112,23 @@ class Proxies:
         return out
 
 
-def start_values(structure: Structure, moments: Moments, caution: float = 0.0) -> Floats:
+def subjects_disagree(structure: Structure, moments: Moments) -> Bools:
+    """Say where tied loadings may have several maxima, each of which suits other subjects."""
+    if len(structure.labels) == 1:
+        return np.zeros(len(moments.mean), bool)
+    return Proxies(structure, moments).least_congruence < CONGRUENT
+
+
+def start_values(
+    structure: Structure, moments: Moments, caution: float = 0.0, follow: int | None = None
+) -> Floats:
     """Return theta (R, q). `caution` shrinks lags and covariances, from 1 on to nothing, and past 1
     it inflates the variances."""
-    proxies, rows, trust = Proxies(structure, moments), structure.rows, max(1 - caution, 0.0)
+    proxies, rows, trust = (
+        Proxies(structure, moments, follow),
+        structure.rows,
+        max(1 - caution, 0.0),
+    )
     numbers, fixed = structure.parameters[:2]
     place, values = proxies.place, np.zeros((*moments.mean.shape[:2], len(rows)))
     paths: dict[str, list[int]] = {name: [] for name in place}

@@ -8,8 +8,8 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, InputError, Ints
 from simstudy.engines.statespace import system
+from simstudy.engines.statespace.covariates import covariate_rows
 from simstudy.engines.statespace.likelihood import Parameters
-from simstudy.engines.statespace.moments import correlations
 from simstudy.engines.statespace.settings import Rung
 from simstudy.engines.statespace.subjects import subject_table, syntax_of
 from simstudy.numerics.arrow import Arrow
@@ -54,10 +54,7 @@ class Structure:
         self.observed = covariates + self.items
         if len(self.observed) > MAX_OBSERVED:
             raise InputError(f"there are over the limit of {MAX_OBSERVED} observed variables.")
-        moments = [Parameter(x, "~1", "", 1) for x in covariates]
-        moments += [
-            Parameter(x, "~~", z, 1) for i, x in enumerate(covariates) for z in covariates[: i + 1]
-        ]
+        moments = covariate_rows(covariates)
         needed = (r for r in table.rows if r.value != 0 or r.op == "~1" or r.is_variance)
         by_key = {row.key: row._replace(group="") for row in (*moments, *needed)}
         self.rows, self.place = tuple(by_key.values()), {key: i for i, key in enumerate(by_key)}
@@ -118,10 +115,11 @@ class Structure:
             if row.lhs in names:
                 a, b = names.index(row.lhs), names.index(row.rhs)
                 matrix[..., a, b] = matrix[..., b, a] = values[..., i]
-        negative = (values[..., [i for i, row in rows if row.is_variance]] < 0).any(axis=-1)
-        return (
-            np.linalg.eigvalsh(correlations(matrix)[0]).min(axis=-1, initial=0) - negative > -1e-9
-        )
+        least = values[..., [i for i, row in rows if row.is_variance]].min(axis=-1)
+        variance = np.diagonal(matrix, axis1=-2, axis2=-1)
+        sd = np.sqrt(np.where(variance > 0, variance, 1.0))
+        roots = np.linalg.eigvalsh(matrix / (sd[..., :, None] * sd[..., None, :]))
+        return (least >= 0) & (roots.min(axis=-1, initial=0) > -1e-9)
 
     @cached_property
     def first_rows(self) -> dict[int, Parameter]:

@@ -131,6 +131,10 @@ def _release_factors(
     scaled -= {(row.group, row.lhs) for _, row in loadings if row.value}
     pinned = {(row.group, row.lhs) for i, row in later if row.op == "~1" and i in tied}
     located = {(r.group, r.lhs) for _, r in loadings if (r.group, r.rhs) in pinned}
+    anchored = {
+        (row.group, row.lhs) for _, row in later if row.op == "~1" and row.value is not None
+    }
+    located -= {(r.group, r.lhs) for _, r in loadings if (r.group, r.rhs) in anchored}
     released = list(rows)
     for i, row in later:
         frees = scaled if row.is_variance else located if row.op == "~1" and rung != "weak" else ()

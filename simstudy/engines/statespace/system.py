@@ -34,7 +34,7 @@ class System(NamedTuple):
     size: int  # of the state, which begins with today's values
     lanes: int
     shaping: int  # the first lanes, which are all that covariances depend on
-    covariates: int  # the first observed variables, on which the likelihood is conditional
+    covariates: int  # the first observed variables, which may be constant or collinear
 
 
 def ends(row: Parameter) -> tuple[str, str]:
