@@ -229,11 +229,11 @@ def test_listwise_deletion_counts_its_rows(data):
         (lambda d: d, {"cluster": "school"}, "no column 'school'"),
         (lambda d: d.assign(y2=0.1), {}, "'y2' does not vary"),
         (lambda d: d.assign(y2=d["y1"] + d["y3"]), {}, "linearly dependent"),
-        (lambda d: d.assign(y2=d["y2"].mask(d.index == 4)), {}, "'y2' has missing"),
+        (lambda d: d.assign(y2=np.nan), {}, "'y2' has no values"),
         (
             lambda d: d.assign(y2=d["y2"].mask(d.index == 4, np.inf)),
             {},
-            "'y2' has missing or infinite",
+            "'y2' is inf in row 5",
         ),
         (
             lambda d: d.assign(y2=d["y2"].astype(object).mask(d.index == 4, "n/a")),
@@ -242,10 +242,10 @@ def test_listwise_deletion_counts_its_rows(data):
         ),
         (lambda d: d.assign(cluster=d["cluster"].mask(d.index == 4)), {}, "empty in row 5"),
         (lambda d: d.assign(cluster=1), {}, "fewer than two clusters"),
-        (lambda d: d[:0], {}, "no complete rows"),
+        (lambda d: d[:0], {}, "no rows"),
         (lambda d: d, {"estimater": "MLR"}, "Did you mean 'estimator'"),
-        (lambda d: d, {"group": "g"}, "not available"),
-        (lambda d: d, {"algorithm": "em"}, "not available"),
+        (lambda d: d, {"group": "g"}, "no column 'g'"),
+        (lambda d: d, {"algorithm": "em", "variances": "free"}, "EM keeps"),
         (lambda d: d, {"icc": 0.2}, "setting of a preset"),
         (lambda d: d, {"engine": "lme4"}, "unknown engine"),
     ],
@@ -257,5 +257,5 @@ def test_bad_input_is_named(data, change, options, cause):
 
 def test_summary_shows_status_statistics_and_parameters(data):
     fit = simstudy.fit("configural", data)
-    for text in (f"Status: {fit.status}", f"{fit.statistics['chisq']:.3f}", "fb=~y4.l2"):
+    for text in (f"Status: {fit.status}", f"{fit.statistics['chisq']:.3f}", "Level 2 [between]:", "fb =~", "icc(y1)"):
         assert text in fit.summary()

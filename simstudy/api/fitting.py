@@ -11,7 +11,17 @@ import pandas as pd
 
 from simstudy import engines
 from simstudy.api import sources
-from simstudy.core import CONVERGED, Estimator, InputError, Origin, Report, Status, suggest
+from simstudy.core import (
+    CONVERGED,
+    Batch,
+    Bounding,
+    Estimator,
+    InputError,
+    Origin,
+    Status,
+    Truth,
+    suggest,
+)
 from simstudy.numerics.statistics import compare_fits
 from simstudy.numerics.threads import one_thread, one_thread_around
 
@@ -38,8 +48,9 @@ def _plain(statistics: Mapping[str, Any]) -> dict[str, float]:
 class Fit:
     """One model fitted to one data set."""
 
-    def __init__(self, estimator: Estimator, report: Report) -> None:
-        self._estimator, self._report = estimator, report
+    def __init__(self, estimator: Estimator, batch: Batch) -> None:
+        report = estimator.report(batch)
+        self._estimator, self._batch, self._report = estimator, batch, report
         self.status = Status(report.fit.status[0]).name
         self.converged = Status[self.status] in CONVERGED
         self.message = report.fit.message[0]
@@ -149,7 +160,7 @@ def fit(
     batch = sources.batch_of(frame)
     estimator = family.estimator(table, batch.columns)
     with one_thread():
-        return Fit(estimator, estimator.report(batch))
+        return Fit(estimator, batch)
 
 
 def compare(a: Fit, b: Fit) -> dict[str, Any]:
@@ -161,7 +172,10 @@ def compare(a: Fit, b: Fit) -> dict[str, Any]:
     if a.statistics["npar"] == b.statistics["npar"]:
         raise InputError("the two models have equally many parameters. Compare them by AIC or BIC.")
     with one_thread():
-        restricted._estimator.check_nested_in(general._estimator)
+        model, zeroed = general._estimator, None
+        restricted._estimator.check_nested_in(model)
+        if isinstance(model, Bounding) and (places := model.zeroed_by(restricted._estimator)):
+            zeroed = model.covariance_of(places, general._batch, Truth())
     if not np.allclose(a._report.fingerprint, b._report.fingerprint, rtol=1e-9, atol=0):
         raise InputError("the two models were fitted to different data. Fit both to the same rows.")
     tests = compare_fits(
@@ -169,6 +183,7 @@ def compare(a: Fit, b: Fit) -> dict[str, Any]:
         general._report.fit.measures,
         np.array([a.converged and b.converged]),
         a._estimator.robust and b._estimator.robust,
+        zeroed,
     )
     result = {"df_diff": tests["chisq_diff"].df[0]}
     for name, test in tests.items():

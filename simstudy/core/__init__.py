@@ -17,7 +17,16 @@ from simstudy.core.fits import (
     Truth,
 )
 from simstudy.core.process import WORKER_FLAG, rare_collections
-from simstudy.core.protocols import Code, Engine, Estimator, Origin, Population, Settings, Stack
+from simstudy.core.protocols import (
+    Bounding,
+    Code,
+    Engine,
+    Estimator,
+    Origin,
+    Population,
+    Settings,
+    Stack,
+)
 
 __all__ = [
     "CONVERGED",
@@ -27,6 +36,7 @@ __all__ = [
     "Batch",
     "BatchFit",
     "Bools",
+    "Bounding",
     "Code",
     "Columns",
     "Comparison",

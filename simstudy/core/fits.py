@@ -81,7 +81,9 @@ class Truth:
     values: Mapping[str, float] = field(default_factory=dict)  # by parameter name
     null_true: bool | None = None  # whether the model reproduces the population
     nonregular: bool = False  # whether the model is not identified at its population solution
-    nulls: Mapping[str, bool] = field(default_factory=dict)  # tests with a hypothesis of their own
+    nulls: Mapping[str, bool | None] = field(
+        default_factory=dict
+    )  # tests with a hypothesis of their own
 
 
 class Comparison(NamedTuple):

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from simstudy.core.arrays import Floats
 from simstudy.core.batch import Batch
 from simstudy.core.fits import (
     BatchFit,
@@ -101,6 +102,17 @@ class Estimator(Protocol):
 
     def check_nested_in(self, general: Estimator) -> None:
         """Raise InputError unless a likelihood ratio against `general` is a valid test."""
+
+
+@runtime_checkable
+class Bounding(Protocol):
+    """An estimator that can keep variances at or above zero, as chi-bar-square tests need."""
+
+    def zeroed_by(self, restricted: Estimator) -> list[int]:
+        """Return the bounded parameters that `restricted` holds at zero."""
+
+    def covariance_of(self, places: list[int], batch: Batch, truth: Truth) -> Floats:
+        """Return their expected covariances (R, k, k), as if they had no bound."""
 
 
 class Engine(Protocol):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper
+from simstudy.numerics.compiled import helper, helper_in_place
 
 
 @helper
@@ -16,7 +16,7 @@ def identity(n: int) -> Floats:
     return out
 
 
-@helper
+@helper_in_place
 def cholesky(a: Floats) -> float:
     """Overwrite the lower triangle of `a` with L, where L L' = a; return the least pivot.
 
@@ -40,7 +40,22 @@ def cholesky(a: Floats) -> float:
     return float(least)
 
 
-@helper
+@helper_in_place
+def cholesky_semidefinite(a: Floats) -> None:
+    """Overwrite the lower triangle of `a` with L. A dependent variable gets a zero column."""
+    for j in range(len(a)):
+        whole = a[j, j]
+        for i in range(j, len(a)):
+            rest = a[i, j]
+            for k in range(j):
+                rest -= a[i, k] * a[j, k]
+            if i == j:
+                a[j, j] = math.sqrt(rest) if rest > 1e-13 * whole else 0.0
+            else:
+                a[i, j] = rest / a[j, j] if a[j, j] else 0.0
+
+
+@helper_in_place
 def solve_cholesky(root: Floats, b: Floats) -> None:
     """Overwrite `b` with x, where L L' x = b and L is the lower triangle of `root`."""
     for i in range(len(b)):
@@ -71,7 +86,7 @@ def inverse_transpose(root: Floats) -> Floats:
     return out
 
 
-@helper
+@helper_in_place
 def diagonalise(a: Floats, vectors: Floats) -> None:
     """Rotate the symmetric `a` to the diagonal of its eigenvalues (Jacobi's method).
 

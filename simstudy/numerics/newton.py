@@ -107,7 +107,7 @@ class State(NamedTuple):
     memory: np.ndarray
     start: Floats
     reach: Floats  # how far each parameter may go from its start before that counts as far
-    lower: Floats  # (q,)
+    bounds: Floats  # (2, q), lower and upper
     theta: Floats
     unit: Floats
     gradient: Floats
@@ -123,21 +123,24 @@ def minimise(
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float = TOLERANCE,
     arrow: Arrow | None = None,
+    upper: Floats | float = np.inf,
 ) -> Minimum:
-    """Minimise from each row of `start` (R, q), subject to theta >= `lower`.
+    """Minimise from each row of `start` (R, q), subject to `lower` <= theta <= `upper`.
 
     `observations` (R,) is the size of each data set. With `arrow`, Hessians and covariances are
     stored in its layout, and there can be no bounds.
     """
-    assert arrow is None or np.isneginf(lower).all()
     count, q = start.shape
-    start = np.ascontiguousarray(np.maximum(start, lower))
+    bounds = np.empty((2, q))
+    bounds[0], bounds[1] = lower, upper
+    assert arrow is None or np.isinf(bounds).all()
+    start = np.ascontiguousarray(np.minimum(np.maximum(start, lower), upper))
     memory = np.zeros(count, MEMORY)
     memory["value"], memory["observations"] = np.nan, observations
     reach, unit, gradient, step = np.zeros((4, count, q))
     query = Query.at(start, arrow)
     hessian = np.empty_like(query.hessian)
-    state = State(memory, start, reach, lower, start.copy(), unit, gradient, hessian, step)
+    state = State(memory, start, reach, bounds, start.copy(), unit, gradient, hessian, step)
     while len(query.active):
         objective(query)
         query = query._replace(active=advance(query, state, max_iterations, tolerance, arrow))
@@ -152,7 +155,7 @@ def minimise(
 def rescale(
     query: Query,
     f: int,
-    lower: Floats,
+    bounds: Floats,
     before: Floats,
     unit: Floats,
     g: Floats,
@@ -171,7 +174,8 @@ def rescale(
         if before[k] > 0 and not query.exact[f]:
             hessian[k, j] = max(hessian[k, j], 1e-4 / before[k] ** 2)
         unit[k] = 1 / math.sqrt(abs(hessian[k, j])) if abs(hessian[k, j]) > 1e-200 else 1.0
-        held = query.point[f, k] <= lower[k] and query.gradient[f, k] > 0
+        at, slope = query.point[f, k], query.gradient[f, k]
+        held = (at <= bounds[0, k] and slope > 0) or (at >= bounds[1, k] and slope < 0)
         free[k] = 0.0 if held else unit[k]
         g[k] = query.gradient[f, k] * free[k]
     for k in range(q):
@@ -191,12 +195,12 @@ def damped_step(
     step: Floats,
     arrow: Arrow | None,
 ) -> float:
-    """Solve (h + damping I) step = -g with step >= room; return the fall in F that it predicts.
+    """Solve (h + damping I) step = -g within `room`; return the fall in F that it predicts.
 
     The result is NaN unless the matrix is positive definite. Its Cholesky factor is left in `root`.
     """
     q, width = len(g), h.shape[1]
-    pinned = np.zeros(q, np.bool_)
+    pinned, limit = np.zeros(q, np.bool_), np.empty(q)
     solved = False
     while not solved:
         for k in range(q):
@@ -207,15 +211,15 @@ def damped_step(
         for k in range(q):
             if pinned[k]:
                 for m in range(q):
-                    step[m] = room[m] if pinned[m] else step[m] - h[m, k] * room[k]
+                    step[m] = limit[m] if pinned[m] else step[m] - h[m, k] * limit[k]
                     root[k, m] = root[m, k] = 1.0 * (k == m)
         if not factor(arrow, root):
             return np.nan
         solve(arrow, root, step)
         solved = True
         for k in range(q):
-            if step[k] < room[k] and not pinned[k]:
-                pinned[k], solved = True, False
+            if (step[k] < room[0, k] or step[k] > room[1, k]) and not pinned[k]:
+                pinned[k], limit[k], solved = True, room[int(step[k] > 0), k], False
     fall = 0.0
     for k in range(q):
         curve = 0.0
@@ -226,19 +230,23 @@ def damped_step(
 
 
 @helper
-def room_below(theta: Floats, lower: Floats, unit: Floats) -> Floats:
-    room = np.empty(len(theta))
-    for k in range(len(theta)):
-        room[k] = (lower[k] - theta[k]) / unit[k]
+def room_around(theta: Floats, bounds: Floats, unit: Floats) -> Floats:
+    room = np.empty((2, len(theta)))
+    for side in range(2):
+        for k in range(len(theta)):
+            room[side, k] = (bounds[side, k] - theta[k]) / unit[k]
     return room
 
 
 @helper
 def move(
-    theta: Floats, step: Floats, unit: Floats, room: Floats, lower: Floats, to: Floats
+    theta: Floats, step: Floats, unit: Floats, room: Floats, bounds: Floats, to: Floats
 ) -> None:
     for k in range(len(theta)):
-        to[k] = max(theta[k] + step[k] * unit[k], lower[k]) if step[k] > room[k] else lower[k]
+        inside = min(max(theta[k] + step[k] * unit[k], bounds[0, k]), bounds[1, k])
+        to[k] = (
+            inside if room[0, k] < step[k] < room[1, k] else bounds[int(step[k] >= room[1, k]), k]
+        )
 
 
 @helper
@@ -255,7 +263,7 @@ def correct(query: Query, state: State, f: int, root: Floats, arrow: Arrow | Non
     """Move the trial point across the pending step, back to the floor of the valley."""
     fit, point, q = state.memory[f], query.point[f], len(root)
     unit, g, h, step = np.empty(q), np.empty(q), np.empty(root.shape), np.empty(q)
-    rescale(query, f, state.lower, state.unit[f], unit, g, h, arrow)
+    rescale(query, f, state.bounds, state.unit[f], unit, g, h, arrow)
     length = 0.0
     for k in range(q):
         step[k] = state.step[f, k] * state.unit[f, k] / unit[k]
@@ -265,11 +273,11 @@ def correct(query: Query, state: State, f: int, root: Floats, arrow: Arrow | Non
         for m in range(root.shape[1]):
             if copies(arrow, k, m) == 1:
                 h[k, m] += along * step[column(arrow, k, m)]
-    room = room_below(point, state.lower, unit)
+    room = room_around(point, state.bounds, unit)
     fall = damped_step(h, g, max(fit.damping, 1e-12), room, root, step, arrow)
     if not fall > 0:
         return False
-    move(point, step, unit, room, state.lower, point)
+    move(point, step, unit, room, state.bounds, point)
     fit.corrections += 1
     query.exact[f] = fall < 0.05
     return True
@@ -279,10 +287,10 @@ def correct(query: Query, state: State, f: int, root: Floats, arrow: Arrow | Non
 def accept(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
     fit, previous = state.memory[f], state.unit[f].copy()
     rescale(
-        query, f, state.lower, previous, state.unit[f], state.gradient[f], state.hessian[f], arrow
+        query, f, state.bounds, previous, state.unit[f], state.gradient[f], state.hessian[f], arrow
     )
     runaway, fit.settled = False, True
-    for k in range(len(state.lower)):
+    for k in range(len(previous)):
         fit.settled &= abs(previous[k] / state.unit[f, k] - 1) < 0.1
         if fit.iterations == 0:
             state.reach[f, k] = RIDGE_DISTANCE * math.sqrt(fit.observations) * state.unit[f, k]
@@ -308,7 +316,7 @@ def verify(query: Query, state: State, f: int, root: Floats, arrow: Arrow | None
     inflation, free = np.empty(q), np.empty(q)
     for k in range(q):
         inflation[k] = covariance[k, diagonal(arrow, k)]
-        free[k] = unit[k] * (state.theta[f, k] > state.lower[k])
+        free[k] = unit[k] * (state.bounds[0, k] < state.theta[f, k] < state.bounds[1, k])
     fit.culprit = largest(inflation)
     worst = inflation[fit.culprit]
     for k in range(q):
@@ -336,7 +344,7 @@ def propose(
 ) -> int:
     """Set the next trial point, or return why there is none."""
     fit, g, step = state.memory[f], state.gradient[f], state.step[f]
-    room = room_below(state.theta[f], state.lower, state.unit[f])
+    room = room_around(state.theta[f], state.bounds, state.unit[f])
     steepest = abs(g[largest(g)])
     if steepest < tolerance and fit.growth == 2:  # not after a failed step
         fit.damping = 0.0
@@ -360,7 +368,7 @@ def propose(
     elif fit.promised > 100 * tolerance**2:
         fit.stationary = 0
 
-    move(state.theta[f], step, state.unit[f], room, state.lower, query.point[f])
+    move(state.theta[f], step, state.unit[f], room, state.bounds, query.point[f])
     fit.length, fit.corrections = 0.0, 0
     for k in range(len(step)):
         fit.length += step[k] ** 2

@@ -7,6 +7,7 @@ from scipy import special
 
 from simstudy.core import Bools, Estimates, Floats, Test, Texts
 from simstudy.numerics.compiled import kernel
+from simstudy.numerics.mixtures import chi_bar_square
 
 Z_95 = float(special.ndtri(0.975))
 ROUNDING = 1e-7  # a difference of deviances below this is zero
@@ -36,9 +37,16 @@ def scaled(test: Test, factor: Floats) -> Test:
 
 
 def compare_fits(
-    restricted: Mapping[str, Floats], general: Mapping[str, Floats], converged: Bools, robust: bool
+    restricted: Mapping[str, Floats],
+    general: Mapping[str, Floats],
+    converged: Bools,
+    robust: bool,
+    zeroed: Floats | None = None,
 ) -> dict[str, Test]:
-    """Test one model against a more general one, from the measures of their fits."""
+    """Test one model against a more general one, from the measures of their fits.
+
+    `zeroed` is the covariance of the bounded estimates that the restricted model holds at zero.
+    """
     df = general["npar"] - restricted["npar"]
     statistic = np.where(converged, 2 * (general["loglik"] - restricted["loglik"]), np.nan)
     message = Texts.none(len(df)).put(~converged, "One of the two models did not converge.")
@@ -51,6 +59,8 @@ def compare_fits(
     if robust:
         factor = scaling_factor(general["trace"], restricted["trace"], df)
         tests["chisq_diff_scaled"] = scaled(tests["chisq_diff"], factor)
+    if zeroed is not None:
+        tests["chisq_diff_bar"] = chi_bar_square(tests["chisq_diff"], zeroed)
     return tests
 
 
@@ -61,6 +71,25 @@ def wald(names: tuple[str, ...], est: Floats, se: Floats) -> Estimates:
     return Estimates(names, est, se, est - Z_95 * spread, est + Z_95 * spread, pvalue)
 
 
+def joined(first: Estimates, second: Estimates) -> Estimates:
+    pairs = zip(list(vars(first).values())[1:], list(vars(second).values())[1:], strict=True)
+    return Estimates(first.names + second.names, *map(np.hstack, pairs))
+
+
+def slopes_of(
+    function: Callable[[Floats], Floats], theta: Floats, unit: Floats, used: list[int]
+) -> Floats:
+    """Return central differences (R, k, used), with steps of a thousandth of `unit`."""
+    slopes = np.empty((*function(theta).shape, len(used)))
+    with np.errstate(all="ignore"):
+        for i, k in enumerate(used):
+            up, down = theta.copy(), theta.copy()
+            up[:, k] += 1e-3 * unit[:, k]
+            down[:, k] -= 1e-3 * unit[:, k]
+            slopes[..., i] = (function(up) - function(down)) / (up - down)[:, k, None]
+    return slopes
+
+
 def delta_method(
     function: Callable[[Floats], Floats],
     theta: Floats,
@@ -68,20 +97,12 @@ def delta_method(
     unit: Floats,
     used: list[int],
 ) -> tuple[Floats, Floats]:
-    """Return `function` (R, k), which depends on theta[:, used], and its standard errors.
-
-    Its derivatives are central differences, with steps of a thousandth of `unit`.
-    """
-    value = function(theta)
-    slopes = np.empty((*value.shape, len(used)))
+    """Return `function` (R, k), which depends on theta[:, used], and its standard errors."""
+    block = np.ascontiguousarray(covariance[:, used][..., used])
     with np.errstate(all="ignore"):
-        for i, k in enumerate(used):
-            up, down = theta.copy(), theta.copy()
-            up[:, k] += 1e-3 * unit[:, k]
-            down[:, k] -= 1e-3 * unit[:, k]
-            slopes[..., i] = (function(up) - function(down)) / (up - down)[:, k, None]
-        block = np.ascontiguousarray(covariance[:, used][..., used])
-        return value, np.sqrt(quadratic_forms(slopes, block))
+        return function(theta), np.sqrt(
+            quadratic_forms(slopes_of(function, theta, unit, used), block)
+        )
 
 
 @kernel

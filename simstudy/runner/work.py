@@ -13,8 +13,10 @@ import numpy as np
 from simstudy.core import (
     Batch,
     BatchFit,
+    Bounding,
     Comparison,
     Estimator,
+    Floats,
     InputError,
     Outcome,
     Status,
@@ -100,7 +102,7 @@ class Workshop:
         """Work through a block. What fails is halved until the failure is one replication's."""
         started, columns = time.perf_counter(), self.population.columns
         batch = None
-        if block.models or columns is None:
+        if block.models or columns is None or _zeroed(block, self.models(columns)[0]):
             try:
                 batch = self.population.draw(
                     seeds.streams(block.seed, self.cell, block.replications)
@@ -132,12 +134,27 @@ class Workshop:
             in_time = int(len(block) * BATCH_SECONDS / (time.perf_counter() - started))
             in_memory = self._fitting_in_memory(batch.lengths.mean(), batch.columns)
             self.batch_size = max(1, min(8 * len(block), in_time, in_memory))
-        return [
-            _outcome(block, fits, truths, {n for n, model in estimators.items() if model.robust})
-        ]
+        covariances = {
+            name: general.covariance_of(places, batch, truths[self.cell.comparisons[name][1]])
+            for name, (general, places) in _zeroed(block, estimators).items()
+            if batch and all(fits[m].measures for m in self.cell.comparisons[name] if m in fits)
+        }
+        robust = {name for name, model in estimators.items() if model.robust}
+        return [_outcome(block, fits, truths, robust, covariances)]
 
     def _in_halves(self, block: Block) -> list[Outcome]:
         return self.run(block[: len(block) // 2]) + self.run(block[len(block) // 2 :])
+
+
+def _zeroed(block: Block, models: Mapping[str, Estimator]) -> dict[str, tuple[Bounding, list[int]]]:
+    """Return the comparisons that hold bounded variances at zero: the general model, and those."""
+    return {
+        name: (general, places)
+        for name, (a, b) in block.cell.comparisons.items()
+        if name in block.names
+        and isinstance(general := models[b], Bounding)
+        and (places := general.zeroed_by(models[a]))
+    }
 
 
 def _compared_truth(restricted: Truth, general: Truth) -> Truth:
@@ -157,7 +174,11 @@ def _with_warnings(fit: BatchFit, batch: Batch) -> BatchFit:
 
 
 def _outcome(
-    block: Block, fits: Mapping[str, BatchFit], truths: Mapping[str, Truth], robust: set[str]
+    block: Block,
+    fits: Mapping[str, BatchFit],
+    truths: Mapping[str, Truth],
+    robust: set[str],
+    zeroed: Mapping[str, Floats],
 ) -> Outcome:
     blank = dict.fromkeys(COMPARED, np.full(len(block), np.nan))
     known: dict[str, Mapping[str, Any]] = {
@@ -169,7 +190,11 @@ def _outcome(
         if name in block.names:
             status = np.maximum(known[a]["status"], known[b]["status"])
             tests = compare_fits(
-                known[a], known[b], status <= Status.inadmissible, {a, b} <= robust
+                known[a],
+                known[b],
+                status <= Status.inadmissible,
+                {a, b} <= robust,
+                zeroed.get(name),
             )
             comparisons[name] = Comparison(status, tests)
     return Outcome(block.cell.key, block.replications, block.stamps, fits, comparisons, truths)
@@ -178,7 +203,7 @@ def _outcome(
 def failure(block: Block, message: str) -> Outcome:
     """Record every model of a block as an error."""
     return _outcome(
-        block, {name: BatchFit.failed(len(block), message) for name in block.models}, {}, set()
+        block, {name: BatchFit.failed(len(block), message) for name in block.models}, {}, set(), {}
     )
 
 

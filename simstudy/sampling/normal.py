@@ -4,20 +4,17 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import kernel
+from simstudy.numerics.linalg import cholesky_semidefinite
 
 
 @kernel
 def semidefinite_root(matrix: Floats) -> Floats:
     """Return a lower triangular L with L L' = matrix. A dependent variable gets a zero column."""
     root = np.zeros(matrix.shape)
-    for j in range(len(matrix)):
-        for i in range(j, len(matrix)):
-            rest = matrix[i, j]
-            for k in range(j):
-                rest -= root[i, k] * root[j, k]
-            if i == j and not rest > 1e-13 * matrix[j, j]:
-                break
-            root[i, j] = np.sqrt(rest) if i == j else rest / root[j, j]
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            root[i, j] = matrix[i, j]
+    cholesky_semidefinite(root)
     return root
 
 

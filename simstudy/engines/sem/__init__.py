@@ -1,9 +1,8 @@
-"""The `sem` engine: two-level structural equation models in lavaan syntax."""
+"""The `sem` engine: structural equation models of one or two levels, in lavaan syntax."""
 
 from typing import Any
 
-from simstudy.core import InputError, Origin, Settings, check_columns, suggest
-from simstudy.engines.sem import presets
+from simstudy.core import InputError, Origin, Settings
 from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.population import SemPopulation
 from simstudy.engines.sem.population_presets import population_syntax
@@ -16,13 +15,11 @@ from simstudy.engines.sem.population_settings import (
     schema_of,
 )
 from simstudy.engines.sem.settings import ModelSettings
-from simstudy.engines.sem.structure import structure_of
+from simstudy.engines.sem.specification import ONE_SOURCE, checked_settings
 from simstudy.syntax.parser import tidy
 
 REVISION = 1
 ISOLATED = False
-PRESET_ONLY = ("factors", "free_loadings", "between_residuals", "icc")
-ONE_SOURCE = "give either 'preset' or 'syntax', and not both."
 
 
 def _stated(settings: SyntaxPopulation | ModelSettings) -> dict[str, Any]:
@@ -46,19 +43,7 @@ def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:
 
 
 def model_settings(table: Settings, origin: Origin) -> dict[str, Any]:
-    settings = ModelSettings.read(table)
-    if (settings.preset is None) == (settings.syntax is None):
-        raise InputError(ONE_SOURCE)
-    if settings.preset and settings.std_lv:
-        raise InputError("a preset sets its own scale. Remove std_lv.")
-    for key in PRESET_ONLY:
-        if key in table and not settings.preset:
-            raise InputError(
-                f"'{key}' is a setting of a preset. Write it in the syntax, and remove it."
-            )
-    if settings.syntax is not None:
-        structure_of(tidy(settings.syntax), settings.std_lv)
-    return _stated(settings)
+    return _stated(checked_settings(table))
 
 
 def model_table(model: Any) -> dict[str, Any]:
@@ -75,12 +60,4 @@ def population(settings: Settings) -> SemPopulation:
 
 
 def estimator(settings: Settings, columns: tuple[str, ...]) -> SemEstimator:
-    read = ModelSettings.read(settings)
-    if read.cluster not in columns:
-        raise InputError(
-            f"the data have no column '{read.cluster}'. Set cluster to the column that "
-            f"identifies the clusters. {suggest(read.cluster, columns)}"
-        )
-    model = SemEstimator(read.syntax or presets.model_syntax(read, columns), read)
-    check_columns(model.structure.items, columns)
-    return model
+    return SemEstimator(ModelSettings.read(settings), columns)

@@ -1,254 +1,205 @@
-"""Fit one two-level model to a batch of data sets."""
+"""One model as a study or a single fit uses it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from simstudy.core import (
     Batch,
     BatchFit,
-    Estimates,
     Estimator,
     Floats,
     InputError,
-    Ints,
     Population,
     Report,
-    Status,
     Truth,
+    check_columns,
     suggest,
 )
-from simstudy.engines.sem import exact, solution
-from simstudy.engines.sem.data import Sample, diagonal, sample_of
+from simstudy.engines.sem import exact, presets
+from simstudy.engines.sem.data import samples_of
+from simstudy.engines.sem.derive import derived_columns
 from simstudy.engines.sem.export import lavaan_script
-from simstudy.engines.sem.goodness import Goodness, Solution, goodness
+from simstudy.engines.sem.fitting import Fitted, fit_structure
+from simstudy.engines.sem.outputs import Outputs
 from simstudy.engines.sem.population import SemPopulation
-from simstudy.engines.sem.scores import score_fits
-from simstudy.engines.sem.second_start import search_again
+from simstudy.engines.sem.population_moments import CLUSTER
+from simstudy.engines.sem.selection import Request, group_labels
 from simstudy.engines.sem.settings import ModelSettings
-from simstudy.engines.sem.status import classify
-from simstudy.engines.sem.structure import structure_of
-from simstudy.engines.sem.truth import true_values
-from simstudy.numerics.newton import End, Minimum
-from simstudy.numerics.statistics import delta_method, wald
-
-
-class Fitted(NamedTuple):
-    batch_fit: BatchFit
-    theta: Floats
-    goodness: Goodness
-
-
-def spread(values: np.ndarray, sets: Ints, count: int) -> Any:
-    """Place the results of some data sets among all `count`; the others get NaN or 0."""
-    if len(sets) == count:
-        return values
-    out = np.full((count, *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0)
-    out[sets] = values
-    return out
+from simstudy.engines.sem.specification import compile_model, presumed_groups
+from simstudy.engines.sem.structure import Structure
 
 
 class SemEstimator:
-    """Maximum likelihood for a two-level model in lavaan syntax."""
+    """Maximum likelihood for a model in lavaan syntax.
 
-    def __init__(self, text: str, settings: ModelSettings) -> None:
-        self.text, self.settings = text, settings
-        self.robust = settings.estimator == "MLR"
-        self.structure = structure = structure_of(text, settings.std_lv)
-        if structure.df < 0:
-            raise InputError(
-                f"the model has {structure.npar} free parameters for "
-                f"{structure.npar + structure.df} "
-                f"moments, so its df is negative ({structure.df}). Fix or tie parameters, or add "
-                "items."
-            )
-        if settings.cluster in structure.items:
-            raise InputError(
-                f"'{settings.cluster}' is the cluster column. Take it out of the model."
-            )
-        table = structure.table
-        self.free_rows = np.flatnonzero(structure.numbers >= 0)
-        # A value that is fixed, but not at zero, has a standardised value that is estimated.
-        self.std_rows = [i for i, row in enumerate(table.rows) if row.value != 0]
-        self.names = (
-            *(table.rows[i].name for i in self.free_rows),
-            *(definition.name for definition in table.definitions),
-            *(f"std({table.rows[i].name})" for i in self.std_rows if settings.standardized),
+    Its parameters depend on the groups, so it stands for the model of the groups that it last met.
+    """
+
+    def __init__(self, settings: ModelSettings, columns: tuple[str, ...]) -> None:
+        self.settings, self.robust, self._columns = settings, settings.robust, columns
+        self._by_groups: dict[tuple[str, ...], tuple[str, Outputs]] = {}
+        self._met = not settings.group
+        derive, cluster = tuple(settings.derive.items()), settings.cluster
+        if settings.preset and (cluster or CLUSTER) not in columns:
+            self._lacks_cluster()
+        self._use(presumed_groups(settings.syntax, settings))
+        layout = self.structure.layout
+        if layout.levels == 2 or cluster:
+            cluster = cluster or CLUSTER
+            if cluster not in columns:
+                self._lacks_cluster()
+        for role, name in (("cluster", cluster), ("group", settings.group)):
+            if name in layout.items:
+                raise InputError(f"'{name}' is the {role} column. Take it out of the model.")
+        wanted = *layout.items, *filter(None, [settings.group])
+        check_columns(wanted, derived_columns(derive, columns, cluster or CLUSTER))
+        self._request = Request(
+            layout, cluster, settings.group, settings.missing == "listwise", derive
         )
-        for name in settings.truth:
-            if name not in self.names:
+
+    def _lacks_cluster(self) -> None:
+        name = self.settings.cluster or CLUSTER
+        raise InputError(
+            f"the data have no column '{name}'. Set cluster to the column that identifies the "
+            f"clusters. {suggest(name, self._columns)}"
+        )
+
+    def _use(self, groups: Sequence[str], met: bool = False) -> None:
+        groups, settings = tuple(groups), self.settings
+        if groups not in self._by_groups:
+            text = settings.syntax or presets.model_syntax(settings, self._columns, groups)
+            structure = compile_model(text, settings, groups)
+            if structure.df < 0:
+                raise InputError(
+                    f"the model has {structure.npar} free parameters for "
+                    f"{structure.npar + structure.df} moments, so its df is negative "
+                    f"({structure.df}). Fix or tie parameters, or add items."
+                )
+            self._by_groups[groups] = text, Outputs(structure, settings)
+        self.text, self.outputs = self._by_groups[groups]
+        self.groups, self._met = groups, self._met or met
+        for name in settings.truth if self._met else ():
+            if name not in self.outputs.names:
                 raise InputError(
                     f"truth names '{name}', which the model does not estimate. "
-                    + suggest(name, self.names)
+                    + suggest(name, self.outputs.names)
                 )
+
+    @property
+    def structure(self) -> Structure:
+        return self.outputs.structure
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.outputs.names if self._met else None
 
     def describe(self) -> str:
         return (
             f"{self.text.strip()}\n# {self.structure.npar} free parameters, df {self.structure.df}"
         )
 
-    def r_script(self, data_file: str) -> str:
-        return lavaan_script(self.text, self.settings, data_file)
+    def r_script(self, data_file: str) -> str | None:
+        return lavaan_script(self.text, self.settings, self._request, data_file)
 
     def footprint(self, rows: float) -> float:
         p = len(self.structure.items)
-        return 8 * (5 * self.structure.npar**2 + rows * p * p / 16)
+        return 8 * (
+            5 * self.structure.free**2 + rows * p * p / (16 if self._request.cluster else 2)
+        )
 
     def truth(self, population: Population) -> Truth:
-        values: dict[str, float] = {}
-        null_true, nonregular, table = None, False, self.structure.table
-        if isinstance(population, SemPopulation):
-            values = true_values(self.structure, population.text, self.settings.standardized)
-            null_true, nonregular = exact.null_and_regularity(
-                self.structure, population, values, self.settings.variances == "bounded"
+        known = population if isinstance(population, SemPopulation) else None
+        if known and self.settings.group == "group" and known.settings.labels:
+            self._use(known.settings.labels, met=True)
+        truth = (
+            self.outputs.truth(known if self._met else None)
+            if self._met
+            else Truth(self.settings.truth)
+        )
+        if self.settings.start == "population" and not truth.values:
+            raise InputError(
+                'start = "population" needs true values, and this model has none here. Remove it, '
+                "or give them in truth."
             )
-        values = values | self.settings.truth
-        rows = np.array([[values.get(row.name, np.nan) for row in table.rows]])
-        for definition, value in zip(
-            table.definitions, solution.defined(table, rows)[0], strict=True
-        ):
-            values.setdefault(definition.name, float(value))
-        known = {name: values[name] for name in self.names if np.isfinite(values.get(name, np.nan))}
-        return Truth(known, null_true, nonregular)
+        return truth
 
     def check_nested_in(self, general: Estimator) -> None:
         if not isinstance(general, SemEstimator):
             raise InputError("the two models have different engines. Compare models of one engine.")
-        mine, theirs = self.structure, general.structure
-        if mine.items != theirs.items:
-            only = ", ".join(sorted(set(mine.items) ^ set(theirs.items)))
-            raise InputError(f"only one of the models has {only}. Give both the same variables.")
-        for key in ("variances", "cluster"):
+        for key in ("cluster", "group", "variances", "derive", "population_size"):
             if getattr(self.settings, key) != getattr(general.settings, key):
                 raise InputError(f"the two models differ in '{key}'. Give both the same.")
+        if self.groups != general.groups:  # presumed ones, or those of data in another order
+            stated = max(
+                self,
+                general,
+                key=lambda one: (one._met, bool(one.settings.syntax), len(one.groups)),
+            )
+            self._use(stated.groups)
+            general._use(stated.groups)
+        mine, theirs = self.structure, general.structure
+        if only := ", ".join(sorted(set(mine.items) ^ set(theirs.items))):
+            raise InputError(
+                f"only one of the models has {only}. Give both the same variables: a predictor "
+                "stays in a model with 0*name."
+            )
+        if mine.layout != theirs.layout:
+            raise InputError(
+                "the two models have their variables at other levels, or other covariates, so "
+                "their likelihoods are not of the same data. Name the same ones at each level."
+            )
         if mine.npar >= theirs.npar:
             raise InputError(
                 f"the restricted model has {mine.npar} free parameters and the general one "
                 f"{theirs.npar}. Name the model with fewer first."
             )
-        if not exact.is_nested(mine, theirs):
+        if not exact.is_nested(self.outputs.uncorrected, general.outputs.uncorrected):
             raise InputError(
                 "the restricted model is not nested in the general one, so their likelihood "
                 "ratio is no test. Compare them by AIC or BIC."
             )
 
+    def zeroed_by(self, restricted: Estimator) -> list[int]:
+        if not isinstance(restricted, SemEstimator) or not self.settings.search.bounded:
+            return []
+        zero = {r.name for r in restricted.structure.table.rows if r.is_variance and r.value == 0}
+        rows, numbers = self.structure.table.rows, self.structure.numbers
+        places = {int(numbers[i]) for i in self.structure.free_rows if rows[i].name in zero}
+        return sorted(places & set(self.structure.space(True).kept.tolist()))
+
+    def covariance_of(self, places: list[int], batch: Batch, truth: Truth) -> Floats:
+        fit = self._fitted(batch, truth)
+        at = fit.problem.derivatives(fit.sets, fit.found.theta[fit.sets])
+        return fit.spread(fit.expected_covariance(at.hessian)[:, places][:, :, places])
+
+    def _fitted(self, batch: Batch, truth: Truth) -> Fitted:
+        if self in batch.shared:
+            return batch.shared[self]
+        self._use(group_labels(batch, self.settings.group), met=True)  # type: ignore[arg-type]
+        fit = fit_structure(
+            self.structure, samples_of(batch, self._request), self.settings, truth.values
+        )
+        dropped = batch.lengths - fit.problem.rows.astype(np.int64)
+        for n in np.unique(dropped[dropped > 0]):
+            why = "" if self._request.listwise else " They lack a covariate, or every variable."
+            fit.warnings = fit.warnings.add(
+                dropped == n, f"{n} incomplete row(s) were dropped.{why}"
+            )
+        if self.settings.search.bounded:  # a comparison may need it
+            batch.shared[self] = fit
+        return fit
+
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:
-        return self._fit(self._sample(batch), truth).batch_fit
+        fit = self._fitted(batch, truth)
+        return self.outputs.batch_fit(fit)[0]
 
     def report(self, batch: Batch) -> Report:
-        sample = self._sample(batch)
-        if not sample.usable[0]:
-            raise InputError(sample.faults[0])
-        fit, theta, good = self._fit(sample, Truth())
-        statistics = {name: values[0] for name, values in {**fit.measures, **good.details}.items()}
-        statistics |= {"clusters": sample.cluster_count[0], "df": self.structure.df}
-        for name, test in fit.tests.items():
-            statistics |= {name: test.statistic[0], name.replace("chisq", "pvalue"): test.pvalue[0]}
-        statistics |= {name: values[0] for name, values in fit.indices.items()}
-        variances = diagonal(np.r_[sample.within, sample.within + sample.between]).ravel()
-        fingerprint = np.r_[sample.rows, sample.cluster_count, variances]
-        return Report(fit, statistics, self._parameter_columns(fit, theta), fingerprint)
+        from simstudy.engines.sem.single import report_of
 
-    def _sample(self, batch: Batch) -> Sample:
-        listwise = self.settings.missing == "listwise"
-        return sample_of(batch, self.structure.items, self.settings.cluster, listwise)
-
-    def _fit(self, sample: Sample, truth: Truth) -> Fitted:
-        structure, settings, count = self.structure, self.settings, len(sample)
-        bounded, sets = settings.variances == "bounded", np.flatnonzero(sample.usable)
-        found = structure.maximise(sample, sets, bounded, settings.max_iterations)
-        surpassed = search_again(structure, sample, sets, found, bounded, settings.max_iterations)
-        found = Minimum(*(spread(array, sets, count) for array in found))
-        found.end[~sample.usable] = End.infeasible
-        signs = solution.aligning_signs(structure, found.theta, truth.values)
-        if len(turned := np.flatnonzero((signs < 0).any(axis=1))):
-            found.theta[turned] *= signs[turned]
-            found.covariance[turned] *= signs[turned, :, None] * signs[turned, None, :]
-        status, message = classify(structure, found, bounded, settings.max_iterations)
-        for code, fault in enumerate(sample.faults.labels):
-            message = message.put(sample.faults.codes == code, fault)
-        status[~sample.usable] = Status.error
-
-        result, covariance = self._scores(sample, found)
-        good = goodness(result, structure.df, sample, settings)
-        warnings = good.warnings.add(
-            spread(surpassed, sets, count) > 0,
-            "This is a local maximum: another start led to a higher likelihood, but to no maximum.",
-        )
-        if sample.dropped is not None:
-            for n in np.unique(sample.dropped[sample.dropped > 0]):
-                warnings = warnings.add(sample.dropped == n, f"{n} incomplete row(s) were dropped.")
-        measures = {
-            "iterations": found.iterations.astype(float),
-            "rows_used": sample.rows,
-            "loglik": -0.5 * found.value,
-            "npar": np.full(count, float(structure.npar)),
-            "aic": result.deviance + 2 * structure.npar,
-            "bic": result.deviance + np.log(sample.rows) * structure.npar,
-            "trace": result.trace,
-        }
-        estimates = self._estimates(found, covariance)
-        fit = BatchFit(status, message, warnings, measures, estimates, good.tests, good.indices)
-        return Fitted(fit, found.theta, good)
-
-    def _scores(self, sample: Sample, found: Minimum) -> tuple[Solution, Floats]:
-        """Return what the tests need, and the covariance of the estimates."""
-        structure, count = self.structure, len(sample)
-        sets = np.flatnonzero(found.end == End.minimum)
-        theta, bread = found.theta[sets], found.covariance[sets]
-        assert sample.clusters is not None
-        data = *structure.levels, sample.classes, sample.clusters
-        _, score, trace, robust = score_fits(*data, sets, theta, bread, self.robust)
-        if (held := (diagonal(bread) == 0).any(axis=1)).any():
-            # On a bound the gradient is not zero. The score test leaves out its part along the
-            # model (Neyman's C(alpha)), and the trace counts the held parameters too.
-            at = structure.expected_derivatives(sample, sets[held], theta[held])
-            curvature = diagonal(at.hessian)
-            scale = 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))
-            outer = scale[:, :, None] * scale[:, None, :]
-            whole = 2 * np.linalg.pinv(at.hessian * outer, 1e-12, hermitian=True) * outer
-            score[held] -= (at.gradient[:, None] @ whole @ at.gradient[..., None])[:, 0, 0] / 4
-            trace[held] = score_fits(*data, sets[held], theta[held], whole, self.robust)[2]
-        parts = found.value[sets], score, trace, *structure.moments(theta)[1:]
-        result = Solution(*(spread(part, sets, count) for part in parts))
-        return result, spread(robust if self.robust else bread, sets, count)
-
-    def _estimates(self, found: Minimum, covariance: Floats) -> Estimates:
-        structure, table = self.structure, self.structure.table
-        numbers = structure.numbers[self.free_rows]
-        variances = diagonal(covariance)[:, numbers]
-        parts = [(found.theta[:, numbers], np.sqrt(np.where(variances > 0, variances, np.nan)))]
-        around = found.theta, covariance, found.unit
-        if table.definitions:
-            labels = {name for line in table.definitions for name in line.expression.names}
-            used = [k for k, row in structure.rows_of.items() if row.label in labels]
-            parts.append(delta_method(self._defined, *around, used))
-        if self.settings.standardized:
-            every = list(range(structure.npar))
-            parts.append(delta_method(lambda at: self._std(at)[:, self.std_rows], *around, every))
-        est, se = (np.hstack(columns) for columns in zip(*parts, strict=True))
-        se[found.end != End.minimum] = np.nan
-        return wald(self.names, est, se)
-
-    def _defined(self, theta: Floats) -> Floats:
-        return solution.defined(self.structure.table, self.structure.values(theta))
-
-    def _std(self, theta: Floats) -> Floats:
-        model = self.structure
-        return solution.standardised(
-            model.table, model.items, model.levels, theta, model.values(theta)
-        )
-
-    def _parameter_columns(self, fit: BatchFit, theta: Floats) -> dict[str, Any]:
-        """Return every row of the table, fixed ones too, and then what is derived from them."""
-        rows, derived = self.structure.table.rows, self.names[len(self.free_rows) :]
-        places = np.r_[self.free_rows, len(rows) + np.arange(len(derived))]
-        columns: dict[str, Any] = {"parameter": [*(row.name for row in rows), *derived]}
-        for name in ("est", "se", "lower", "upper", "pvalue"):
-            columns[name] = np.full(len(rows) + len(derived), 0.0 if name == "se" else np.nan)
-            columns[name][places] = getattr(fit.estimates, name)[0]
-        columns["est"][: len(rows)] = self.structure.values(theta)[0]
-        columns["std_all"] = np.r_[self._std(theta)[0], np.full(len(derived), np.nan)]
-        columns["free"] = np.r_[self.structure.numbers >= 0, np.zeros(len(derived), bool)]
-        columns["label"] = [row.label or "" for row in rows] + [""] * len(derived)
-        return columns
+        if self.settings.start == "population":
+            raise InputError('start = "population" is for studies. Use start() in the syntax.')
+        fit = self._fitted(batch, Truth())
+        if not fit.problem.usable[0]:
+            raise InputError(fit.message[0])
+        return report_of(fit, self.outputs, batch, self._request)

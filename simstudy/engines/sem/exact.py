@@ -1,17 +1,19 @@
 """Fit a model to exact moments: is its null hypothesis true, and is it nested in another?"""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Ints
+from simstudy.engines.sem.classes import exact_classes
 from simstudy.engines.sem.data import Sample
 from simstudy.engines.sem.population import SemPopulation
-from simstudy.engines.sem.sample import exact_classes
-from simstudy.engines.sem.structure import Structure
+from simstudy.engines.sem.problem import Problem
+from simstudy.engines.sem.reference import least_deviance
+from simstudy.engines.sem.settings import Search
+from simstudy.engines.sem.structure import Moments, Structure
 from simstudy.numerics.newton import End, Minimum
 
 CLUSTERS = 1000  # in the data set that has the exact moments
@@ -26,43 +28,61 @@ class ExactFit(NamedTuple):
 
 def fit_to_moments(
     structure: Structure,
-    moments: tuple[Floats, Floats, Floats],
+    moments: Sequence[Moments],
     sizes: Ints,
     hint: Mapping[str, float],
     bounded: bool = False,
 ) -> ExactFit:
-    """Fit the means, W and B. If the usual start misses them, try `hint` and scattered starts."""
-    mean, within, between = moments
-    classes = exact_classes(mean, within, between, np.resize(sizes, CLUSTERS))
-    sample = Sample(structure.items, classes)
-    log_dets = np.linalg.slogdet(within + classes.size[:, None, None] * between)[1]
-    least = classes.number @ (log_dets + len(mean) * (1 + math.log(2 * math.pi)))
-    slack = EXACT + 1e-13 * abs(least)
+    """Fit each group's moments. If the usual start misses them, try `hint` and scattered starts."""
+    sizes = np.resize(sizes if structure.layout.levels == 2 else 1, CLUSTERS)
+    samples = [
+        Sample(structure.layout, exact_classes(m[0], w[0], b[0], sizes)) for m, w, b in moments
+    ]
+    problem = Problem(structure, samples, structure.read_moments(structure.held, moments))
+    least = sum(least_deviance(sample)[0] for sample in samples)
+    slack, search = EXACT + 1e-13 * abs(least), Search(bounded)
 
     sets = np.zeros(STARTS, np.int64)
-    found = structure.maximise(sample, sets[:1], bounded)
+    found = problem.maximise(sets[:1], search)
     if not found.value[0] - least < slack:
-        usual = structure.start(sample, sets)
+        usual = problem.start(sets)
         starts = usual * np.random.default_rng(0).lognormal(0, 0.5, usual.shape)
-        for k, row in structure.rows_of.items():
-            if row.op == "~1":
-                starts[:, k] = usual[:, k]
-            starts[0, k] = hint.get(row.name, usual[0, k])
-        others = structure.maximise(sample, sets, bounded, start=starts)
+        starts[:, structure.intercepts] = usual[:, structure.intercepts]
+        starts[0] = problem.start(
+            sets[:1], np.array([hint.get(n, np.nan) for n in structure.names])
+        )
+        others = problem.maximise(sets, search, starts)
         best = np.argmin(np.nan_to_num(others.value, nan=np.inf))
         if not others.value[best] > found.value[0] - slack:
             found = Minimum._make(array[best : best + 1] for array in others)
     return ExactFit(bool(found.value[0] - least < slack), End(found.end[0]))
 
 
+def generating_moments(structure: Structure, population: SemPopulation) -> list[Moments] | None:
+    """Return each group's moments of the model's items, if its layout can hold them.
+
+    A single-level model sees the sum of the two levels.
+    """
+    layout = structure.layout
+    if structure.labels != tuple(population.groups) or set(layout.items) - set(population.items):
+        return None
+    order, found = [population.items.index(item) for item in layout.items], []
+    for _, mean, *matrices in population.groups.values():
+        within, between = (matrix[np.ix_(order, order)] for matrix in matrices)
+        if layout.levels == 1:
+            within, between = within + between, 0 * between
+        varies = np.arange(len(order)) < layout.varying
+        if between[: layout.only_within].any() or ((np.diag(within) > 0) != varies).any():
+            return None
+        found.append(Moments(mean[None, order], within[None], between[None]))
+    return found
+
+
 def null_and_regularity(
     structure: Structure, population: SemPopulation, values: Mapping[str, float], bounded: bool
 ) -> tuple[bool | None, bool]:
     """Return whether the model reproduces the population, and whether it is unidentified there."""
-    order = [population.items.index(item) for item in structure.items]
-    _, mean, within, between = population.moments
-    moments = mean[order], within[np.ix_(order, order)], between[np.ix_(order, order)]
-    if not np.diag(moments[1]).all():
+    if (moments := generating_moments(structure, population)) is None:
         return None, False
     reproduces, end = fit_to_moments(structure, moments, population.typical_sizes, values)
     if reproduces and bounded:
@@ -73,18 +93,26 @@ def null_and_regularity(
 @lru_cache(maxsize=256)
 def is_nested(restricted: Structure, general: Structure) -> bool:
     """Say whether `general` reproduces the moments of `restricted` at arbitrary values."""
-    rng, p = np.random.default_rng(1), len(restricted.items)
-    typical = np.ones(restricted.npar)
-    for k, row in restricted.rows_of.items():
-        if row.op in ("~", "~~") and not row.is_variance:
-            typical[k] = 0.5 / p
+    rng, layout, space = np.random.default_rng(1), restricted.layout, restricted.space(False)
+    typical, is_variance = np.ones(restricted.size), np.zeros(restricted.size, bool)
+    for k, row in zip(restricted.numbers, restricted.table.rows, strict=True):
+        if k >= 0:
+            is_variance[k] |= row.is_variance
+            typical[k] = (
+                0.5 / len(layout.items) if row.op in ("~", "~~") and not row.is_variance else 1
+            )
     for inflation in (1, 1, 1, 10, 1000):  # larger variances suit larger fixed values
-        theta = typical * rng.uniform(0.5, 1.5, (1, restricted.npar))
-        theta[:, restricted.variances] *= inflation
-        mean, within, between = (moment[0] for moment in restricted.moments(theta))
-        if np.linalg.eigvalsh(np.stack([within, within + 5 * between])).min() > 0:
+        theta = typical * rng.uniform(0.5, 1.5, (1, restricted.size))
+        theta[:, is_variance] *= inflation
+        kept = space.nearest(theta[:, : restricted.free])
+        theta[:, : restricted.free] = space.expand(
+            kept.clip(space.lower[space.kept], space.upper[space.kept])
+        )
+        moments, v = restricted.moments(theta), layout.varying
+        matrices = [m for _, (w,), (b,) in moments for m in (w[:v, :v], w + 5 * b)]
+        if all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in matrices):
             names = (row.name for row in restricted.table.rows)
             hint = dict(zip(names, restricted.values(theta)[0], strict=True))
-            if fit_to_moments(general, (mean, within, between), np.array([5]), hint).reproduces:
+            if fit_to_moments(general, moments, np.array([5]), hint).reproduces:
                 return True
     return False

@@ -1,105 +1,147 @@
 """Tests of a whole model, and its fit indices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
-from simstudy.core import Floats, Test, Texts
+from simstudy.core import Bools, Floats, Test, Texts
 from simstudy.engines.sem import reference
-from simstudy.engines.sem.data import Sample, correlations
-from simstudy.engines.sem.settings import ModelSettings
+from simstudy.engines.sem.data import correlations, diagonal
+from simstudy.engines.sem.fitting import Fitted
+from simstudy.engines.sem.layout import Layout
+from simstudy.engines.sem.packing import pack
+from simstudy.engines.sem.structure import Moments
 from simstudy.numerics.statistics import chi_square, scaled, scaling_factor
 
 
-class Solution(NamedTuple):
-    """What the tests need from R fits; NaN where a fit did not converge."""
-
-    deviance: Floats
-    score: Floats
-    trace: Floats
-    within: Floats
-    between: Floats
-
-
-class Goodness(NamedTuple):
+class Tested(NamedTuple):
     tests: dict[str, Test]
-    indices: dict[str, Floats]
     details: dict[str, Floats]  # shown for a single fit only
-    warnings: Texts
+    statistic: Floats  # that the indices use
+    saturated: list[Moments]  # of each group
+    lacking: Bools  # where only the saturated model has no maximum
+    testable: Bools
 
 
-def goodness(fit: Solution, df: int, sample: Sample, settings: ModelSettings) -> Goodness:
-    converged = ~np.isnan(fit.deviance)
-    if settings.semidefinite:
-        saturated = reference.semidefinite(sample, converged)
-    else:
-        saturated = reference.unrestricted(sample)
-    lacking = converged & np.isnan(saturated.deviance)
-    singletons = converged & (sample.rows == sample.cluster_count)
+def total(parts: Any) -> Floats:
+    return sum(parts)  # type: ignore[return-value]
 
-    failed = Texts.none(len(sample)).put(~converged, "The model did not converge.")
+
+def tested(fit: Fitted) -> Tested:
+    settings, df, converged = fit.settings, fit.structure.df, fit.converged
+    found = [
+        reference.saturated(s, settings.semidefinite, settings.robust, converged)
+        for s in fit.samples
+    ]
+    deviance = total(own.deviance for own, _ in found)
+    lacking = converged & np.isnan(deviance)
+    singletons = converged & ~np.logical_and.reduce([reference.estimable(s) for s in fit.samples])
+
+    failed = Texts.none(len(fit)).put(~converged, "The model did not converge.")
     failed = failed.put(
         singletons, "With one row per cluster, the two levels cannot be told apart."
     )
-    unsaturated = failed.put(
-        lacking & ~singletons,
-        "The saturated model has no maximum, as when the largest clusters do not outnumber the "
-        "items. "
-        "Use chisq_score.",
+    unpaired = converged & np.logical_or.reduce([sample.unpaired for sample in fit.samples])
+    failed = failed.put(
+        unpaired, "Two items are never observed together, so the saturated model is not identified."
     )
-    tests = {"chisq": chi_square(fit.deviance - saturated.deviance, df, unsaturated)}
-    details = {"loglik_saturated": -0.5 * saturated.deviance}
-    if settings.estimator == "MLR":
-        details["scaling_factor"] = scaling_factor(saturated.trace, fit.trace, tests["chisq"].df)
+    testable = converged & ~singletons & ~unpaired
+    unsaturated = failed.put(
+        lacking & testable,
+        "The saturated model has no maximum, as when the largest clusters do not outnumber the "
+        "items. Use chisq_score.",
+    )
+    tests = {
+        "chisq": chi_square(np.where(testable, fit.deviance - deviance, np.nan), df, unsaturated)
+    }
+    details = {"loglik_saturated": -0.5 * deviance}
+    if settings.robust:
+        trace = total(own.trace for own, _ in found)
+        details["scaling_factor"] = scaling_factor(trace, fit.trace, tests["chisq"].df)
         tests["chisq_scaled"] = scaled(tests["chisq"], details["scaling_factor"])
-    tests["chisq_score"] = chi_square(np.where(singletons, np.nan, fit.score), df, failed)
-
+    tests["chisq_score"] = chi_square(np.where(testable, fit.score, np.nan), df, failed)
     statistic = np.where(lacking, tests["chisq_score"].statistic, tests["chisq"].statistic)
-    null = statistic + reference.baseline(sample, settings.variances == "bounded") - fit.deviance
-    p = len(sample.items)
-    indices = fit_indices(statistic, df, null, p * (p - 1), sample.rows)
-    details |= {"baseline_chisq": null, "baseline_df": np.full(len(sample), p * (p - 1.0))}
-    substitute = reference.semidefinite(sample, lacking) if lacking.any() else saturated
-    for level in ("within", "between"):
-        wanted = np.where(
-            lacking[:, None, None], getattr(substitute, level), getattr(saturated, level)
-        )
-        indices[f"srmr_{level}"] = srmr(wanted, getattr(fit, level))
+    return Tested(tests, details, statistic, [moments for _, moments in found], lacking, testable)
 
-    warnings = Texts.none(len(sample))
+
+def goodness(fit: Fitted, test: Tested) -> tuple[dict[str, Floats], dict[str, Floats], Texts]:
+    """Return the indices, the baseline's statistics, and all the fit's warnings."""
+    settings, layout, rows = fit.settings, fit.structure.layout, fit.problem.rows
+    baselines = [
+        reference.baseline(s, settings.search.bounded, settings.semidefinite) for s in fit.samples
+    ]
+    null = test.statistic + total(own[0] for own in baselines) - fit.deviance
+    null_df = sum(own[1] for own in baselines)
+    indices = fit_indices(test.statistic, fit.structure.df, null, null_df, rows / len(fit.samples))
+    for sample, wanted, implied in zip(fit.samples, test.saturated, fit.moments, strict=True):
+        for name, value in _srmr(layout, wanted, implied).items():
+            indices[name] = indices.get(name, 0.0) + value * (sample.rows / rows)
+
+    warnings = fit.warnings
     for where, text in (
         (
-            lacking,
+            test.lacking,
             "The saturated model has no maximum: RMSEA, CFI and TLI use chisq_score, and SRMR the "
             "semidefinite solution.",
         ),
         (np.isnan(null), "CFI and TLI are undefined: the baseline model has no maximum."),
         (
-            np.isnan(indices["srmr_between"]),
+            np.isnan(indices.get("srmr_between", 0.0)),
             "srmr_between is undefined: a between variance is not positive.",
         ),
     ):
-        warnings = warnings.add(where & converged & ~singletons, text)
-    return Goodness(tests, indices, details, warnings)
+        warnings = warnings.add(where & test.testable, text)
+    return (
+        indices,
+        {"baseline_chisq": null, "baseline_df": np.full(len(fit), float(null_df))},
+        warnings,
+    )
 
 
 def fit_indices(
-    statistic: Floats, df: int, null: Floats, null_df: int, rows: Floats
+    statistic: Floats, df: int, null: Floats, null_df: int, units: Floats
 ) -> dict[str, Floats]:
-    """Return RMSEA, CFI and TLI from the statistics of the model and of the baseline."""
+    """Return RMSEA, CFI and TLI, from the two models' statistics, for `units` a group."""
     excess = np.maximum(statistic - df, 0)
     worst = np.maximum(excess, null - null_df)
     with np.errstate(all="ignore"):
         ratio = null / null_df
         return {
-            "rmsea": np.sqrt(excess / (df * rows)) if df else 0 * statistic,
+            "rmsea": np.sqrt(excess / (df * units)) if df else 0 * statistic,
             "cfi": np.where(worst == 0, 1.0, 1 - excess / worst),
             "tli": (ratio - statistic / df) / (ratio - 1) if df else 1 + 0 * null,
         }
 
 
-def srmr(saturated: Floats, implied: Floats) -> Floats:
-    """Return the root mean square difference of correlations, over p (p + 1) / 2 cells."""
-    p = implied.shape[1]
-    squares = np.ascontiguousarray((correlations(saturated) - correlations(implied)) ** 2)
-    return np.sqrt(squares.reshape(len(squares), p * p).sum(axis=1) / (p * (p + 1)))
+def rmsea_interval(statistic: Floats, df: int, units: Floats, name: str) -> dict[str, Floats]:
+    """Return the 90% limits: the noncentralities that put the statistic at 95% and at 5%."""
+    limits = {}
+    for side, share in (("lower", 0.95), ("upper", 0.05)):
+        excess = 0 * statistic
+        if df and (far := special.chdtr(df, statistic) > share).any():
+            excess[far] = special.chndtrinc(statistic[far], df, share)
+        limits[f"{name}_{side}"] = np.sqrt(excess / (max(df, 1) * units))
+    return limits
+
+
+def _srmr(layout: Layout, wanted: Moments, implied: Moments) -> dict[str, Floats]:
+    """Return root mean square residuals: of correlations by level, or in SDs of a single level."""
+
+    def root_mean_square(residuals: Floats) -> Floats:
+        return np.sqrt(np.ascontiguousarray(residuals**2).mean(axis=1))
+
+    if layout.levels == 1:
+        sd = np.sqrt(diagonal(wanted.within))
+        residuals = (wanted.within - implied.within) / (sd[:, :, None] * sd[:, None])
+        return {"srmr": root_mean_square(np.c_[pack(residuals), (wanted.mean - implied.mean) / sd])}
+    parts = {
+        "srmr_within": (1, slice(layout.varying)),
+        "srmr_between": (2, slice(layout.only_within, None)),
+    }
+    return {
+        name: root_mean_square(
+            pack(correlations(wanted[k][:, own, own]) - correlations(implied[k][:, own, own]))
+        )
+        for name, (k, own) in parts.items()
+    }

@@ -1,249 +1,221 @@
-"""The two-level deviance F = -2 log L and its derivatives. Derivation: docs/sem.md, "Method".
+"""The deviance F = -2 log L of complete data, and its derivatives, for eight fits at a time.
 
-Everything is taken in a basis T with T'WT = I and T'BT = diag(d), where W + n B is diagonal for
-every n, with inverse a = 1 / (1 + n d). A change in the model is a change X = T'(dW)T,
-Y = T'(dB)T and m = T'(d mu). Arrays over these moments have shape (p, 2p + 1), and their row i
-is (X[i, :], Y[i, :], m[i]).
+A class of cluster size n holds c independent vectors with covariance V = W + n B and mean
+sqrt(n) mu. With A = V^-1, and R the sum of r r' over their residuals r = A (vector - mean), it
+adds c ln|V| + tr(V R) to F, and c A - R to dF / dV. Derivation: docs/sem.md, "Method".
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats
-from simstudy.engines.sem.ram import COVARIANCE, MEAN, PATH, Ram, implied
-from simstudy.engines.sem.sample import Classes
-from simstudy.numerics.compiled import helper, kernel
-from simstudy.numerics.linalg import cholesky, diagonalise, inverse_transpose
-from simstudy.numerics.newton import Query, largest
+from simstudy.core import Floats, Ints
+from simstudy.engines.sem.chain import add_level, blank_slopes, deliver, fill_slopes
+from simstudy.engines.sem.classes import Classes
+from simstudy.engines.sem.model import Model
+from simstudy.engines.sem.ram import COVARIANCE, MEAN, Implied, blank, imply
+from simstudy.numerics import lanes
+from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.lanes import WIDTH, Lanes
+from simstudy.numerics.newton import Query
 
-Implied = tuple[Floats, Floats, Floats]
-
-
-@helper
-def corner(matrix: Floats, rows: int, columns: int) -> Floats:
-    out = np.empty((rows, columns))
-    for i in range(rows):
-        for k in range(columns):
-            out[i, k] = matrix[i, k]
-    return out
+LOG_2PI = math.log(2 * math.pi)
+SIZE, NUMBER, PRESENT, LARGEST, EXACT, VALUE, SPIKE = range(7)  # single numbers of each lane
 
 
-@helper
-def common_basis(within: Implied, between: Implied, p: int) -> tuple[Floats, Floats, Floats, float]:
-    """Return T', d, mu and ln|W|; the last is NaN unless W is positive definite."""
-    root, d, mu = corner(within[1], p, p), np.empty(p), np.empty(p)
-    if not cholesky(root) > 0:
-        return root, d, mu, np.nan
-    whiten = inverse_transpose(root)
-    rotated = np.dot(whiten.T, np.dot(corner(between[1], p, p), whiten))
-    basis, log_det = np.empty((p, p)), 0.0
-    for i in range(p):
-        log_det += 2 * math.log(root[i, i])
-        mu[i] = within[2][i] + between[2][i]
-        for k in range(p):
-            basis[i, k] = whiten[k, i]
-    diagonalise(rotated, basis)
-    for i in range(p):
-        d[i] = rotated[i, i]
-    return basis, d, mu, log_det
+class Terms(NamedTuple):
+    """One class in lanes. `inverse` and `weights` have a last row and column for the constant."""
+
+    centre: Lanes
+    scatter: Lanes
+    half: Lanes  # A times the scatter about the mean
+    inverse: Lanes  # A
+    weights: Lanes  # U = 2 R - c A, or its expectation
 
 
-@helper
-def residuals(
-    classes: Classes, r: int, basis: Floats, d: Floats, mu: Floats, log_det: float
-) -> tuple[float, Floats, Floats, Floats]:
-    """Return F and, for each class, a, the sum of sqrt(n) r and the sum of r r'.
-
-    A cluster's residual is r = sqrt(n) a T'(its mean - mu). F is NaN outside its domain.
-    """
-    first, p = classes.offsets[r], len(d)
-    number = classes.offsets[r + 1] - first
-    a, linear, square = np.empty((number, p)), np.empty((number, p)), np.empty((number, p, p))
-    shift, half = np.empty(p), np.empty((p, p))
-    deviance = 0.0
-    for s in range(number):
-        n, count = classes.size[first + s], classes.number[first + s]
-        deviance += count * (log_det + p * math.log(2 * math.pi))
+@helper_in_place
+def load_class(classes: Classes, sets: Ints, s: int, own: Lanes, to: Terms) -> None:
+    """Load each lane's class s. A lane that has no more takes its last again, with no weight."""
+    p = len(to.centre)
+    for lane in range(WIDTH):
+        wanted, last = classes.offsets[sets[lane]] + s, classes.offsets[sets[lane] + 1] - 1
+        row = np.uint64(min(wanted, last))
+        lanes.put(own, SIZE, lane, classes.size[row])
+        lanes.put(own, PRESENT, lane, 1.0 * (wanted <= last))
+        lanes.put(own, NUMBER, lane, classes.number[row] * (wanted <= last))
+        # W + n B can turn singular at no cost if the largest clusters are too few to span it.
+        lanes.put(
+            own, LARGEST, lane, (wanted == last) * (1e-3 if classes.number[row] <= p else 1e-9)
+        )
         for i in range(p):
-            if not 1 + n * d[i] > 0:
-                return np.nan, a, linear, square
-            a[s, i] = 1 / (1 + n * d[i])
-            total = 0.0
-            for k in range(p):
-                total += basis[i, k] * (classes.centre[first + s, k] - mu[k])
-            shift[i] = total
-            linear[s, i] = count * n * a[s, i] * total
-        np.dot(basis, classes.scatter[first + s], half)
-        np.dot(half, basis.T, square[s])
-        for i in range(p):
-            for k in range(p):
-                square[s, i, k] += count * n * shift[i] * shift[k]
-            deviance += a[s, i] * square[s, i, i] - count * math.log(a[s, i])
-            for k in range(p):
-                square[s, i, k] *= a[s, i] * a[s, k]
-    return deviance, a, linear, square
+            lanes.put(to.centre, i, lane, classes.centre[row, i])
+            for k in range(i + 1):
+                lanes.put(to.scatter, i * p + k, lane, classes.scatter[row, i, k])
 
 
-@helper
-def moment_gradient(classes: Classes, r: int, a: Floats, linear: Floats, square: Floats) -> Floats:
-    """Return dF over the moments: G_W = sum (diag(a) - r r'), G_B the same times n, and m's."""
-    p = a.shape[1]
-    gradient = np.zeros((p, 2 * p + 1))
-    for s in range(len(a)):
-        n, count = classes.size[classes.offsets[r] + s], classes.number[classes.offsets[r] + s]
-        for i in range(p):
-            for k in range(p):
-                term = count * a[s, i] * (i == k) - square[s, i, k]
-                gradient[i, k] += term
-                gradient[i, p + k] += n * term
-            gradient[i, 2 * p] -= 2 * linear[s, i]
-    return gradient
-
-
-@helper
-def moment_hessian(
-    classes: Classes, r: int, a: Floats, linear: Floats, square: Floats, exact: bool
-) -> Floats:
-    """Return the exact or the expected second derivatives over the moments, one block per row i.
-
-    With V = X + n Y, a cluster adds 2 a_i (V[i, :] r + sqrt(n) m_i)^2 - sum_k a_i a_k V[i, k]^2.
-    """
-    number, p = a.shape
-    weights, terms = np.empty((3 * p, number)), np.zeros((number, p * p + 2 * p + 1))
-    for s in range(number):
-        n, count = classes.size[classes.offsets[r] + s], classes.number[classes.offsets[r] + s]
-        for i in range(p):
-            weights[i, s], weights[p + i, s] = a[s, i], a[s, i] * n
-            weights[2 * p + i, s] = a[s, i] * n * n
-            if exact:
-                for k in range(p):
-                    terms[s, i * p + k] = 2 * square[s, i, k]
-                terms[s, p * p + i] = 2 * linear[s, i]
-            terms[s, i * p + i] += count * a[s, i] * (-1 if exact else 1)
-        terms[s, -1] = 2 * count
-    sums = np.dot(weights, terms)  # row power * p + i: the sum over classes of n^power a_i terms
-    blocks = np.empty((p, 2 * p + 1, 2 * p + 1))
-    for i in range(p):
-        blocks[i, 2 * p, 2 * p] = sums[p + i, -1]
-        for left in range(2):
-            for k in range(p):
-                row = left * p + k
-                blocks[i, row, 2 * p] = blocks[i, 2 * p, row] = sums[left * p + i, p * p + k]
-                for right in range(2):
-                    for m in range(p):
-                        blocks[i, row, right * p + m] = sums[(left + right) * p + i, k * p + m]
-    return blocks
-
-
-@helper
-def add_directions(
-    ram: Ram, level: int, model: Implied, basis: Floats, jacobian: Floats
-) -> tuple[Floats, Floats]:
-    """Add one level's derivatives of the moments to `jacobian` (p, 2p + 1, q); return K and C.
-
-    K[v] and C[v] are variable v's total effects on, and covariances with, the rotated items. A
-    path to a from b changes the level's matrix by K[a] C[b]' + C[b] K[a]', and a covariance by
-    K[a] K[b]' + K[b] K[a]'.
-    """
-    total, covariance, mean = model
-    p = len(basis)
-    effect = np.dot(corner(total, p, ram.size).T, basis.T)
-    shared = np.dot(corner(covariance, p, ram.size).T, basis.T)
-    for cell in ram.cells:
-        a, b, column = cell.a, cell.b, cell.parameter
-        if column < 0:
-            break
-        if cell.kind != COVARIANCE:
-            for i in range(p):
-                jacobian[i, 2 * p, column] += effect[a, i] * (mean[b] if cell.kind == PATH else 1)
-        if cell.kind != MEAN:
-            other = shared if cell.kind == PATH else effect
-            weight = 0.5 if a == b else 1.0
-            for i in range(p):
-                x, y = weight * effect[a, i], weight * other[b, i]
-                for k in range(p):
-                    jacobian[i, level * p + k, column] += x * other[b, k] + y * effect[a, k]
-    return effect, shared
-
-
-@helper
-def add_curvature(
-    ram: Ram,
-    level: int,
-    model: Implied,
-    vectors: tuple[Floats, Floats],
-    gradient: Floats,
-    hessian: Floats,
+@helper_in_place
+def add_class(
+    implied: tuple[Implied, Implied], mu: Lanes, padding: Floats, own: Lanes, to: Terms, g: Lanes
 ) -> None:
-    """Add one level's second derivatives of the moments, contracted with dF, to `hessian`.
-
-    They vanish unless one of the two cells is a path.
-    """
-    total, covariance, mean = model
-    effect, shared = vectors
-    p, size = len(gradient), ram.size
-    g = np.empty((p, p))
+    """Add a class to F and to its gradient `g` over the moments, and leave A and U in `to`."""
+    p, n, c, exact = len(mu), own[SIZE], own[NUMBER], own[EXACT]
+    within, between, a, u, shift = implied[0][1], implied[1][1], to.inverse, to.weights, to.centre
+    dimension = 0.0
     for i in range(p):
+        dimension += 1 - padding[i]
+        shift[i] -= mu[i]
+        for k in range(i + 1):
+            a[i, k] = within[i, k] + n * between[i, k]
+            square = own[PRESENT] * to.scatter[i, k] + c * n * shift[i] * shift[k]
+            to.scatter[i, k] = to.scatter[k, i] = square
+        a[i, i] += padding[i]
+    value = c * (lanes.invert(a, p) + dimension * LOG_2PI)
+    spike = lanes.splat(0.0)
+    for i in range(p):
+        linear = lanes.splat(0.0)
         for k in range(p):
-            g[i, k] = 2 * gradient[i, level * p + k]
-    half = np.dot(effect, g)
-    by_covariance, by_path = np.dot(half, effect.T), np.dot(half, shared.T)  # dF/dS and dF/dA
-    by_mean = np.zeros(size)
-    for a in range(size):
-        for i in range(p):
-            by_mean[a] += effect[a, i] * gradient[i, 2 * p]
-        for b in range(size):
-            by_path[a, b] += by_mean[a] * mean[b]
-    for path in ram.cells:
-        if path.parameter < 0 or path.kind != PATH:
-            break
-        a, b, row = path.a, path.b, np.uint64(path.parameter)
-        for cell in ram.cells:
-            c, d, column = cell.a, cell.b, np.uint64(cell.parameter)
-            if cell.parameter < 0:
-                break
-            if cell.kind == PATH:  # such a pair comes up twice
-                term = total[b, c] * by_path[a, d] + 0.5 * covariance[b, d] * by_covariance[a, c]
-            elif cell.kind == COVARIANCE:
-                term = total[b, c] * by_covariance[a, d]
-                term += total[b, d] * by_covariance[a, c] * (c != d)
+            total = lanes.splat(0.0)
+            for m in range(p):
+                total += a[i, m] * to.scatter[k, m]
+            to.half[i, k] = total
+            linear += a[i, k] * shift[k]
+            spike += a[i, k] * within[i, k]
+        value += to.half[i, i]
+        g[i, 2 * p] -= 2.0 * c * n * linear
+        u[i, p] = u[p, i] = 2.0 * c * n * linear * exact
+        for k in range(i + 1):
+            slope = c * a[i, k]
+            for m in range(p):
+                slope -= to.half[i, m] * a[k, m]
+            u[i, k] = u[k, i] = c * a[i, k] - 2.0 * exact * slope
+            g[i, k] = g[k, i] = g[i, k] + slope
+            g[i, p + k] = g[k, p + i] = g[i, p + k] + n * slope
+    u[p, p] = 2.0 * c * n
+    own[VALUE] += value
+    own[SPIKE] += own[LARGEST] * spike
+
+
+@helper_in_place
+def fill_vectors(
+    model: Model, implied: tuple[Implied, Implied], count: int, n: Lanes, out: Lanes
+) -> None:
+    """Write the first `count` vectors. Between ones are scaled so that u v' has the factor n."""
+    p, (entries, length) = out.shape[1] - 1, model.support
+    roots = lanes.splat(1.0), lanes.sqrt(n)
+    for x in range(count):
+        vector = model.vectors[x]
+        (total, covariance, mean), root = implied[vector.level], roots[vector.level]
+        source = total if vector.kind == COVARIANCE else covariance
+        for e in range(length[x]):
+            i = entries[x, e]
+            if i < p:
+                out[x, i] = root * source[i, vector.variable]
             else:
-                term = total[b, c] * by_mean[a]
-            hessian[row, column] += term
-            hessian[column, row] += term
+                out[x, i] = (
+                    lanes.splat(1.0) if vector.kind == MEAN else mean[vector.variable]
+                ) / root
+
+
+@helper_in_place
+def fill_products(
+    model: Model, vectors: Lanes, count: int, m: Lanes, row: Lanes, out: Lanes
+) -> None:
+    """Write x' M y for each pair of the first `count` vectors."""
+    entries, length = model.support
+    for x in range(count):
+        for k in range(len(row)):
+            total = lanes.splat(0.0)
+            for e in range(length[x]):
+                total += vectors[x, entries[x, e]] * m[entries[x, e], k]
+            row[k] = total
+        for y in range(x + 1):
+            total = lanes.splat(0.0)
+            for e in range(length[y]):
+                total += vectors[y, entries[y, e]] * row[entries[y, e]]
+            out[x, y] = out[y, x] = total
+
+
+@helper_in_place
+def add_pairs(directions: np.ndarray, count: int, a: Lanes, u: Lanes, half_hessian: Lanes) -> None:
+    """Add each pair of directions' second differential, from the vectors' products by A and U."""
+    for i in range(count):
+        one = directions[i]
+        s, t = one.u, one.v
+        for j in range(i + 1):
+            two = directions[j]
+            x, y = two.u, two.v
+            term = (a[s, x] * u[t, y] + a[t, y] * u[s, x]) + (a[s, y] * u[t, x] + a[t, x] * u[s, y])
+            half_hessian[one.column, two.column] += term * (
+                one.weight * two.weight * (0.5 if i == j else 1.0)
+            )
 
 
 @kernel
-def evaluate(within: Ram, between: Ram, classes: Classes, sets: np.ndarray, query: Query) -> None:
-    """Answer the optimiser's query. Fit f is to data set sets[f]."""
-    p, q = classes.centre.shape[1], query.point.shape[1]
-    moments = p * (2 * p + 1)
-    weighted = np.empty((p, 2 * p + 1, q))
-    for f in query.active:
-        r, hessian = sets[f], query.hessian[f]
-        first, second = implied(within, query.point[f]), implied(between, query.point[f])
-        basis, d, mu, log_det = common_basis(first, second, p)
-        if math.isnan(log_det):
-            query.value[f] = np.nan
-            continue
-        query.value[f], a, linear, square = residuals(classes, r, basis, d, mu, log_det)
-        if math.isnan(query.value[f]):
-            continue
-        # W + n B can turn singular at no cost if the largest clusters are too few to span it.
-        few = classes.number[classes.offsets[r + 1] - 1] <= p
-        query.doomed[f] = a[-1, largest(a[-1])] > (1e3 if few else 1e9)
+def evaluate(
+    model: Model,
+    classes: Classes,
+    constants: Floats,
+    offsets: Floats,
+    sets: Ints,
+    active: Ints,
+    query: Query,
+) -> None:
+    """Add one group's part to the answers of the `active` fits. Fit f is to data set sets[f].
 
-        jacobian = np.zeros((p, 2 * p + 1, q))
-        first_vectors = add_directions(within, 0, first, basis, jacobian)
-        second_vectors = add_directions(between, 1, second, basis, jacobian)
-        gradient = moment_gradient(classes, r, a, linear, square)
-        blocks = moment_hessian(classes, r, a, linear, square, query.exact[f])
-        for i in range(p):
-            np.dot(blocks[i], jacobian[i], weighted[i])
-        flat = jacobian.reshape(moments, q)
-        np.dot(gradient.reshape(moments), flat, query.gradient[f])
-        np.dot(flat.T, weighted.reshape(moments, q), hessian)
-        if query.exact[f]:
-            add_curvature(within, 0, first, first_vectors, gradient, hessian)
-            add_curvature(between, 1, second, second_vectors, gradient, hessian)
+    A data set's `constants` follow the query's point in theta, and its `offsets` add to mu.
+    """
+    p, free, q, m = offsets.shape[1], query.point.shape[1], len(model.places), len(model.vectors)
+    implied, slopes = (blank(model.levels[0]), blank(model.levels[1])), blank_slopes(model)
+    theta, mu, own = lanes.zeros(free + constants.shape[1]), lanes.zeros(p), lanes.zeros(7)
+    a, u = lanes.matrix(p + 1, p + 1), lanes.matrix(p + 1, p + 1)
+    terms = Terms(lanes.zeros(p), lanes.matrix(p, p), lanes.matrix(p, p), a, u)
+    vectors, row = lanes.matrix(m, p + 1), lanes.zeros(p + 1)
+    by_a, by_u = lanes.matrix(m, m), lanes.matrix(m, m)
+    g, gradient, half_hessian = lanes.matrix(p, 2 * p + 1), lanes.zeros(q), lanes.matrix(q, q)
+    fits, data = np.empty(WIDTH, np.int64), np.empty(WIDTH, np.int64)
+    paddings = model.absent.copy()
+    for i in range(p):  # an item without variance in a class gets the variance 1, and no data
+        paddings[1, i] *= paddings[0, i]
+
+    for first in range(0, len(active), WIDTH):
+        used, most = lanes.take(active, first, fits), 0
+        lanes.clear(own)
+        lanes.clear(g)
+        for lane in range(WIDTH):
+            data[lane] = sets[fits[lane]]
+            lanes.put(own, EXACT, lane, 1.0 * query.exact[fits[lane]])
+            most = max(most, classes.offsets[data[lane] + 1] - classes.offsets[data[lane]])
+        lanes.load(query.point, fits, theta)
+        lanes.load(constants, data, theta[free:])
+        lanes.load(offsets, data, mu)
+        for level in range(2):
+            imply(model.levels[level], theta, implied[level])
+            for i in range(p):
+                mu[i] += implied[level].mean[i]
+        for s in range(most):
+            load_class(classes, data, s, own, terms)
+            add_class(implied, mu, paddings[min(s, 1)], own, terms, g)
+            counts = (m, len(model.directions)) if s else model.within  # class 0 has n = 0
+            fill_vectors(model, implied, counts[0], own[SIZE], vectors)
+            fill_products(model, vectors, counts[0], a, row, by_a)
+            fill_products(model, vectors, counts[0], u, row, by_u)
+            add_pairs(model.directions, counts[1], by_a, by_u, half_hessian)
+        for level in range(2):
+            fill_slopes(model, level, implied[level], g, slopes)
+            add_level(model, level, implied[level], slopes, own[EXACT], gradient, half_hessian)
+        deliver(model.places, gradient, half_hessian, fits[:used], query)
+        for lane in range(used):
+            query.value[fits[lane]] += lanes.get(own, VALUE, lane)
+            query.doomed[fits[lane]] |= lanes.get(own, SPIKE, lane) > 1
+
+
+@kernel
+def reset(query: Query, base: Floats, sets: Ints) -> None:
+    """Begin the answers of the active fits, with F at its data set's `base`."""
+    for f in query.active:
+        query.value[f], query.doomed[f] = base[sets[f]], False
+        for k in range(query.point.shape[1]):
+            query.gradient[f, k] = 0.0
+            for m in range(query.point.shape[1]):
+                query.hessian[f, k, m] = 0.0

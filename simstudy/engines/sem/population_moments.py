@@ -107,8 +107,8 @@ def dependent(covariance: Floats, items: tuple[str, ...]) -> list[str]:
 def implied(table: Table, items: tuple[str, ...], level: int) -> tuple[Floats, Floats]:
     """Return the means and covariances of one level's variables: `items`, then its factors."""
     matrices = ram.build(table, items)[level - 1]
-    covariance, mean, proper = (x[0] for x in ram.implied_moments(matrices, np.empty((1, 0))))
-    if not proper:
+    _, covariance, mean = (x[0] for x in ram.implied(matrices, np.empty((1, 0))))
+    if not ram.are_proper(matrices.cells, matrices.size, np.empty((1, 0)))[0]:
         raise InputError(
             f"the variances and covariances at level {level} are impossible: their matrix is "
             "not positive semidefinite. Use smaller covariances."

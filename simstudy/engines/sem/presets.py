@@ -1,17 +1,34 @@
 """Presets, written out as the lavaan syntax that is then used like any other."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
 from simstudy.core import InputError, suggest
+from simstudy.engines.sem.population_moments import CLUSTER, GROUP, group_blocks
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.syntax.parser import IS_NAME
 
 Factors = dict[str, list[str]]  # from the suffix of a factor's names to its items
 
 
-def model_syntax(settings: ModelSettings, columns: Sequence[str]) -> str:
+def model_syntax(settings: ModelSettings, columns: Sequence[str], groups: Sequence[str]) -> str:
     factors = _model_factors(settings, columns)
+    if not groups:
+        return _one_group(settings, factors, "", 0)
+    texts = [_one_group(settings, factors, label, i + 1) for i, label in enumerate(groups)]
+    return group_blocks(tuple(groups), texts)
+
+
+def _one_group(settings: ModelSettings, factors: Factors, label: str, number: int) -> str:
+    """Write the model of the group with this number, from 1, or of all rows if that is 0."""
+    of_loadings, of_variances = (
+        f"_g{number}" if number and kind not in settings.equal else ""
+        for kind in ("loadings", "lv_variances")
+    )
+    rescaled = (
+        number > 1 and not of_loadings and bool(of_variances)
+    )  # by the first group's loadings
     items = list(dict.fromkeys(item for own in factors.values() for item in own))
     tied = settings.preset in ("configural", "shared_and_configural")
     if not tied and (settings.icc is not None or settings.free_loadings):
@@ -19,6 +36,8 @@ def model_syntax(settings: ModelSettings, columns: Sequence[str]) -> str:
             "icc and free_loadings need loadings that are tied across levels. Remove them, or use "
             "the preset configural or shared_and_configural."
         )
+    if settings.icc is not None and rescaled:
+        raise InputError("icc cannot be fixed while group_equal ties the loadings. Write syntax.")
     residuals = settings.between_residuals
     zero = residuals if isinstance(residuals, list) else items * (residuals == "zero")
     for item in (*zero, *settings.free_loadings):
@@ -27,7 +46,9 @@ def model_syntax(settings: ModelSettings, columns: Sequence[str]) -> str:
 
     def measurement(stem: str, f: str) -> str:
         own = [
-            f"l{f}_{item}*{item}" if tied and item not in settings.free_loadings else item
+            f"l{f}_{item}{of_loadings}*{item}"
+            if tied and item not in settings.free_loadings
+            else item
             for item in factors[f]
         ]
         if tied and own == factors[f]:
@@ -36,10 +57,14 @@ def model_syntax(settings: ModelSettings, columns: Sequence[str]) -> str:
             f"{stem}{f} =~ {' + '.join([f'NA*{factors[f][0]}', *own[own[0] == factors[f][0] :]])}"
         )
 
+    def variance(stem: str, f: str) -> str:
+        return f"v{stem[1:]}{f}{of_variances}" if rescaled else "1"
+
     def standard(stem: str) -> list[str]:
-        return [
-            line for f in factors for line in (measurement(stem, f), f"{stem}{f} ~~ 1*{stem}{f}")
-        ]
+        lines = (
+            (measurement(stem, f), f"{stem}{f} ~~ {variance(stem, f)}*{stem}{f}") for f in factors
+        )
+        return [line for pair in lines for line in pair]
 
     first = _saturated(items, []) if settings.preset == "shared" else standard("fw")
     if settings.preset == "saturated_between":
@@ -49,18 +74,24 @@ def model_syntax(settings: ModelSettings, columns: Sequence[str]) -> str:
         fixed = {} if settings.icc is None else _each("icc", settings.icc, factors)
         for f in factors:
             value = f"{fixed[f] / (1 - fixed[f]):.15g}*fb{f} + " if fixed else ""
-            second.append(f"fb{f} ~~ {value}vb{f}*fb{f}")
+            second.append(f"fb{f} ~~ {value}vb{f}{of_variances}*fb{f}")
     if settings.preset == "shared_and_configural":
-        second += [f"fs =~ NA*{' + '.join(items)}", "fs ~~ 1*fs"]
+        second += [f"fs =~ NA*{' + '.join(items)}", f"fs ~~ {variance('fs', '')}*fs"]
         second += [f"fs ~~ 0*fb{f}" for f in factors]
     second += [f"{item} ~~ 0*{item}" for item in zero]
-    defined = [f"icc{f} := vb{f} / (vb{f} + 1)" for f in factors if tied]
+    group = ".g" + re.sub(r"[^\w.]", "_", "".join(label.split())) if label else ""
+    defined = [
+        f"icc{f}{group} := vb{f}{of_variances} / (vb{f}{of_variances} + {variance('fw', f)})"
+        for f in factors
+        if tied
+    ]
     return "\n".join([_blocks(first, second), *defined])
 
 
 def _model_factors(settings: ModelSettings, columns: Sequence[str]) -> Factors:
     if isinstance(settings.factors, int):
-        factors = _split([name for name in columns if name != settings.cluster], settings.factors)
+        others = settings.cluster or CLUSTER, settings.group or GROUP
+        factors = _split([name for name in columns if name not in others], settings.factors)
     else:
         several = len(settings.factors) > 1
         factors = {f"_{name}" * several: own for name, own in settings.factors.items()}

@@ -1,13 +1,17 @@
 """A parameter table as RAM matrices: v = A v + e, with Cov(e) = S and E(e) = alpha, per level."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
-from simstudy.numerics.compiled import helper, kernel
-from simstudy.numerics.linalg import identity, is_semidefinite
+from simstudy.core import Bools, Floats, Ints
+from simstudy.numerics import lanes
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.lanes import WIDTH, Lanes
+from simstudy.numerics.linalg import is_semidefinite
 from simstudy.syntax.table import Table
+from simstudy.syntax.values import parameter_numbers
 
 PATH, COVARIANCE, MEAN = 0, 1, 2
 KINDS = {"~": PATH, "~~": COVARIANCE, "~1": MEAN}
@@ -15,28 +19,40 @@ KINDS = {"~": PATH, "~~": COVARIANCE, "~1": MEAN}
 CELL = np.dtype(
     [("kind", "i8"), ("a", "u4"), ("b", "u4"), ("parameter", "i8"), ("value", "f8")], align=True
 )
+Cell = tuple[int, int, int, int, float]
+
+
+class Lists(NamedTuple):
+    """Rising lists of places: list i is entries[i, :length[i]]."""
+
+    entries: np.ndarray
+    length: np.ndarray
+
+    @classmethod
+    def of(cls, marked: Bools) -> "Lists":
+        order = np.argsort(~marked, axis=1, kind="stable")
+        return cls(np.array(order, np.uint32, order="C"), marked.sum(axis=1, dtype=np.uint32))
 
 
 class Ram(NamedTuple):
     """The cells of one level that are not zero. Observed variables come before latent ones.
 
-    A cell is the path to a from b, the covariance of a and b, or the intercept of a. It holds
-    theta[parameter], or `value` if `parameter` is negative. Free cells come first, paths foremost.
+    A cell adds to the path to a from b, the covariance of a and b, or the intercept of a. It adds
+    `value`, times theta[parameter] unless `parameter` is negative.
     """
 
     cells: np.ndarray
     size: int  # observed and latent variables
+    reaches: Bools  # [i, a]: whether paths lead to i from a, or i is a
+    reached: Lists  # those i, for each a
 
 
-def parameter_numbers(table: Table) -> Ints:
-    """Return each row's place in theta, or -1 if it is fixed. Equal labels share a place."""
-    places: dict[object, int] = {}
-    return np.array(
-        [
-            places.setdefault(row.label or i, len(places)) if row.value is None else -1
-            for i, row in enumerate(table.rows)
-        ]
-    )
+class Implied(NamedTuple):
+    """What one level implies for all its variables, in lanes or with the fits' axis first."""
+
+    total: Floats  # E = (I - A)^-1
+    covariance: Floats  # E S E'
+    mean: Floats  # E alpha
 
 
 def variables(table: Table, observed: tuple[str, ...], level: int) -> dict[str, int]:
@@ -44,80 +60,106 @@ def variables(table: Table, observed: tuple[str, ...], level: int) -> dict[str, 
     return {name: i for i, name in enumerate(observed + table.at(level).latent)}
 
 
-def build(table: Table, observed: tuple[str, ...]) -> tuple[Ram, Ram]:
-    """Return the within and the between level."""
-    numbers = parameter_numbers(table)
+def from_cells(cells: Iterable[Cell], size: int) -> Ram:
+    array = np.array(sorted(cells, key=lambda cell: (cell[3] < 0, cell[0])), dtype=CELL)
+    reaches = np.eye(size, dtype=bool)
+    for kind, a, b, _, _ in array.tolist():
+        if kind == PATH:
+            reaches |= reaches[:, a, None] & reaches[b]
+    return Ram(array, size, reaches, Lists.of(reaches.T))
+
+
+def build(table: Table, observed: tuple[str, ...], numbers: Ints | None = None) -> tuple[Ram, Ram]:
+    """Return the within and the between level of one group, whose rows have these `numbers`."""
+    places = (parameter_numbers(table) if numbers is None else numbers).tolist()
 
     def level_of(level: int) -> Ram:
-        place = variables(table, observed, level)
-        cells = []
-        for row, number in zip(table.rows, numbers, strict=True):
+        place, cells = variables(table, observed, level), []
+        for row, number in zip(table.rows, places, strict=True):
             if row.level == level and row.value != 0:
                 _, op, a, b = row.key
-                cells.append((KINDS[op], place[a], place[b or a], number, row.value or 0.0))
-        cells.sort(key=lambda cell: (cell[3] < 0, cell[0]))
-        return Ram(np.array(cells, dtype=CELL), len(place))
+                cells.append((KINDS[op], place[a], place[b or a], number, row.value or 1.0))
+        return from_cells(cells, len(place))
 
     return level_of(1), level_of(2)
 
 
 @helper
-def matrices(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return A, S and alpha."""
-    paths, residual = np.zeros((ram.size, ram.size)), np.zeros((ram.size, ram.size))
-    intercept = np.zeros(ram.size)
-    for cell in ram.cells:
-        value = theta[cell.parameter] if cell.parameter >= 0 else cell.value
-        if cell.kind == PATH:
-            paths[cell.a, cell.b] = value
-        elif cell.kind == COVARIANCE:
-            residual[cell.a, cell.b] = residual[cell.b, cell.a] = value
-        else:
-            intercept[cell.a] = value
-    return paths, residual, intercept
+def blank(ram: Ram) -> Implied:
+    size = ram.size
+    return Implied(lanes.matrix(size, size), lanes.matrix(size, size), lanes.zeros(size))
 
 
-@helper
-def total_effects(paths: Floats) -> Floats:
-    """Return (I - A)^-1, adding one path at a time by the Sherman-Morrison formula."""
-    size = len(paths)
-    total, row = identity(size), np.empty(size)
-    for a in range(size):
-        for b in range(size):
-            if paths[a, b] != 0:
-                gain = paths[a, b] / (1 - paths[a, b] * total[b, a])
-                for j in range(size):
-                    row[j] = gain * total[b, j]
-                for i in range(size):
-                    effect = total[i, a]
-                    if effect != 0:
-                        for j in range(size):
-                            total[i, j] += effect * row[j]
-    return total
+@helper_in_place
+def value_of(cell: np.record, theta: Lanes) -> Lanes:
+    return lanes.splat(cell.value) if cell.parameter < 0 else cell.value * theta[cell.parameter]
 
 
-@helper
-def implied(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the total effects E, and the covariances E S E' and means E alpha of all variables."""
-    paths, residual, intercept = matrices(ram, theta)
-    total = total_effects(paths)
-    mean = np.zeros(ram.size)
+@helper_in_place
+def imply(ram: Ram, theta: Lanes, out: Implied) -> None:
+    """Fill `out`. E gains one path at a time, by the Sherman-Morrison formula."""
+    (total, covariance, mean), (reached, count) = out, ram.reached
     for i in range(ram.size):
         for j in range(ram.size):
-            mean[i] += total[i, j] * intercept[j]
-    return total, np.dot(np.dot(total, residual), total.T), mean
+            total[i, j], covariance[i, j] = lanes.splat(i == j), lanes.splat(0.0)
+    for cell in ram.cells:
+        if cell.kind == PATH:
+            a, b, value = cell.a, cell.b, value_of(cell, theta)
+            gain = value / (1.0 - value * total[b, a]) if ram.reaches[b, a] else value
+            for n in range(count[a]):
+                mean[n] = gain * total[reached[a, n], a]  # borrowed, since column a may change
+            for j in range(ram.size):
+                if ram.reaches[b, j]:
+                    onward = total[b, j]
+                    for n in range(count[a]):
+                        total[reached[a, n], j] += mean[n] * onward
+    lanes.clear(mean)
+    for cell in ram.cells:
+        a, b = cell.a, cell.b
+        for n in range(count[a] if cell.kind != PATH else np.uint32(0)):
+            i = reached[a, n]
+            effect = total[i, a] * value_of(cell, theta)
+            if cell.kind == MEAN:
+                mean[i] += effect
+                continue
+            for m in range(count[b]):
+                k = reached[b, m]
+                covariance[i, k] += effect * total[k, b]
+                if a != b:
+                    covariance[k, i] += effect * total[k, b]
 
 
 @kernel
-def implied_moments(ram: Ram, theta: Floats) -> tuple[Floats, Floats, np.ndarray]:
-    """Return each fit's covariances and means, and whether its S is semidefinite."""
-    covariances = np.empty((len(theta), ram.size, ram.size))
-    means, proper = np.empty((len(theta), ram.size)), np.empty(len(theta), np.bool_)
+def _implied(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
+    count, cells, own = len(theta), ram.size * ram.size, blank(ram)
+    total, covariance = np.empty((count, cells)), np.empty((count, cells))
+    mean, point = np.empty((count, ram.size)), lanes.zeros(theta.shape[1])
+    every, fits = np.arange(count), np.empty(WIDTH, np.int64)
+    for first in range(0, count, WIDTH):
+        lanes.take(every, first, fits)
+        lanes.load(theta, fits, point)
+        imply(ram, point, own)
+        lanes.store(own.total, fits, total)
+        lanes.store(own.covariance, fits, covariance)
+        lanes.store(own.mean, fits, mean)
+    return total, covariance, mean
+
+
+def implied(ram: Ram, theta: Floats) -> Implied:
+    total, covariance, mean = _implied(ram, np.ascontiguousarray(theta))
+    shape = len(theta), ram.size, ram.size
+    return Implied(total.reshape(shape), covariance.reshape(shape), mean)
+
+
+@kernel
+def are_proper(cells: np.ndarray, size: int, theta: Floats) -> Bools:
+    """Say for each fit whether its S is semidefinite."""
+    proper = np.empty(len(theta), np.bool_)
     for r in range(len(theta)):
-        _, covariance, mean = implied(ram, theta[r])
-        proper[r] = is_semidefinite(matrices(ram, theta[r])[1])
-        for i in range(ram.size):
-            means[r, i] = mean[i]
-            for j in range(ram.size):
-                covariances[r, i, j] = covariance[i, j]
-    return covariances, means, proper
+        residual = np.zeros((size, size))
+        for cell in cells:
+            if cell.kind == COVARIANCE:
+                value = cell.value * (theta[r, cell.parameter] if cell.parameter >= 0 else 1.0)
+                residual[cell.a, cell.b] = residual[cell.b, cell.a] = value
+        proper[r] = is_semidefinite(residual)
+    return proper

@@ -1,4 +1,4 @@
-"""The saturated and baseline fits, which every model of a data set is measured against."""
+"""The saturated and baseline fits of one group, which every model of it is measured against."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -7,10 +7,15 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.data import Sample, diagonal, is_definite
-from simstudy.engines.sem.ram import COVARIANCE, MEAN, PATH
-from simstudy.engines.sem.scores import score_fits
-from simstudy.engines.sem.structure import Structure, structure_of
+from simstudy.engines.sem.layout import Layout
+from simstudy.engines.sem.problem import Problem
+from simstudy.engines.sem.sandwich import inverse, scores_of, trace_of
+from simstudy.engines.sem.settings import Search
+from simstudy.engines.sem.structure import Moments, Structure
+from simstudy.numerics.lanes import WIDTH
 from simstudy.numerics.newton import End
+from simstudy.syntax.parser import Parameter
+from simstudy.syntax.table import Table
 
 MEMORY = 1_000_000  # Hessian entries to hold at once
 
@@ -20,144 +25,201 @@ class Saturated(NamedTuple):
 
     deviance: Floats
     trace: Floats
+    mean: Floats
     within: Floats
     between: Floats
 
+    @property
+    def moments(self) -> Moments:
+        return Moments(*self[2:])
+
 
 @lru_cache(maxsize=64)
-def _structure(p: int, within: str, between: str) -> Structure:
-    """Return a model of p items whose levels are `diagonal`, `full` or a Cholesky `product`."""
-    names = [f"y{i:03}" for i in range(p)]
-
-    def block(form: str) -> str:
-        if form == "diagonal":
-            return "\n".join(f"{y} ~~ {y}" for y in names)
-        if form == "full":
-            return "\n".join(f"{y} ~~ {' + '.join(names[i:])}" for i, y in enumerate(names))
-        return "\n".join(
-            f"f{y} =~ NA*{' + '.join(names[i:])}; {y} ~~ 0*{y}; f{y} ~~ 1*f{y}"
-            + "".join(f" + 0*f{other}" for other in names[:i])
-            for i, y in enumerate(names)
-        )
-
-    return structure_of(f"level: 1\n{block(within)}\nlevel: 2\n{block(between)}")
+def saturated_structure(layout: Layout) -> Structure:
+    """Return the model whose parameters are the moments, those of covariates too."""
+    return Structure(Table((*layout.rows(1), *layout.rows(2))), layout)
 
 
-def _theta(model: Structure, mean: Floats, within: Floats, between: Floats) -> Floats:
-    """Return parameters with these moments as the free variances, covariances and means."""
-    theta = np.empty((len(mean), model.npar))
-    for level, matrix in zip(model.levels, (within, between), strict=True):
-        free = level.cells[level.cells["parameter"] >= 0]
-        cells = free[free["kind"] == COVARIANCE]
-        theta[:, cells["parameter"]] = matrix[:, cells["a"], cells["b"]]
-        cells = free[free["kind"] == MEAN]
-        theta[:, cells["parameter"]] = mean[:, cells["a"]]
-    return theta
+@lru_cache(maxsize=64)
+def _product_structure(layout: Layout) -> Structure:
+    """Return the saturated model with B = (U L)(U L)', for a held U and a lower triangular L."""
+    names = layout.at(2)
+    rows = [row for level in (1, 2) for row in layout.rows(level) if level == 1 or row.op == "~1"]
+    for i, f in enumerate(names):
+        rows.append(Parameter(f"L {f}", "~~", f"L {f}", 2, value=1.0))
+        rows += [Parameter(f"L {f}", "=~", f"U {g}", 2) for g in names[i:]]
+    held = range(len(rows), len(rows) + len(names) ** 2)
+    rows += [Parameter(f"U {g}", "=~", item, 2) for item in names for g in names]
+    return Structure(Table(tuple(rows)), layout, held)
 
 
-def _blank(sample: Sample) -> Saturated:
-    count, p = sample.mean.shape
-    return Saturated(*np.full((2, count), np.nan), *np.full((2, count, p, p), np.nan))
+@lru_cache(maxsize=64)
+def _baseline_structure(layout: Layout) -> Structure:
+    rows = *layout.rows(1, covary=False), *layout.rows(2, covary=False)
+    return Structure.conditional(Table(rows), layout)
 
 
-def _record(
-    out: Saturated, sample: Sample, sets: Ints, theta: Floats, bread: Floats | None
-) -> None:
-    """Store saturated fits. Without `bread`, the trace uses the expected information."""
-    full = _structure(len(sample.items), "full", "full")
-    assert sample.clusters is not None
-    bread = np.empty((len(sets), 0, 0)) if bread is None else bread
-    out.deviance[sets], _, out.trace[sets], _ = score_fits(
-        *full.levels, sample.classes, sample.clusters, sets, theta, bread, True
-    )
-    _, out.within[sets], out.between[sets] = full.moments(theta)
+def as_theta(structure: Structure, moments: Moments) -> Floats:
+    return structure.read_moments(structure.free_rows.tolist(), [moments])
 
 
-def _chunks(sets: Ints, structure: Structure) -> list[Ints]:
-    step = max(1, MEMORY // structure.npar**2)
+def chunks(sets: Ints, structure: Structure) -> list[Ints]:
+    step = max(1, MEMORY // structure.free**2 // WIDTH) * WIDTH
     return [sets[i : i + step] for i in range(0, len(sets), step)]
 
 
-def _estimable(sample: Sample) -> Bools:
-    return sample.usable & (sample.rows > sample.cluster_count)
+def estimable(sample: Sample) -> Bools:
+    return sample.usable & ((sample.rows > sample.cluster_count) | (not sample.layout.both))
 
 
-def unrestricted(sample: Sample) -> Saturated:
+class _Fits:
+    """Saturated fits as they come in. Traces are taken only if they are `robust`."""
+
+    def __init__(self, sample: Sample, robust: bool) -> None:
+        count, p = sample.grand_mean.shape
+        blanks = np.full((count, p), np.nan), *np.full((2, count, p, p), np.nan)
+        self.out = Saturated(*np.full((2, count), np.nan), *blanks)
+        self.sample, self.robust, self.done = sample, robust, ~estimable(sample)
+        self.problem = Problem(saturated_structure(sample.layout), [sample])
+
+    def record(self, sets: Ints, deviance: Floats, moments: Moments, bread: Floats | None) -> None:
+        """Without `bread`, the trace uses the expected information."""
+        for target, source in zip(
+            (self.out.deviance, *self.out.moments), (deviance, *moments), strict=True
+        ):
+            target[sets] = source
+        if self.robust and len(sets):
+            problem, structure = self.problem, self.problem.structure
+            theta = as_theta(structure, moments)
+            fixed = np.flatnonzero([*map(structure.layout.is_covariate_row, structure.table.rows)])
+            simple = self.sample.complete[sets] & (bread is None and not len(fixed))
+            for chosen, q in ((simple, 0), (~simple, structure.free)):
+                for own in chunks(np.flatnonzero(chosen), structure):
+                    implied = structure.implied(theta[own], observable=True)
+                    scores = scores_of(problem, sets[own], theta[own], implied, True, q)
+                    if not q:
+                        self.out.trace[sets[own]] = scores.saturated_trace
+                        continue
+                    if bread is None:
+                        whole = 2 * inverse(problem.derivatives(sets[own], theta[own]).hessian)
+                    else:
+                        whole = bread[own]
+                    cross = whole[:, fixed]  # the covariates' moments count as known
+                    whole -= cross.swapaxes(1, 2) @ inverse(cross[:, :, fixed]) @ cross
+                    self.out.trace[sets[own]] = trace_of(whole, scores.meat)
+
+
+def _fits(sample: Sample, kind: str, robust: bool) -> _Fits:
+    if kind not in sample.shared or robust > sample.shared[kind].robust:
+        sample.shared[kind] = _Fits(sample, robust)
+    return sample.shared[kind]
+
+
+def unrestricted(sample: Sample, robust: bool) -> Saturated:
     """Fit the saturated model in which B need not be semidefinite."""
-    if "unrestricted" not in sample.shared:
-        out, full = _blank(sample), _structure(len(sample.items), "full", "full")
-        of_means = sample.within + sample.mean_size[:, None, None] * sample.between
-        spanned = _estimable(sample) & is_definite(of_means)
-        sets = np.flatnonzero(spanned & sample.balanced)
-        closed_form = _theta(full, sample.mean[sets], sample.within[sets], sample.between[sets])
-        _record(out, sample, sets, closed_form, None)
-
-        for sets in _chunks(np.flatnonzero(spanned & ~sample.balanced), full):
-            found = full.maximise(sample, sets)
+    fits, layout = _fits(sample, "unrestricted", robust), sample.layout
+    if not fits.done.all():
+        problem, (_, within, between) = fits.problem, sample.moments
+        size = layout.population_size
+        of_means = within + sample.mean_size[:, None, None] * (
+            between - within / size if size else between
+        )
+        spanned = ~fits.done & is_definite(of_means[:, layout.only_within :, layout.only_within :])
+        sets = np.flatnonzero(spanned & sample.closed_form)
+        fits.record(sets, least_deviance(sample)[sets], sample.moments.take(sets), None)
+        for sets in chunks(np.flatnonzero(spanned & ~sample.closed_form), problem.structure):
+            found = problem.maximise(sets, Search())
             good = found.end == End.minimum
-            _record(out, sample, sets[good], found.theta[good], found.covariance[good])
-        sample.shared["unrestricted"] = out
-    return sample.shared["unrestricted"]
+            moments = problem.structure.moments(found.theta[good])[0]
+            fits.record(sets[good], found.value[good], moments, found.covariance[good])
+        fits.done[:] = True
+    return fits.out
 
 
-def semidefinite(sample: Sample, wanted: Bools) -> Saturated:
-    """Fit the saturated model with B = L L', at least to the `wanted` data sets."""
-    if "semidefinite" not in sample.shared:
-        out, free = _blank(sample), unrestricted(sample)
-        proper = is_definite(free.between)
-        for target, source in zip(out, free, strict=True):
-            target[proper] = source[proper]
-        sample.shared["semidefinite"] = out, proper | ~_estimable(sample)
-    out, done = sample.shared["semidefinite"]
-    if len(missing := np.flatnonzero(wanted & ~done)):
-        full, product = (_structure(len(sample.items), "full", b) for b in ("full", "product"))
-        rotated, back = _diagonalised(sample)
-        for sets in _chunks(missing, product):
-            start = _theta(product, rotated.mean[sets], rotated.within[sets], rotated.between[sets])
-            paths = product.levels[1].cells[product.levels[1].cells["kind"] == PATH]
-            roots = np.sqrt(np.maximum(diagonal(rotated.between), 1e-3 / sample.mean_size[:, None]))
-            on_diagonal = paths["b"] - paths["a"] == len(sample.items)
-            start[:, paths["parameter"]] = roots[sets][:, paths["a"]] * on_diagonal
-            found = product.maximise(rotated, sets, start=start)
+def least_deviance(sample: Sample) -> Floats:
+    """Return the deviance if each class had a mean and covariances of its own."""
+    classes, varying = sample.classes, sample.layout.varying
+    p, out = classes.centre.shape[1], np.zeros(len(classes.size))
+    for chosen, k in ((classes.size == 0, varying), (classes.size > 0, p)):
+        own = chosen & (classes.number > 0) & np.isfinite(classes.scatter).all(axis=(1, 2))
+        log_det = np.linalg.slogdet(classes.scatter[own, :k, :k])[1]
+        out[own] = classes.number[own] * (
+            log_det + k * np.log(2 * np.pi * np.e / classes.number[own])
+        )
+    return sample.base + np.add.reduceat(out, classes.offsets[:-1])
+
+
+def semidefinite(sample: Sample, robust: bool, wanted: Bools) -> Saturated:
+    """Fit the saturated model whose B is semidefinite, at least to the `wanted` data sets."""
+    fits, x = _fits(sample, "semidefinite", robust), sample.layout.only_within
+    if not (wanted & ~fits.done).any():
+        return fits.out
+    free = unrestricted(sample, fits.robust)
+    proper = ~fits.done & is_definite(free.between[:, x:, x:]) & ~np.isnan(free.deviance)
+    for target, source in zip(fits.out, free, strict=True):
+        target[proper] = source[proper]
+    missing = np.flatnonzero(wanted & ~fits.done & ~proper)
+    fits.done |= proper | wanted
+    if len(missing) and sample.layout.levels == 2:
+        product, (axes, roots) = _product_structure(sample.layout), _between_axes(sample)
+        problem = Problem(product, [sample], axes.reshape(len(sample), -1))
+        plain = [i for i in product.free_rows.tolist() if product.table.rows[i].op != "=~"]
+        rows, columns = np.triu_indices(roots.shape[1])
+        near = Moments(sample.moments.mean, *sample.targets[:2])
+        start = np.c_[product.read_moments(plain, [near]), roots[:, rows] * (rows == columns)]
+        for sets in chunks(missing, product):
+            found = problem.maximise(sets, Search(), start[sets])
             good = np.isin(found.end, (End.minimum, End.flat))  # L may be undetermined; B is not
-            mean, *matrices = (moment.copy() for moment in product.moments(found.theta[good]))
-            undo = back[sets[good]]
-            within, between = (undo @ matrix @ undo.swapaxes(1, 2) for matrix in matrices)
-            theta = _theta(full, (undo @ mean[..., None])[..., 0], within, between)
-            _record(out, sample, sets[good], theta, None)
-        done[missing] = True
-    return out
+            moments = product.moments(problem.whole(sets[good], found.theta[good]))[0]
+            fits.record(sets[good], found.value[good], moments, None)
+    return fits.out
 
 
-def _diagonalised(sample: Sample) -> tuple[Sample, Floats]:
-    """Return the sample in a basis where L is nearly diagonal, and the matrices that undo it.
+def _between_axes(sample: Sample) -> tuple[Floats, Floats]:
+    """Return a U for which L is nearly diagonal, and that diagonal.
 
     The directions with the most between variance come first, so the zero columns of L come last.
     """
-    within, between, _ = sample.targets
-    whiten = np.linalg.inv(np.linalg.cholesky(within))
-    vectors = np.linalg.eigh(whiten @ between @ whiten.swapaxes(1, 2))[1][:, :, ::-1].copy()
-    basis, classes = vectors.swapaxes(1, 2) @ whiten, sample.classes
-    each = np.repeat(basis, np.diff(classes.offsets), axis=0)
-    centre, scatter = (
-        np.nan_to_num(classes.centre, posinf=0, neginf=0),
-        np.nan_to_num(classes.scatter, posinf=0, neginf=0),
-    )
-    rotated = classes._replace(
-        centre=(each @ centre[..., None])[..., 0], scatter=each @ scatter @ each.swapaxes(1, 2)
-    )
-    return Sample(sample.items, rotated), np.linalg.inv(basis)
+    x = sample.layout.only_within
+    within, between = (matrix[:, x:, x:] for matrix in sample.targets[:2])
+    root = np.linalg.cholesky(within)
+    whiten = np.linalg.inv(root)
+    axes = np.linalg.eigh(whiten @ between @ whiten.swapaxes(1, 2))[1][:, :, ::-1].copy()
+    basis = axes.swapaxes(1, 2) @ whiten
+    sizes = diagonal(basis @ sample.moments.between[:, x:, x:] @ basis.swapaxes(1, 2))
+    return root @ axes, np.sqrt(np.fmax(sizes, 1e-3 / sample.mean_size[:, None]))
 
 
-def baseline(sample: Sample, bounded: bool) -> Floats:
-    """Return the deviance of the model without covariances, NaN where it has no maximum."""
-    key = "baseline", bounded
-    if key not in sample.shared:
-        sets, deviance = np.flatnonzero(_estimable(sample)), np.full(len(sample), np.nan)
-        model = _structure(len(sample.items), "diagonal", "diagonal")
-        between = np.maximum(sample.between[sets], 0)
-        start = _theta(model, sample.mean[sets], sample.within[sets], between)
-        found = model.maximise(sample, sets, bounded, start=start)
+def saturated(sample: Sample, psd: bool, robust: bool, wanted: Bools) -> tuple[Saturated, Moments]:
+    """Return the saturated fit, and its moments or, where it has none, the semidefinite fit's."""
+    fit = semidefinite(sample, robust, wanted) if psd else unrestricted(sample, robust)
+    moments = Moments(*(moment.copy() for moment in fit.moments))
+    if not psd and (lacking := wanted & np.isnan(fit.deviance)).any():
+        for target, source in zip(
+            moments, semidefinite(sample, False, lacking).moments, strict=True
+        ):
+            target[lacking] = source[lacking]
+    return fit, moments
+
+
+def covariate_moments(sample: Sample, psd: bool, robust: bool) -> Moments:
+    """Return moments that hold those of the covariates. Latent parts need the saturated fit."""
+    if not sample.layout.splits_covariates:
+        return sample.moments
+    return saturated(sample, psd, robust, sample.usable)[1]
+
+
+def baseline(sample: Sample, bounded: bool, psd: bool) -> tuple[Floats, int]:
+    """Return the deviance of the model without covariances, NaN without a maximum, and its df."""
+    if (key := ("baseline", bounded, psd)) not in sample.shared:
+        sets, deviance = np.flatnonzero(estimable(sample)), np.full(len(sample), np.nan)
+        structure, (mean, within, between) = _baseline_structure(sample.layout), sample.moments
+        held = structure.read_moments(structure.held, [covariate_moments(sample, psd, False)])
+        size = sample.layout.population_size
+        start = as_theta(
+            structure, Moments(mean, within, np.maximum(between, within / size if size else 0))
+        )
+        found = Problem(structure, [sample], held).maximise(sets, Search(bounded), start[sets])
         deviance[sets] = np.where(found.end == End.minimum, found.value, np.nan)
-        sample.shared[key] = deviance
+        sample.shared[key] = deviance, structure.df
     return sample.shared[key]

@@ -5,12 +5,14 @@ unexplained that is comparable in size to a factor, that factor is restarted alo
 """
 
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.data import Sample
+from simstudy.engines.sem.problem import Problem
+from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Structure
 from simstudy.numerics.newton import End, Minimum
 
@@ -22,6 +24,7 @@ BETTER = 1e-4  # in the deviance
 class OpenFactor(NamedTuple):
     """A factor that can point anywhere: it has one fixed value, and no ties or start values."""
 
+    group: int
     level: int
     items: list[int]
     loadings: list[int]  # rows of the table
@@ -31,9 +34,12 @@ class OpenFactor(NamedTuple):
 @lru_cache(maxsize=256)
 def open_factors(structure: Structure) -> list[OpenFactor]:
     rows, numbers, found = structure.table.rows, structure.numbers.tolist(), []
-    for level in (1, 2):
-        for name in structure.table.at(level).latent:
-            own = [i for i, row in enumerate(rows) if (row.level, row.lhs) == (level, name)]
+    restricted = structure.space(False).restricted
+    for (g, (label, table)), level in product(enumerate(structure.table.groups.items()), (1, 2)):
+        for name in table.at(level).latent:
+            own = [
+                i for i, r in enumerate(rows) if (r.group, r.level, r.lhs) == (label, level, name)
+            ]
             loadings = [i for i in own if rows[i].op == "=~" and rows[i].value != 0]
             variance = next(i for i in own if rows[i].is_variance)
             free = [i for i in (*loadings, variance) if numbers[i] >= 0]
@@ -41,27 +47,28 @@ def open_factors(structure: Structure) -> list[OpenFactor]:
                 len(free) == len(loadings) > 2
                 and (variance in free or structure.fixed[variance] > 0)
                 and all(numbers.count(numbers[i]) == 1 and rows[i].start is None for i in free)
+                and not restricted[structure.numbers[free]].any()
                 and all(rows[i].rhs in structure.items for i in loadings)
             ):
                 items = [structure.items.index(rows[i].rhs) for i in loadings]
-                found.append(OpenFactor(level, items, loadings, variance))
+                found.append(OpenFactor(g, level, items, loadings, variance))
     return found
 
 
-def search_again(
-    structure: Structure, sample: Sample, sets: Ints, found: Minimum, bounded: bool, limit: int
-) -> Bools:
+def search_again(problem: Problem, sets: Ints, found: Minimum, search: Search) -> Bools:
     """Put any higher maximum into `found`. Return where a higher point is no maximum."""
-    surpassed = np.zeros(len(sets), bool)
+    structure, surpassed = problem.structure, np.zeros(len(sets), bool)
     if not (factors := open_factors(structure)):
         return surpassed
-    usual, implied = structure.values(found.start), structure.moments(found.theta)
+    usual = structure.values(problem.whole(sets, found.start))
+    implied = structure.moments(problem.whole(sets, found.theta))
     starts, strongest = found.start.copy(), np.full(len(sets), COMPARABLE)
     strongest[(found.end != End.minimum) & (found.end != End.ridge)] = np.inf
     again = np.zeros(len(sets), bool)
     for factor in factors:
+        sample = problem.samples[factor.group]
         units = sample.targets[2][sets][:, factor.items]
-        left = (sample.within, sample.between)[factor.level - 1][sets] - implied[factor.level]
+        left = sample.moments[factor.level][sets] - implied[factor.group][factor.level]
         left = left[:, factor.items][:, :, factor.items] / (units[:, :, None] * units[:, None, :])
         explained = usual[:, factor.variance] * sum((usual[:, factor.loadings] / units).T ** 2)
         # No eigenvalue exceeds the root of the sum of squares, which is far cheaper.
@@ -74,9 +81,8 @@ def search_again(
         strongest[near], again[near] = size / explained[near], True
 
     if len(fits := np.flatnonzero(again)):
-        second = structure.maximise(
-            sample, sets[fits], bounded, min(limit, ITERATIONS), starts[fits]
-        )
+        brief = search._replace(max_iterations=min(search.max_iterations, ITERATIONS))
+        second = problem.maximise(sets[fits], brief, starts[fits])
         higher, verified = second.value < found.value[fits] - BETTER, second.end == End.minimum
         surpassed[fits] = higher & ~verified & (found.end[fits] == End.minimum)
         for old, new in zip(found, second, strict=True):

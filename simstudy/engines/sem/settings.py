@@ -1,11 +1,12 @@
 """The settings of `sem` models."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
-from simstudy.numerics.newton import MAX_ITERATIONS
+from simstudy.numerics.newton import MAX_ITERATIONS, TOLERANCE
 from simstudy.settings import Schema, setting
+from simstudy.syntax.groups import EQUAL
 
 ItemCount = Annotated[int, Field(ge=1, le=400)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -19,8 +20,26 @@ ModelPreset = Literal[
 ]
 
 
+Diagnostic = Literal[
+    "icc",
+    "reliability",
+    "rmsea_interval",
+    "level_fit",
+    "residuals",
+    "modification_indices",
+    "factor_scores",
+]
+EM_ITERATIONS = 5000
+EM_TOLERANCE = 1e-4  # the rise in the log-likelihood at which EM stops
+
+
+class Search(NamedTuple):
+    bounded: bool = False  # whether variances stay at or above zero
+    max_iterations: int = MAX_ITERATIONS
+    tolerance: float = TOLERANCE
+
+
 class ModelSettings(Schema):
-    unbuilt = ("group", "group_equal", "derive", "population_size", "tolerance", "start")
     preset: ModelPreset | None = setting(
         None, "configural, unconstrained, shared, saturated_between or shared_and_configural"
     )
@@ -33,18 +52,44 @@ class ModelSettings(Schema):
         "free", '"free", "zero", or a list of the items whose residuals are zero'
     )
     icc: Share | list[Share] | None = setting(None, ICC)
-    cluster: str = setting("cluster", "the name of the cluster column")
+    cluster: str | None = setting(None, "the name of the cluster column")
+    group: str | None = setting(None, "the name of the group column")
+    group_equal: list[str] | str = setting([], f"a list of any of: {', '.join(EQUAL)}")
+    derive: dict[str, str] = setting({}, 'a table of formulas, such as { xbar = "mean(x)" }')
+    population_size: int | None = setting(
+        None, "the whole number of members that a cluster has", ge=2
+    )
     std_lv: bool = setting(False, "true or false")
     estimator: Literal["ML", "MLR"] = setting("ML", '"ML" or "MLR"')
     variances: Literal["free", "bounded"] = setting("free", '"free" or "bounded"')
     saturated: Literal["unrestricted", "psd"] | None = setting(None, '"unrestricted" or "psd"')
     missing: Literal["fiml", "listwise"] = setting("fiml", '"fiml" or "listwise"')
-    algorithm: Literal["newton"] = setting(
-        "newton", '"newton" ("em" is not available in this version)'
+    algorithm: Literal["newton", "em"] = setting("newton", '"newton" or "em"')
+    tolerance: float | None = setting(None, "a number from 1e-9 to 1", ge=1e-9, le=1)
+    start: Literal["data", "population"] = setting("data", '"data" or "population"')
+    diagnostics: list[Diagnostic] = setting(
+        [], f"a list of any of: {', '.join(get_args(Diagnostic))}"
     )
-    max_iterations: int = setting(MAX_ITERATIONS, "a whole number from 1 to 100000", ge=1, le=10**5)
+    wald: dict[str, str] = setting({}, 'a table of hypotheses, such as { equal = "a == b" }')
+    max_iterations: int | None = setting(None, "a whole number from 1 to 100000", ge=1, le=10**5)
     standardized: bool = setting(False, "true or false")
     truth: dict[str, float] = setting({}, 'a table of true values, such as { "fw=~y2" = 0.7 }')
+
+    @property
+    def robust(self) -> bool:
+        return self.estimator == "MLR"
+
+    @property
+    def equal(self) -> tuple[str, ...]:
+        """The kinds in `group_equal`, which may be spelled with lavaan's dots."""
+        kinds = [self.group_equal] if isinstance(self.group_equal, str) else self.group_equal
+        return tuple(sorted({kind.replace(".", "_") for kind in kinds}))
+
+    @property
+    def search(self) -> Search:
+        usual = Search(True, EM_ITERATIONS, EM_TOLERANCE) if self.algorithm == "em" else Search()
+        limits = self.max_iterations or usual.max_iterations, self.tolerance or usual.tolerance
+        return Search(self.variances == "bounded", *limits)
 
     @property
     def semidefinite(self) -> bool:

@@ -1,13 +1,18 @@
 """Start values from the data: one principal axis per factor, taken in turn."""
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
-from simstudy.engines.sem.ram import COVARIANCE, MEAN, PATH, Ram, matrices, total_effects
+from simstudy.core import Floats, InputError, Ints
+from simstudy.engines.sem.ram import COVARIANCE, PATH, Ram, variables
+from simstudy.engines.sem.structure import Structure
 from simstudy.numerics.compiled import helper, kernel
+from simstudy.syntax.table import Table
 
 
 class Factors(NamedTuple):
@@ -154,34 +159,66 @@ def start_level(
                 offer(cell, theta[r], covary[i] * min(max(whole[a, b], -limit), limit))
 
 
-@kernel
-def start_means(within: Ram, between: Ram, means: Floats, units: Floats, theta: Floats) -> None:
-    """Fill the remaining NaNs, the intercepts, by least squares given the paths."""
-    (sets, q), p = theta.shape, means.shape[1]
-    for r in range(sets):
-        effects, gap, wanted = np.zeros((q, p)), means[r].copy(), np.empty(q, np.bool_)
-        for k in range(q):
-            wanted[k] = math.isnan(theta[r, k])
-            theta[r, k] = 0.0 if wanted[k] else theta[r, k]
-        for ram in (within, between):
-            total = total_effects(matrices(ram, theta[r])[0])
-            for cell in ram.cells:
-                if cell.kind == MEAN:
-                    for i in range(p):
-                        gap[i] -= total[i, cell.a] * current(cell, theta[r])
-                        if cell.parameter >= 0 and wanted[cell.parameter]:
-                            effects[cell.parameter, i] += total[i, cell.a]
-        for _ in range(200):  # Gauss-Seidel; one sweep if each item has its own intercept
-            moved = 0.0
-            for k in range(q):
-                along = length = 0.0
-                for i in range(p if wanted[k] else 0):
-                    along += effects[k, i] * gap[i] / units[r, i] ** 2
-                    length += (effects[k, i] / units[r, i]) ** 2
-                if length > 0:
-                    theta[r, k] += along / length
-                    moved += along * along / length
-                    for i in range(p):
-                        gap[i] -= effects[k, i] * along / length
-            if not moved > 1e-6:
-                break
+def start_covariances(
+    structure: Structure,
+    targets: Sequence[tuple[Floats, Floats, Floats]],
+    sets: Ints,
+    covary: float,
+    theta: Floats,
+) -> None:
+    """Fill the NaNs of theta that are paths and covariances, from each group's `targets`."""
+    for levels, plans, (*matrices, units) in zip(
+        structure.levels, _plans(structure), targets, strict=True
+    ):
+        for ram, (factors, shares), target in zip(levels, plans, matrices, strict=True):
+            start_level(ram, factors, target[sets], units[sets], covary * shares, theta)
+
+
+@lru_cache(maxsize=256)
+def _plans(structure: Structure) -> list[list[tuple[Factors, Floats]]]:
+    p = len(structure.items)
+    return [
+        [
+            (_factors(table, structure.items, level, ram), _covariance_shares(ram, p))
+            for level, ram in enumerate(levels, 1)
+        ]
+        for table, levels in zip(structure.table.groups.values(), structure.levels, strict=True)
+    ]
+
+
+def _covariance_shares(level: Ram, p: int) -> Floats:
+    """How much of its sample value each covariance starts with: none if it is of residuals."""
+    a, b = level.cells["a"], level.cells["b"]
+    predicted = np.zeros(level.size, bool)
+    predicted[a[level.cells["kind"] == PATH]] = True
+    return np.where(predicted[a] | predicted[b], 0.0, np.where(np.maximum(a, b) < p, 1.0, 0.8))
+
+
+def factor_order(block: Table) -> list[str]:
+    """Return one level's factors, each after those that indicate it."""
+    order = TopologicalSorter[str](dict.fromkeys(block.latent, ()))
+    for row in block.rows:
+        if row.op == "=~" and row.rhs in block.latent:
+            order.add(row.lhs, row.rhs)
+    try:
+        return list(order.static_order())
+    except CycleError as error:
+        names = ", ".join(error.args[1][1:])
+        raise InputError(f"the factors {names} indicate each other. Remove a loading.") from None
+
+
+def _factors(table: Table, items: tuple[str, ...], level: int, ram: Ram) -> Factors:
+    place = variables(table, items, level)
+    position = {cell[:3]: i for i, cell in enumerate(ram.cells.tolist())}
+    rows = [row for row in table.at(level).rows if row.op == "=~" and row.value != 0]
+    loadings, variances = [], []
+    for name in factor_order(table.at(level)):
+        f = place[name]
+        if own := [position[PATH, place[row.rhs], f] for row in rows if row.lhs == name]:
+            loadings.append(own)
+            variances.append(position.get((COVARIANCE, f, f), -1))
+    return Factors(
+        np.cumsum([0, *map(len, loadings)]),
+        np.array([cell for own in loadings for cell in own], dtype=np.int64),
+        np.array(variances, dtype=np.int64),
+    )

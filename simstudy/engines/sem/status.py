@@ -1,63 +1,57 @@
 """Each fit's status, and the message that names its cause."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from simstudy.core import Bools, Ints, Status, Texts
+from simstudy.core import Floats, Ints, Status, Texts
 from simstudy.engines.sem import ram
+from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Structure
+from simstudy.numerics.endings import FAILURES, endings, name_marked
 from simstudy.numerics.newton import End, Minimum
 
-FAILURES = {
-    End.flat: "The information matrix is singular: {name} can change without changing the fit. "
-    "Fix or tie a parameter, or use data that tell them apart.",
-    End.ridge: "The likelihood has no maximum this way: it keeps rising as {name} runs to "
-    "infinity. The data hardly identify the model.",
-    End.unbounded: "The likelihood has no maximum: it rises without limit as W + n B turns "
-    'singular for the largest clusters. Use variances = "bounded".',
-    End.limit: "Stopped at the limit of {limit} iteration(s). Raise max_iterations.",
-    End.stalled: "No step raises the likelihood, but this is not a verified maximum. "
-    "Try other start() values.",
-    End.infeasible: "The start values imply a covariance matrix that is not positive definite. "
-    "Check the fixed values and start().",
-}
+UNBOUNDED = (
+    "The likelihood has no maximum: it rises without limit as W + n B turns singular for the "
+    'largest clusters. Use variances = "bounded".'
+)
 
 
-def classify(structure: Structure, found: Minimum, bounded: bool, limit: int) -> tuple[Ints, Texts]:
-    converged = found.end == End.minimum
-    status, message = np.full(len(converged), Status.ok), Texts.none(len(converged))
-    rows = [i for i, row in enumerate(structure.table.rows) if row.is_variance]
-    names = np.array([structure.table.rows[i].name for i in rows])
-    variances = structure.values(found.theta)[:, rows]
+@lru_cache(maxsize=256)
+def _rows(structure: Structure) -> tuple[list[str], np.ndarray]:
+    """Return each row's name, and whether it is a variance."""
+    rows = structure.table.rows
+    return [row.name for row in rows], np.array([row.is_variance for row in rows])
 
-    def name_them(marked: Bools, outcome: Status, text: str) -> Texts:
-        where = np.flatnonzero(converged & marked.any(axis=1))
-        packed = np.ascontiguousarray(np.packbits(marked[where], axis=1))
-        keys = packed.view(f"V{packed.shape[1]}").ravel()
-        _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
-        codes = message.codes.copy()
-        status[where], codes[where] = outcome, len(message.labels) + kind
-        texts = (text.format(", ".join(names[marked[i]].tolist())) for i in where[first])
-        return Texts(codes, (*message.labels, *texts))
 
-    if bounded:
-        held = (variances == 0) & (structure.numbers[rows] >= 0)
-        message = name_them(held, Status.boundary, "Variance on its bound of zero: {}.")
-    for level, matrices in zip(("within", "between"), structure.levels, strict=True):
-        improper = converged & ~ram.implied_moments(matrices, found.theta)[2]
-        status[improper] = Status.inadmissible
-        message = message.put(
-            improper,
-            f"At the {level} level, the covariance matrix of the factors and residuals is not "
-            "positive semidefinite.",
-        )
-    message = name_them(variances < 0, Status.inadmissible, "Negative variance: {}.")
+def classify(
+    structure: Structure, found: Minimum, theta: Floats, search: Search
+) -> tuple[Ints, Texts]:
+    """`theta` is whole, with the held rows."""
+    failures = FAILURES | {End.unbounded: UNBOUNDED}
+    status, message = endings(found, structure.names, search.max_iterations, failures)
+    converged, (names, is_variance) = (found.end == End.minimum)[:, None], _rows(structure)
+    values, space = structure.values(theta), structure.space(search.bounded)
 
-    status[~converged] = Status.not_converged
-    status[found.end == End.flat] = Status.not_identified
-    culprit = np.where((found.end == End.flat) | (found.end == End.ridge), found.culprit, 0)
-    for end, k in set(
-        zip(found.end[~converged].tolist(), culprit[~converged].tolist(), strict=True)
-    ):
-        text = FAILURES[End(end)].format(name=structure.rows_of[k].name, limit=limit)
-        message = message.put((found.end == end) & (culprit == k), text)
-    return status, message
+    held = np.zeros(values.shape, bool)
+    on_bound = (found.theta <= space.lower) | (found.theta >= space.upper)
+    held[:, structure.free_rows] = (on_bound & converged)[:, structure.numbers[structure.free_rows]]
+    status[held.any(axis=1)] = Status.boundary
+    at_zero = (~held | (is_variance & (values == 0))).all(axis=1, keepdims=True)
+    message = name_marked(message, held & at_zero, names, "Variance on its bound of zero: {}.")
+    message = name_marked(message, held & ~at_zero, names, "On a bound: {}.")
+
+    for label, levels in zip(structure.labels, structure.levels, strict=True):
+        for level, (cells, size, _, _) in zip(("within", "between"), levels, strict=True):
+            if ((cells["kind"] == ram.COVARIANCE) & (cells["a"] != cells["b"])).any():
+                improper = converged[:, 0] & ~ram.are_proper(cells, size, theta)
+                status[improper] = Status.inadmissible
+                where = f"At the {level} level, the" if structure.layout.levels == 2 else "The"
+                message = message.put(
+                    improper,
+                    f"{where} covariance matrix of the factors and residuals is not positive "
+                    f"semidefinite{f' in the group {label}' if label else ''}.",
+                )
+    negative = converged & is_variance & (values < 0)
+    status[negative.any(axis=1)] = Status.inadmissible
+    return status, name_marked(message, negative, names, "Negative variance: {}.")

@@ -1,174 +1,170 @@
-"""A model compiled for fitting: its RAM cells, its start values and its maximisation."""
+"""A model compiled for fitting: its parameters, and each group's RAM cells."""
 
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
-from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core import Floats, InputError, Ints
 from simstudy.engines.sem import ram
-from simstudy.engines.sem.data import Sample
-from simstudy.engines.sem.likelihood import evaluate
-from simstudy.engines.sem.ram import COVARIANCE, PATH, Ram
-from simstudy.engines.sem.start import Factors, start_level, start_means
-from simstudy.numerics.newton import MAX_ITERATIONS, End, Minimum, Query, minimise
-from simstudy.syntax.parser import parse
+from simstudy.engines.sem.constraints import Space, space_of
+from simstudy.engines.sem.layout import Layout, layout_of, with_covariates
+from simstudy.engines.sem.model import Model, compiled, for_finite_clusters
+from simstudy.engines.sem.ram import Implied, Ram
+from simstudy.syntax.parser import Syntax, parse
 from simstudy.syntax.table import Table, model_table
+from simstudy.syntax.values import parameter_numbers
 
-MAX_ITEMS = 60
+MAX_PARAMETERS = 4000
+Levels = tuple[Implied, Implied]
+
+
+class Moments(NamedTuple):
+    """The items' means (R, p) and covariances (R, p, p) in one group."""
+
+    mean: Floats
+    within: Floats
+    between: Floats
+
+    @classmethod
+    def of(cls, levels: Levels, p: int) -> "Moments":
+        (_, within, first), (_, between, second) = levels
+        return cls(first[:, :p] + second[:, :p], within[:, :p, :p], between[:, :p, :p])
+
+    def take(self, sets: Ints) -> "Moments":
+        return Moments(*(moment[sets] for moment in self))
 
 
 @lru_cache(maxsize=256)
-def structure_of(text: str, std_lv: bool = False) -> "Structure":
-    """Compile a model's syntax, once for each distinct text."""
-    syntax = parse(text)
-    if syntax.levels != 2:
+def syntax_of(text: str) -> Syntax:
+    syntax = parse(text, frozenset({"groups", "constraints"}))
+    if syntax.levels and len({row.level for row in syntax.parameters}) < 2:
         raise InputError(
-            "the syntax needs a 'level: 1' and a 'level: 2' block. Single-level models are not "
-            "available in this version."
+            "the syntax needs parameters in a 'level: 1' and a 'level: 2' block. For one level, "
+            "remove the 'level:' lines."
         )
-    return Structure(model_table(syntax, std_lv))
+    return syntax
+
+
+@lru_cache(maxsize=256)
+def structure_of(
+    text: str,
+    std_lv: bool = False,
+    groups: tuple[str, ...] = (),
+    equal: tuple[str, ...] = (),
+    population_size: int | None = None,
+) -> "Structure":
+    """Compile a model's syntax, once for each distinct text."""
+    table = model_table(syntax_of(text), std_lv, groups, equal)
+    layout = layout_of(table, population_size)
+    return Structure.conditional(with_covariates(table, layout), layout)
 
 
 class Structure:
-    """A two-level parameter table over its items, which are in sorted order."""
+    """A parameter table over the items of a layout.
 
-    def __init__(self, table: Table) -> None:
-        _check_supported(table)
-        self.table = table
-        self.items = tuple(sorted(table.observed))
-        self.levels = ram.build(table, self.items)
-        self.numbers = ram.parameter_numbers(table)  # by row
-        self.npar = int(self.numbers.max()) + 1
-        self.df = len(self.items) * (len(self.items) + 2) - self.npar
-        if self.npar == 0:
-            raise InputError("the model has no free parameter. Free at least one.")
-        self.fixed = np.array([row.value or 0.0 for row in table.rows])
-        free = [
-            (k, row) for k, row in zip(self.numbers.tolist(), table.rows, strict=True) if k >= 0
-        ]
-        self.rows_of = dict(reversed(free))  # each parameter's first row
+    theta holds the `free` parameters, and then the `held` rows, which each data set fixes.
+    """
+
+    def __init__(self, table: Table, layout: Layout, held: Collection[int] = ()) -> None:
+        self.table, self.layout, self.items, self.held = table, layout, layout.items, list(held)
+        self.labels = tuple(table.groups)
+        rows = list(table.rows)
+        for i in self.held:
+            rows[i] = rows[i]._replace(value=0.0)
+        self.numbers = parameter_numbers(Table(tuple(rows)))  # each row's place in theta
+        self.free = int(self.numbers.max()) + 1
+        if not 0 < self.free <= MAX_PARAMETERS:
+            raise InputError(
+                f"the model has {self.free or 'no'} free parameters. It needs from 1 to "
+                f"{MAX_PARAMETERS:,}."
+            )
+        self.free_rows = np.flatnonzero(self.numbers >= 0)
+        free = [(int(self.numbers[i]), rows[i]) for i in self.free_rows.tolist()]
+        self.numbers[self.held] = self.free + np.arange(len(self.held))
+        self.size = self.free + len(self.held)
+        self.fixed = np.array([row.value or 0.0 for row in rows])
+        self.rows_of = dict(sorted(dict(reversed(free)).items()))  # each parameter's first row
         self.variances = sorted({k for k, row in free if row.is_variance})
-        self.stated_start = np.full(self.npar, np.nan)
+        self.intercepts = sorted(self.rows_of.keys() - {k for k, row in free if row.op != "~1"})
+        self.stated_start = np.full(self.free, np.nan)
         for k, row in reversed(free):
             if row.start is not None:
                 self.stated_start[k] = row.start
-        self.factors = [self._factors(level) for level in (1, 2)]
+        owners = np.array([self.labels.index(row.group) for row in rows])
+        self.levels: list[tuple[Ram, Ram]] = [
+            ram.build(own, self.items, self.numbers[owners == g])
+            for g, own in enumerate(table.groups.values())
+        ]
+        self._spaces: dict[bool, Space] = {}
+        self.npar = len(self.space(False).kept)
+        self.df = len(self.labels) * layout.moments - len(self.held) - self.npar
+
+    @classmethod
+    def conditional(cls, table: Table, layout: Layout) -> "Structure":
+        """Return the structure that holds the moments of covariates."""
+        rows = table.rows if any(layout.covariates) else ()
+        return cls(table, layout, [i for i, row in enumerate(rows) if layout.is_covariate_row(row)])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each free parameter."""
+        return [row.name for row in self.rows_of.values()]
+
+    def space(self, bounded: bool) -> Space:
+        """Return the allowed free parameters; if `bounded`, no variance is negative."""
+        if bounded not in self._spaces:
+            floor = np.full(self.free, -np.inf)
+            floor[self.variances] = 0.0 if bounded else -np.inf
+
+            def values(theta: Floats) -> Floats:
+                return self.values(np.pad(theta, [(0, 0), (0, len(self.held))]))
+
+            self._spaces[bounded] = space_of(self.table, self.numbers, self.names, values, floor)
+        return self._spaces[bounded]
+
+    @cached_property
+    def models(self) -> list[Model]:
+        """Each group's model, with derivatives by the free parameters."""
+        return self._compiled(self.free)
+
+    @cached_property
+    def whole_models(self) -> list[Model]:
+        """Each group's model, with derivatives by all of theta."""
+        return self._compiled(self.size) if self.held else self.models
+
+    def _compiled(self, free: int) -> list[Model]:
+        levels, size = self.levels, self.layout.population_size
+        if size:
+            levels = [(w, for_finite_clusters(w, b, self.layout.both, size)) for w, b in levels]
+        return [compiled(own, len(self.items), free) for own in levels]
 
     def values(self, theta: Floats) -> Floats:
         """Return the value of every row of the table, (R, rows)."""
         return np.where(self.numbers >= 0, theta[:, self.numbers], self.fixed)
 
-    def moments(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the implied means, W and B of the items."""
-        p = len(self.items)
-        (w, first, _), (b, second, _) = (ram.implied_moments(level, theta) for level in self.levels)
-        return first[:, :p] + second[:, :p], w[:, :p, :p], b[:, :p, :p]
+    def implied(self, theta: Floats, observable: bool = False) -> list[Levels]:
+        """Return what each group's levels imply; if `observable`, in samples of finite clusters."""
+        levels = [model.levels for model in self.models] if observable else self.levels
+        return [(ram.implied(w, theta), ram.implied(b, theta)) for w, b in levels]
 
-    def start(self, sample: Sample, sets: Ints, covary: float = 1.0) -> Floats:
-        within, between, units = (array[sets] for array in sample.targets)
-        theta = np.tile(self.stated_start, (len(sets), 1))
-        for level, factors, shares, target in zip(
-            self.levels, self.factors, self._covariance_shares, (within, between), strict=True
-        ):
-            start_level(level, factors, target, units, covary * shares, theta)
-        start_means(*self.levels, sample.mean[sets], units, theta)
-        return theta
+    def moments(self, theta: Floats) -> list[Moments]:
+        return [Moments.of(levels, len(self.items)) for levels in self.implied(theta)]
 
-    def maximise(
-        self,
-        sample: Sample,
-        sets: Ints,
-        bounded: bool = False,
-        max_iterations: int = MAX_ITERATIONS,
-        start: Floats | None = None,
-    ) -> Minimum:
-        """Fit the data sets `sets` of the sample."""
-        lower = np.full(self.npar, -np.inf)
-        lower[self.variances] = 0.0 if bounded else -np.inf
-
-        def search(sets: Ints, start: Floats) -> Minimum:
-            def objective(query: Query) -> None:
-                evaluate(*self.levels, sample.classes, sets, query)
-
-            return minimise(objective, start, lower, sample.rows[sets], max_iterations)
-
-        found = search(sets, self.start(sample, sets) if start is None else start)
-        for inflation in (1.0, 10.0, 1000.0):  # for fixed values that do not suit the start
-            if start is None and (again := found.end == End.infeasible).any():
-                cautious = self.start(sample, sets[again], covary=0.0)
-                cautious[:, [k for k in self.variances if np.isnan(self.stated_start[k])]] *= (
-                    inflation
-                )
-                for old, new in zip(found, search(sets[again], cautious), strict=True):
-                    old[again] = new
-        return found
-
-    def expected_derivatives(self, sample: Sample, sets: Ints, theta: Floats) -> Query:
-        query = Query.at(theta)
-        evaluate(*self.levels, sample.classes, sets, query)
-        return query
-
-    def factor_order(self, level: int) -> list[str]:
-        """Return a level's factors, each after those that indicate it."""
-        block = self.table.at(level)
-        order = TopologicalSorter[str](dict.fromkeys(block.latent, ()))
-        for row in block.rows:
-            if row.op == "=~" and row.rhs in block.latent:
-                order.add(row.lhs, row.rhs)
-        try:
-            return list(order.static_order())
-        except CycleError as error:
-            names = ", ".join(error.args[1][1:])
-            raise InputError(
-                f"the factors {names} indicate each other. Remove a loading."
-            ) from None
-
-    @cached_property
-    def _covariance_shares(self) -> list[Floats]:
-        """How much of its sample value each covariance starts with: none if it is of residuals."""
-
-        def shares(level: Ram) -> Floats:
-            a, b = level.cells["a"], level.cells["b"]
-            predicted = a[level.cells["kind"] == PATH]
-            residual = np.isin(a, predicted) | np.isin(b, predicted)
-            return np.where(residual, 0.0, np.where(np.maximum(a, b) < len(self.items), 1.0, 0.8))
-
-        return [shares(level) for level in self.levels]
-
-    def _factors(self, level: int) -> Factors:
-        place, cells = ram.variables(self.table, self.items, level), self.levels[level - 1].cells
-        position = {cell[:3]: i for i, cell in enumerate(cells.tolist())}
-        rows = [row for row in self.table.at(level).rows if row.op == "=~" and row.value != 0]
-        loadings, variances = [], []
-        for name in self.factor_order(level):
-            f = place[name]
-            if own := [position[PATH, place[row.rhs], f] for row in rows if row.lhs == name]:
-                loadings.append(own)
-                variances.append(position.get((COVARIANCE, f, f), -1))
-        return Factors(
-            np.cumsum([0, *map(len, loadings)]),
-            np.array([cell for own in loadings for cell in own], dtype=np.int64),
-            np.array(variances, dtype=np.int64),
-        )
-
-
-def _check_supported(table: Table) -> None:
-    if len(table.observed) > MAX_ITEMS:
-        raise InputError(f"the model has over the limit of {MAX_ITEMS} observed variables.")
-    for level in (1, 2):
-        block = table.at(level)
-        absent = set(table.observed) - set(block.observed)
-        for row in table.at(3 - level).rows:
-            for name in sorted({row.lhs, row.rhs} & absent):
-                raise InputError(
-                    f"line {row.line} of the syntax: '{name}' is named at level {3 - level} only. "
-                    "Variables of one level are not available in this version: check its "
-                    f"spelling, or name it at level {level} too, as in '{name} ~~ {name}'."
-                )
-        for name in Table(tuple(row for row in block.rows if row.line)).covariates:
-            raise InputError(
-                f"'{name}' only predicts at level {level}. Fixed covariates are not available in "
-                f"this version: to model it, add '{name} ~~ {name}' and its covariances with "
-                "the other predictors."
-            )
+    def read_moments(self, rows: Sequence[int], moments: Sequence[Moments]) -> Floats:
+        """Return, for rows that are means or covariances of items, those of each group."""
+        p, places = len(self.items), []
+        if not len(rows):
+            return np.empty((len(moments[0].mean), 0))
+        for row in map(self.table.rows.__getitem__, rows):
+            place = self.items.index(row.lhs)
+            if row.op == "~~":
+                place = p + ((row.level - 1) * p + place) * p + self.items.index(row.rhs)
+            places.append(self.labels.index(row.group) * p * (2 * p + 1) + place)
+        parts = [
+            moment.reshape(len(moment), moment.shape[1] ** (moment.ndim - 1))
+            for own in moments
+            for moment in own
+        ]
+        return np.hstack(parts).take(places, axis=1)

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 
 from simstudy.engines.sem import ram
-from simstudy.engines.sem.population_moments import moments_of
+from simstudy.engines.sem.population_moments import population_of_syntax
 from simstudy.engines.sem.solution import standardised
-from simstudy.engines.sem.structure import Structure
+from simstudy.engines.sem.structure import Levels, Structure
 from simstudy.syntax.parser import Parameter
 from simstudy.syntax.table import Table
 
@@ -17,15 +18,35 @@ Scale = dict[tuple[int, str], float]  # a model variable's unit, in the populati
 Values = dict[tuple[int, str, str, str], float]  # by Parameter.key
 
 
-@lru_cache(maxsize=1024)
-def true_values(structure: Structure, population_text: str, with_std: bool) -> dict[str, float]:
-    """Return the value of each row of the model that the population gives one."""
-    model, population = structure.table, moments_of(population_text).table
-    stated = {row.key: row.value or 0.0 for row in population.rows}
-    totals, total_std = _totals(model, population)
-    meant = (
-        stated | totals | _rerouted(model, stated) | _moved_means(model, population_text, stated)
+def _merged(rows: Iterable[Parameter]) -> Table:
+    """Return the rows of all groups as one table, in which each group has its own variables."""
+    return Table(
+        tuple(
+            row._replace(
+                lhs=f"{row.lhs} {row.group}", rhs=row.rhs and f"{row.rhs} {row.group}", group=""
+            )
+            if row.group
+            else row
+            for row in rows
+        )
     )
+
+
+@lru_cache(maxsize=1024)
+def true_values(
+    structure: Structure, population_text: str, labels: tuple[str, ...], with_std: bool
+) -> dict[str, float]:
+    """Return the value of each row of the model that the population, of these groups, gives one."""
+    model, names = _merged(structure.table.rows), [row.name for row in structure.table.rows]
+    population = _merged(population_of_syntax(population_text, labels)[0].rows)
+    first, second = (
+        ram.implied(own, np.empty((1, 0))) for own in ram.build(population, population.observed)
+    )
+    p = len(population.observed)
+    means = dict(zip(population.observed, first.mean[0, :p] + second.mean[0, :p], strict=True))
+    stated = {row.key: row.value or 0.0 for row in population.rows}
+    totals, total_std = _totals(model, population, (first, second))
+    meant = stated | totals | _rerouted(model, stated) | _moved_means(model, means, stated)
     scale = {
         (level, name): 1.0
         for level in (1, 2)
@@ -40,15 +61,15 @@ def true_values(structure: Structure, population_text: str, with_std: bool) -> d
         return float(meant.get(row.key, 0.0) * weight)
 
     with np.errstate(all="ignore"):
-        found = {row.name: rescaled(row) for row in model.rows}
+        found = dict(zip(names, map(rescaled, model.rows), strict=True))
     if with_std:
-        levels, own = ram.build(population, population.observed), np.array([list(stated.values())])
-        std = standardised(population, population.observed, levels, np.empty((1, 0)), own)[0]
+        own = np.array([list(stated.values())])
+        std = standardised(population, population.observed, [(first, second)], own)[0]
         changed = {key: math.nan for key, value in meant.items() if value != stated.get(key, 0.0)}
         by_key = dict(zip(stated, std.tolist(), strict=True)) | changed | total_std
-        for row in model.rows:
-            units = [scale.get((row.level, name), math.nan) for name in (row.lhs, row.rhs) if name]
-            found[f"std({row.name})"] = by_key.get(row.key, 0.0) * float(np.prod(np.sign(units)))
+        for name, row in zip(names, model.rows, strict=True):
+            units = [scale.get((row.level, end), math.nan) for end in (row.lhs, row.rhs) if end]
+            found[f"std({name})"] = by_key.get(row.key, 0.0) * float(np.prod(np.sign(units)))
     return {name: value + 0.0 for name, value in found.items() if math.isfinite(value)}
 
 
@@ -56,7 +77,7 @@ def _predicted(table: Table) -> set[tuple[int, str]]:
     return {(key[0], key[2]) for row in table.rows if (key := row.key)[1] == "~" and row.value != 0}
 
 
-def _totals(model: Table, population: Table) -> tuple[Values, Values]:
+def _totals(model: Table, population: Table, levels: Levels) -> tuple[Values, Values]:
     """Return the covariances, and correlations, of variables that the model leaves unpredicted.
 
     In a saturated level, `y1 ~~ y1` is the item's whole variance. The population's parameter of
@@ -65,9 +86,9 @@ def _totals(model: Table, population: Table) -> tuple[Values, Values]:
     covariances: Values = {}
     correlations: Values = {}
     predicted = _predicted(model)
-    for level, matrices in enumerate(ram.build(population, population.observed), 1):
+    for level, own in enumerate(levels, 1):
         place = ram.variables(population, population.observed, level)
-        implied = ram.implied_moments(matrices, np.empty((1, 0)))[0][0]
+        implied = own.covariance[0]
         for row in model.at(level).rows:
             if row.op == "~~" and all(
                 n in place and (level, n) not in predicted for n in (row.lhs, row.rhs)
@@ -92,7 +113,7 @@ def _rerouted(model: Table, stated: Values) -> Values:
     }
 
 
-def _moved_means(model: Table, population_text: str, stated: Values) -> Values:
+def _moved_means(model: Table, means: dict[str, float], stated: Values) -> Values:
     """Return the intercepts of a model that fixes or lacks a mean that the population has.
 
     They are the items' whole means if nothing else in the model adds to those, and else unknown.
@@ -105,10 +126,11 @@ def _moved_means(model: Table, population_text: str, stated: Values) -> Values:
     free = [row for key, row in intercepts.items() if key not in fixed]
     sources = {key[3] for row in model.rows if (key := row.key)[1] == "~"}
     simple = not any(fixed.values()) and all(
-        r.level == 2 and r.lhs in model.observed and r.lhs not in sources for r in free
+        (r.level == 2 or r.lhs not in model.at(2).observed)
+        and r.lhs in model.observed
+        and r.lhs not in sources
+        for r in free
     )
-    table, mean, _, _ = moments_of(population_text)
-    means = dict(zip(table.observed, mean.tolist(), strict=True))
     return {row.key: means.get(row.lhs, math.nan) if simple else math.nan for row in free}
 
 

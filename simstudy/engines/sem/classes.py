@@ -103,27 +103,44 @@ def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> No
                 classes.scatter[s, k, i] = classes.scatter[s, i, k]
 
 
-def reduce(values: Floats, columns: Ints, bounds: Ints, offsets: Ints) -> tuple[Clusters, Classes]:
+def reduce(values: Floats, columns: Ints, bounds: Ints, offsets: Ints) -> Clusters:
     """Reduce data sets whose rows are sorted by cluster; `offsets` counts rows."""
-    sizes = np.diff(bounds)
-    first = np.searchsorted(bounds, offsets)
-    clusters = Clusters(first, sizes.astype(float), *reduce_rows(values, columns, bounds))
+    first, sizes = np.searchsorted(bounds, offsets), np.diff(bounds).astype(float)
+    return Clusters(first, sizes, *reduce_rows(values, columns, bounds))
 
+
+def classes_of(clusters: Clusters) -> Classes:
+    sizes, sets = clusters.size.astype(np.int64), len(clusters.offsets) - 1
     span = sizes.max() + 1
-    within = np.repeat(np.arange(len(offsets) - 1) * span, np.diff(first))
+    within = np.repeat(np.arange(sets) * span, np.diff(clusters.offsets))
     keys = within + sizes
     changes = np.flatnonzero(np.diff(keys, prepend=-1))
     distinct = np.unique(np.concatenate([within[changes], keys[changes]]))
-    count, p = len(distinct), len(columns)
+    count, p = len(distinct), clusters.mean.shape[1]
     classes = Classes(
-        np.searchsorted(distinct, np.arange(len(offsets)) * span),
+        np.searchsorted(distinct, np.arange(sets + 1) * span),
         (distinct % span).astype(float),
         np.zeros(count),
         np.zeros((count, p)),
         np.zeros((count, p, p)),
     )
     pool(clusters, np.searchsorted(distinct, within), np.searchsorted(distinct, keys), classes)
-    return clusters, classes
+    return classes
+
+
+def one_level_classes(number: Floats, mean: Floats, scatter: Floats) -> Classes:
+    """Return the classes of R data sets whose rows are independent: clusters of size 1."""
+    count, p = mean.shape
+    sizes = np.tile([0.0, 1.0], count)
+    classes = Classes(
+        2 * np.arange(count + 1),
+        sizes,
+        0 * sizes,
+        np.zeros((2 * count, p)),
+        np.zeros((2 * count, p, p)),
+    )
+    classes.number[1::2], classes.centre[1::2], classes.scatter[1::2] = number, mean, scatter
+    return classes
 
 
 def exact_classes(mean: Floats, within: Floats, between: Floats, sizes: Ints) -> Classes:
@@ -134,36 +151,12 @@ def exact_classes(mean: Floats, within: Floats, between: Floats, sizes: Ints) ->
     return Classes(np.array([0, len(size)]), size, count, np.tile(mean, (len(size), 1)), scatter)
 
 
-@kernel
-def moment_estimates(classes: Classes) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return each data set's mean, W and B by the method of moments, and its mean cluster size.
-
-    With equal cluster sizes they are the saturated model's maximum likelihood estimates.
-    """
-    sets, p = len(classes.offsets) - 1, classes.centre.shape[1]
-    mean, size = np.zeros((sets, p)), np.empty(sets)
-    within, between = np.empty((sets, p, p)), np.empty((sets, p, p))
-    for r in range(sets):
-        first, last = classes.offsets[r], classes.offsets[r + 1]
-        rows = clusters = 0.0
-        for s in range(first + 1, last):
-            rows += classes.number[s] * classes.size[s]
-            clusters += classes.number[s]
-        size[r] = rows / clusters
-        for s in range(first + 1, last):
-            for i in range(p):
-                mean[r, i] += classes.number[s] * classes.size[s] / rows * classes.centre[s, i]
-        for i in range(p):
-            for k in range(p):
-                spread = 0.0
-                for s in range(first + 1, last):
-                    shift = (classes.centre[s, i] - mean[r, i]) * (
-                        classes.centre[s, k] - mean[r, k]
-                    )
-                    spread += classes.scatter[s, i, k] + classes.number[s] * classes.size[s] * shift
-                if rows > clusters:
-                    within[r, i, k] = classes.scatter[first, i, k] / (rows - clusters)
-                else:  # one row per cluster: only W + B can be known
-                    within[r, i, k] = 0.75 * spread / clusters
-                between[r, i, k] = (spread - clusters * within[r, i, k]) / rows
-    return mean, within, between, size
+def pooled(classes: Classes, by_rows: bool) -> tuple[Floats, Floats]:
+    """Return the mean and the scatter of each data set's cluster means, weighted by size or not."""
+    first, size = classes.offsets[:-1], classes.size
+    per_vector = np.minimum(size, 1) / (1 if by_rows else np.maximum(size, 1))
+    weight = (classes.number * size * per_vector)[:, None]
+    mean = np.add.reduceat(weight * classes.centre, first) / np.add.reduceat(weight, first)
+    shift = classes.centre - np.repeat(mean, np.diff(classes.offsets), axis=0)
+    scatter = per_vector[:, None, None] * classes.scatter
+    return mean, np.add.reduceat(scatter + (weight * shift)[:, :, None] * shift[:, None], first)

@@ -1,0 +1,163 @@
+"""The rows that a model's fits give the tables, and their true values."""
+
+from functools import cached_property
+
+import numpy as np
+
+from simstudy.core import BatchFit, Estimates, Floats, Test, Truth
+from simstudy.engines.sem import exact, factor_scores, level_fit, modification, residuals
+from simstudy.engines.sem.fitting import Fitted
+from simstudy.engines.sem.goodness import Tested, goodness, rmsea_interval, tested
+from simstudy.engines.sem.hypotheses import Hypothesis
+from simstudy.engines.sem.population import SemPopulation
+from simstudy.engines.sem.reliability import Shares, harmonic_mean, item_iccs
+from simstudy.engines.sem.settings import ModelSettings
+from simstudy.engines.sem.solution import standardised
+from simstudy.engines.sem.structure import Structure
+from simstudy.engines.sem.truth import true_values
+from simstudy.numerics.statistics import delta_method, joined, wald
+from simstudy.syntax.values import defined
+
+
+class Outputs:
+    """What is stored of one structure under one model's settings."""
+
+    def __init__(self, structure: Structure, settings: ModelSettings) -> None:
+        self.structure, self.settings, table = structure, settings, structure.table
+        # A value that is fixed, but not at zero, has a standardised value that is estimated.
+        self.std_rows = [i for i, row in enumerate(table.rows) if row.value != 0]
+        self.shares = Shares(structure, settings.diagnostics)
+        self.hypotheses = {
+            f"wald_{name}": Hypothesis(structure, text, f"wald.{name}")
+            for name, text in settings.wald.items()
+        }
+        if "level_fit" in settings.diagnostics:
+            level_fit.structures(structure)
+        self._own_names = (
+            *(table.rows[i].name for i in structure.free_rows),
+            *(definition.name for definition in table.definitions),
+            *(f"std({table.rows[i].name})" for i in self.std_rows if settings.standardized),
+        )
+        self.names = self._own_names + self.shares.names
+
+    @cached_property
+    def uncorrected(self) -> Structure:
+        """The structure without a correction for finite clusters, for generating moments."""
+        structure, layout = self.structure, self.structure.layout
+        if not layout.population_size:
+            return structure
+        return Structure(structure.table, layout._replace(population_size=None), structure.held)
+
+    def truth(self, population: SemPopulation | None) -> Truth:
+        structure, settings, table = self.uncorrected, self.settings, self.structure.table
+        values: dict[str, float] = {}
+        nulls: dict[str, bool | None] = {}
+        null_true, nonregular, moments = None, False, None
+        if population:
+            values = true_values(
+                structure, population.text, population.settings.labels, settings.standardized
+            )
+            bounded, moments = (
+                settings.search.bounded,
+                exact.generating_moments(structure, population),
+            )
+            null_true, nonregular = exact.null_and_regularity(
+                structure, population, values, bounded
+            )
+            for level, (own, _) in (
+                level_fit.structures(structure).items()
+                if "level_fit" in settings.diagnostics
+                else ()
+            ):
+                null = exact.null_and_regularity(own, population, values, bounded)[0]
+                nulls |= dict.fromkeys((f"chisq_{level}", f"chisq_{level}_scaled"), null)
+        values = values | settings.truth
+        rows = np.array([[values.get(row.name, np.nan) for row in table.rows]])
+        found = dict(
+            zip((line.name for line in table.definitions), defined(table, rows)[0], strict=True)
+        )
+        if population and moments and self.shares.names:
+            theta, size = np.empty((1, structure.size)), harmonic_mean(population.typical_sizes)
+            theta[:, structure.numbers[structure.numbers >= 0]] = rows[:, structure.numbers >= 0]
+            shares = np.c_[
+                self.shares.of_model(theta, [np.array([size])] * len(moments)),
+                item_iccs(structure, moments),
+            ]
+            found |= zip(self.shares.names, shares[0], strict=False)
+        nulls |= {name: hypothesis.holds(rows) for name, hypothesis in self.hypotheses.items()}
+        values = found | values
+        if population and population.coarsened & set(structure.items):  # the units are others
+            free_of_units = ("std(", "icc") if settings.preset else ("std(", "icc(")
+            kept = [name for name in values if name.startswith(free_of_units) or name == "icc"]
+            values = {name: values[name] for name in kept} | settings.truth
+        known = {
+            name: float(values[name])
+            for name in self.names
+            if np.isfinite(values.get(name, np.nan))
+        }
+        return Truth(known, null_true, nonregular, nulls)
+
+    def batch_fit(self, fit: Fitted) -> tuple[BatchFit, Tested]:
+        """Return the rows, and the test of the whole model with the baseline among its details."""
+        test, npar, rows = tested(fit), self.structure.npar, fit.problem.rows
+        indices, baseline, warnings = goodness(fit, test)
+        test.details.update(baseline)
+        measures = {
+            "iterations": fit.found.iterations.astype(float),
+            "rows_used": rows,
+            "loglik": -0.5 * fit.found.value,
+            "npar": np.full(len(fit), float(npar)),
+            "aic": fit.deviance + 2 * npar,
+            "bic": fit.deviance + np.log(rows) * npar,
+            "trace": fit.trace,
+        }
+        tests: dict[str, Test] = dict(test.tests)
+        tests |= {name: hypothesis.test(fit) for name, hypothesis in self.hypotheses.items()}
+        wanted = self.settings.diagnostics
+        if "rmsea_interval" in wanted:
+            indices |= rmsea_interval(
+                test.statistic, self.structure.df, rows / len(fit.samples), "rmsea"
+            )
+        if "level_fit" in wanted:
+            level_tests, level_indices = level_fit.level_fit(fit, "rmsea_interval" in wanted)
+            tests, indices = tests | level_tests, indices | level_indices
+        if "residuals" in wanted:
+            names, _, correlation, z = residuals.residuals(fit, test.saturated)
+            indices |= _named("residual", names, correlation) | _named("z", names, z)
+        if "modification_indices" in wanted:
+            names, mi, epc = modification.modification_indices(fit)
+            indices |= _named("mi", names, mi) | _named("epc", names, epc)
+        if "factor_scores" in wanted:
+            indices |= factor_scores.determinacies(fit)
+        estimates = self._estimates(fit)
+        if self.shares.names:
+            estimates = joined(estimates, self.shares.estimates(fit, test.saturated))
+        return BatchFit(
+            fit.status, fit.message, warnings, measures, estimates, tests, indices
+        ), test
+
+    def _estimates(self, fit: Fitted) -> Estimates:
+        structure, table = self.structure, self.structure.table
+        numbers = structure.numbers[structure.free_rows]
+        parts = [(fit.theta[:, numbers], fit.errors[:, numbers])]
+        around = fit.theta, fit.covariance, fit.found.unit
+        if table.definitions:
+            labels = {name for line in table.definitions for name in line.expression.names}
+            used = [k for k, row in structure.rows_of.items() if row.label in labels]
+            parts.append(
+                delta_method(lambda at: defined(table, structure.values(at)), *around, used)
+            )
+        if self.settings.standardized:
+            every = list(range(structure.free))
+            parts.append(delta_method(lambda at: self.std(at)[:, self.std_rows], *around, every))
+        est, se = (np.hstack(columns) for columns in zip(*parts, strict=True))
+        se[~fit.converged] = np.nan
+        return wald(self._own_names, est, se)
+
+    def std(self, theta: Floats) -> Floats:
+        model = self.structure
+        return standardised(model.table, model.items, model.implied(theta), model.values(theta))
+
+
+def _named(kind: str, names: list[str], values: Floats) -> dict[str, Floats]:
+    return {f"{kind}({name})": column for name, column in zip(names, values.T, strict=True)}

@@ -1,0 +1,53 @@
+"""Symmetric matrices as their lower triangles, by rows. The moments pack as W, B and then mu."""
+
+from functools import cache
+
+import numpy as np
+
+from simstudy.core import Floats, Ints
+from simstudy.numerics.compiled import helper
+
+
+@cache
+def triangle(p: int) -> tuple[Ints, Ints]:
+    rows, columns = np.tril_indices(p)
+    return rows, columns
+
+
+@cache
+def square(p: int) -> Ints:
+    """Return the packed place of each cell (p, p)."""
+    places, (rows, columns) = np.empty((p, p), np.int64), triangle(p)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places
+
+
+@cache
+def copies(p: int) -> Floats:
+    """Return how many cells each packed entry stands for."""
+    return 2.0 - np.equal(*triangle(p))
+
+
+def pack(matrices: Floats) -> Floats:
+    rows, columns = triangle(matrices.shape[-1])
+    return matrices[..., rows, columns]
+
+
+def unpack(packed: Floats, p: int) -> Floats:
+    return packed[..., square(p)]
+
+
+@helper
+def packed_product(m: Floats) -> Floats:
+    """Return the matrix that takes a packed symmetric S to the packed M S M'."""
+    p = len(m)
+    out, new = np.empty((p * (p + 1) // 2, p * (p + 1) // 2)), 0
+    for a in range(p):
+        for b in range(a + 1):
+            old = 0
+            for c in range(p):
+                for d in range(c + 1):
+                    out[new, old] = m[a, c] * m[b, d] + m[a, d] * m[b, c] * (d != c)
+                    old += 1
+            new += 1
+    return out
