@@ -76,7 +76,7 @@ def model_table(
         completed.append([row._replace(group=own[0].group) for row in rows] if groups else rows)
     rows = tie_groups(completed, equal, std_lv)
     table = Table(_share_values(rows), syntax.definitions, syntax.constraints)
-    _check_definitions(table)
+    check_definitions(table)
     return table
 
 
@@ -85,7 +85,7 @@ def population_table(syntax: Syntax, groups: tuple[str, ...] = ()) -> Table:
     stated = Table(_share_values(row for own in in_groups(syntax, groups) for row in own))
     rows = [row for own in stated.groups.values() for row in _population_rows(_checked(own.rows))]
     table = Table(tuple(rows), syntax.definitions)
-    _check_definitions(table)
+    check_definitions(table)
     return table
 
 
@@ -202,7 +202,7 @@ def _share_values(rows: Iterable[Parameter]) -> tuple[Parameter, ...]:
     return tuple(r._replace(value=fixed[r.label].value) if r.label in fixed else r for r in rows)
 
 
-def _check_definitions(table: Table) -> None:
+def check_definitions(table: Table) -> None:
     known = dict.fromkeys(row.label for row in table.rows if row.label)
     for name, expression, line in table.definitions:
         where = f"line {line} of the syntax"
