@@ -20,7 +20,16 @@ _SUMMARY_MEASURES = (
 # Columns of the result tables and summaries, which a factor cannot be named after.
 RESULT_COLUMNS = frozenset(
     (
-        *("cell", "population", "cluster_n", "replication", "model", "status", "message"),
+        *(
+            "cell",
+            "population",
+            "cluster_n",
+            "explosive_share",
+            "replication",
+            "model",
+            "status",
+            "message",
+        ),
         *("warnings", *MEASURES, "test", "statistic", "df", "pvalue", "null_true", "nonregular"),
         *("parameter", "est", "se", "lower", "upper", "true", "index", "value", "replications"),
         *("n", "n_failed", "rejections", "rate", "mcse", "outside_bradley", "criterion"),
