@@ -10,6 +10,7 @@ ENGINES = (
     "sem",
     "mixed",
     "statespace",
+    "dsem",
     "function",
 )
 

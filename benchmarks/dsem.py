@@ -1,0 +1,111 @@
+"""Time the dsem sampler against NumPyro's NUTS on the central case, and over series lengths."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import ONE_THREAD, machine, stopwatch
+from dsem_calibration import CASES
+
+import simstudy
+from simstudy.engines import dsem
+from simstudy.engines.dsem.chain import Chain, parameters_of
+from simstudy.engines.dsem.data import placed, sample_of
+from simstudy.engines.dsem.diagnostics import diagnose
+from simstudy.engines.dsem.posterior import start_chains
+
+MODEL = {"syntax": CASES["central"].syntax}
+CENTRAL = (
+    MODEL["syntax"].split("level: 2")[0]
+    + """level: 2
+    a11 + a22 ~ 0.3*1; a12 + a21 ~ 0.1*1
+    a11 ~~ 0.02*a11; a22 ~~ 0.02*a22; a12 ~~ 0.01*a12; a21 ~~ 0.01*a21
+    v1 ~~ 0.25*v1; v2 ~~ 0.25*v2; y1 ~~ 0.3*y2
+    o1 ~ 0.3*y1 + 1*a11 + 0.5*v1; o2 ~ 0.3*y2 + 0.5*v2
+    """
+)
+POPULATION = {"syntax": CENTRAL, "subjects": 100, "occasions": 100}
+XLA = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}
+
+
+def warm_chains(occasions: int) -> tuple[list[Chain], dict[str, np.ndarray]]:
+    """Return chains after warm-up on one data set, and its columns by person and occasion."""
+    rng = np.random.default_rng(1)
+    batch = dsem.population(POPULATION | {"occasions": occasions}).draw([rng])
+    model = dsem.estimator(MODEL, batch.columns)
+    sample = sample_of(placed(batch, model.structure, "subject", "time"), 0, model.structure, str)
+    chains = start_chains(model.structure, sample, model.settings, rng)
+    for chain in chains:
+        chain.advance(model.settings.warmup)
+    return chains, {name: batch.numbers(name).reshape(-1, occasions) for name in batch.columns}
+
+
+def timed_draws(chains: list[Chain], sweeps: int) -> tuple[np.ndarray, float]:
+    started = time.process_time()
+    held = np.stack([chain.advance(sweeps) for chain in chains], axis=1)
+    return parameters_of(chains[0].structure, held), time.process_time() - started
+
+
+def against_nuts(python: str, folder: Path, variants: list[list[str]]) -> None:
+    chains, data = warm_chains(100)
+    ours, seconds = timed_draws(chains, 5000)
+    rate = diagnose(ours).ess_bulk.min() / seconds
+    print(f"simstudy: least bulk ESS {rate:.0f} a second after warm-up, of {len(ours)} parameters")
+    outcomes = [data["o1"][:, 0], data["o2"][:, 0]]
+    np.savez(folder / "data.npz", y=[data["y1"], data["y2"]], outcomes=outcomes)
+    script = Path(__file__).with_name("dsem_numpyro.py")
+    for flags in variants:
+        command = [python, script, folder / "data.npz", folder / "nuts.npz", *flags]
+        subprocess.run(command, check=True, env=os.environ | ONE_THREAD | XLA)
+        found = np.load(folder / "nuts.npz")
+        theirs = np.array([found[row.name] for row in chains[0].structure.free])[:, None]
+        peer = diagnose(theirs).ess_bulk.min() / found["seconds"]
+        sd = ours.std(axis=(1, 2))
+        gap = np.abs(np.median(theirs, axis=(1, 2)) - np.median(ours, axis=(1, 2))) / sd
+        print(
+            f"NUTS on {'cross-products' if flags else 'rows'}: {peer:.0f} a second. Ratio "
+            f"{rate / peer:.1f}, target 10. Medians agree to {gap.max():.2f} SD, and SDs to "
+            f"{np.abs(theirs.std(axis=(1, 2)) / sd - 1).max():.0%}."
+        )
+
+
+def whole_fits(folder: Path, count: int = 10) -> None:
+    design = {
+        "seed": 1,
+        "replications": count,
+        "populations": {"central": POPULATION | {"engine": "dsem"}},
+        "models": {"central": MODEL | {"engine": "dsem"}},
+    }
+    with stopwatch() as seconds:
+        results = simstudy.run(design, folder / "study", workers=1, progress=False)
+    ess = results.indices.query("index == 'ess_bulk'").value.sum()
+    print(
+        f"simstudy.run, with drawing, warm-up, diagnostics and writing: {seconds[0] / count:.2f} s "
+        f"a fit, least bulk ESS {ess / seconds[0]:.0f} a second"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", help="an interpreter that has NumPyro")
+    parser.add_argument("--rows-only", action="store_true", help="skip NUTS on cross-products")
+    options = parser.parse_args()
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print(machine())
+    for occasions in (25, 100, 1000, 10_000):
+        seconds = timed_draws(warm_chains(occasions)[0], 1000)[1]
+        print(f"{occasions:>6} occasions: {seconds / 4000 * 1e6:.0f} microseconds a sweep")
+    with tempfile.TemporaryDirectory() as folder:
+        whole_fits(Path(folder))
+        if options.python:
+            variants = [[]] if options.rows_only else [[], ["--products"]]
+            against_nuts(options.python, Path(folder), variants)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The `dsem` engine: dynamic SEM with random means, slopes and log variances, by MCMC."""
+
+from typing import Any
+
+from simstudy.core import InputError, Origin, Settings, check_columns, suggest
+from simstudy.engines.dsem.estimator import DsemEstimator
+from simstudy.engines.dsem.population import DsemPopulation
+from simstudy.engines.dsem.settings import ModelSettings, PopulationSettings
+from simstudy.engines.dsem.structure import structure_of
+from simstudy.syntax.parser import tidy
+
+REVISION = 1
+ISOLATED = False
+
+
+def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:
+    return set(PopulationSettings.model_fields)
+
+
+def defaults(settings: Settings) -> Settings:
+    fields = (PopulationSettings if "occasions" in settings else ModelSettings).model_fields
+    return {name: field.default for name, field in fields.items() if not field.is_required()}
+
+
+def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:
+    settings = PopulationSettings.read(table)
+    return settings.stated() | {"syntax": tidy(settings.syntax)}
+
+
+def model_settings(table: Settings, origin: Origin) -> dict[str, Any]:
+    if "cluster" in table and "subject" not in table:
+        table = {"subject" if key == "cluster" else key: value for key, value in table.items()}
+    settings = ModelSettings.read(table)
+    if settings.max_iterations < settings.min_iterations and "min_iterations" in table:
+        raise InputError("min_iterations is above max_iterations. Raise max_iterations.")
+    structure_of(tidy(settings.syntax))
+    return settings.stated() | {"syntax": tidy(settings.syntax)}
+
+
+def model_table(model: Any) -> dict[str, Any]:
+    if not isinstance(model, str):
+        raise InputError("the model must be lavaan syntax with lag() and rv(), as text.")
+    return {"syntax": model}
+
+
+def population(settings: Settings) -> DsemPopulation:
+    return DsemPopulation(PopulationSettings.read(settings))
+
+
+def estimator(settings: Settings, columns: tuple[str, ...]) -> DsemEstimator:
+    read = ModelSettings.read(settings)
+    structure = structure_of(read.syntax)
+    one_series = not (
+        structure.process.two_level or "subject" in settings or read.subject in columns
+    )
+    for key in ("time",) if one_series else ("subject", "time"):
+        if (name := getattr(read, key)) not in columns:
+            raise InputError(
+                f"the data have no column '{name}'. Set {key} to the right column. "
+                + suggest(name, columns)
+            )
+    if read.subject in structure.process.series or read.subject in structure.observed:
+        raise InputError(f"'{read.subject}' is the subject column. Take it out of the model.")
+    check_columns(structure.process.series, columns)
+    for name in structure.observed:
+        if name not in columns:
+            raise InputError(
+                f"'{name}' is neither a column nor a random effect. "
+                + suggest(name, (*structure.effects, *columns))
+            )
+    return DsemEstimator(read, None if one_series else read.subject)

@@ -1,0 +1,159 @@
+"""Fit one dynamic SEM to a batch of data sets."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from simstudy.core import (
+    Batch,
+    BatchFit,
+    Estimates,
+    Estimator,
+    Floats,
+    InputError,
+    Population,
+    Report,
+    Status,
+    Texts,
+    Truth,
+    suggest,
+)
+from simstudy.engines.dsem.data import Sample, placed, sample_of
+from simstudy.engines.dsem.diagnostics import summarise
+from simstudy.engines.dsem.population import DsemPopulation
+from simstudy.engines.dsem.posterior import Posterior, sample_posterior
+from simstudy.engines.dsem.priors import check_priors
+from simstudy.engines.dsem.settings import ModelSettings
+from simstudy.engines.dsem.structure import structure_of
+from simstudy.engines.dsem.truth import true_values
+from simstudy.syntax.values import defined
+
+FITTING = 1  # the purpose of the stream that seeds the chains
+MAX_DRAWS = 400_000_000  # values, were the chains to run to the cap
+COLUMNS = ("est", "se", "lower", "upper", "pvalue")
+MEASURES = ("iterations", "rows_used", "npar")
+INDICES = ("rhat", "ess_bulk", "ess_tail")
+
+
+class DsemEstimator:
+    """The posterior of a dynamic SEM."""
+
+    robust = False
+
+    def __init__(self, settings: ModelSettings, subject: str | None) -> None:
+        self.settings, self.subject = settings, subject
+        self.structure = structure = structure_of(settings.syntax)
+        self.names = tuple(row.name for row in structure.free)
+        self.names += tuple(line.name for line in structure.table.definitions)
+        check_priors(structure, settings)
+        for name in settings.truth:
+            if name not in self.names:
+                raise InputError(
+                    f"truth names '{name}', which is not estimated. {suggest(name, self.names)}"
+                )
+        if len(self.names) * settings.chains * settings.max_iterations > MAX_DRAWS:
+            raise InputError(
+                f"parameters x chains x max_iterations is over the limit of {MAX_DRAWS:,}. "
+                "Lower max_iterations."
+            )
+
+    def describe(self) -> str:
+        return f"{self.settings.syntax.strip()}\n# {len(self.structure.free)} free parameters"
+
+    def r_script(self, data_file: str) -> None:
+        return None
+
+    def footprint(self, rows: float) -> float:
+        return 16 * rows * (len(self.structure.process.series) + len(self.structure.observed) + 4)
+
+    def check_nested_in(self, general: Estimator) -> None:
+        raise InputError(
+            "a Bayesian fit has no likelihood ratio. Judge the added parameters by their intervals."
+        )
+
+    def with_definitions(self, free: Floats) -> Floats:
+        """Append what `:=` defines to the free parameters, along the first axis."""
+        table = self.structure.table
+        if not table.definitions:
+            return free
+        values = np.tile([row.value or 0.0 for row in table.rows], (free[0].size, 1))
+        values[:, [row.value is None for row in table.rows]] = free.reshape(len(free), -1).T
+        return np.concatenate([free, defined(table, values).T.reshape(-1, *free.shape[1:])])
+
+    def truth(self, population: Population) -> Truth:
+        known: dict[str, float] = {}
+        if isinstance(population, DsemPopulation):
+            known = true_values(self.structure, population.law)
+        known |= self.settings.truth
+        free = np.array([known.get(row.name, np.nan) for row in self.structure.free])
+        values = dict(zip(self.names, self.with_definitions(free).tolist(), strict=True))
+        return Truth({k: v for k, v in values.items() if np.isfinite(v)} | self.settings.truth)
+
+    def _whom(self, batch: Batch, code: float) -> str:
+        return (
+            f"{self.subject} {batch.label(self.subject, code)}" if self.subject else "the subject"
+        )
+
+    def _posteriors(self, batch: Batch) -> Iterator[tuple[Sample, Posterior] | InputError]:
+        series = placed(batch, self.structure, self.subject, self.settings.time)
+        streams = batch.streams(FITTING) if batch.streams else [np.random.default_rng(0)]
+        for r in range(len(batch)):
+            try:
+                sample = sample_of(series, r, self.structure, partial(self._whom, batch))
+                yield sample, sample_posterior(self.structure, sample, self.settings, streams[r])
+            except InputError as error:
+                yield error
+
+    def _gather(
+        self, count: int, found: Iterator[tuple[Sample, Posterior] | InputError]
+    ) -> BatchFit:
+        table = np.full((len(COLUMNS), count, len(self.names)), np.nan)
+        numbers = np.full((len(MEASURES) + len(INDICES), count), np.nan)
+        status, messages, warnings = np.full(count, Status.error), [""] * count, [""] * count
+        for r, each in enumerate(found):
+            if isinstance(each, InputError):
+                messages[r] = str(each)
+                continue
+            sample, posterior = each
+            summary = summarise(self.names, self.with_definitions(posterior.draws))
+            table[:, r] = [getattr(summary, name) for name in COLUMNS]
+            rhat, bulk, tail = posterior.diagnostics
+            numbers[:3, r] = posterior.chains[0].sweeps, sample.rows, len(self.structure.free)
+            numbers[3:, r] = rhat.max(), bulk.min(), tail.min()
+            status[r] = Status.not_converged if posterior.fault else Status.ok
+            messages[r], warnings[r] = posterior.fault, sample.warning
+        # A variance's draws are all positive, whatever the data.
+        table[-1][:, [k for k, row in enumerate(self.structure.free) if row.is_variance]] = np.nan
+        return BatchFit(
+            status,
+            Texts.of(messages),
+            Texts.of(warnings),
+            dict(zip(MEASURES, numbers[:3], strict=True)),
+            Estimates(self.names, *table),
+            indices=dict(zip(INDICES, numbers[3:], strict=True)),
+        )
+
+    def fit(self, batch: Batch, truth: Truth) -> BatchFit:
+        return self._gather(len(batch), self._posteriors(batch))
+
+    def report(self, batch: Batch) -> Report:
+        from simstudy.engines.dsem.details import Details  # needs pandas
+
+        found = next(self._posteriors(batch))
+        if isinstance(found, InputError):
+            raise found
+        sample, posterior = found
+        fit = self._gather(1, iter([found]))
+        statistics = {name: values[0] for name, values in {**fit.measures, **fit.indices}.items()}
+        statistics["clusters"] = len(sample.codes)
+        subjects: Any = sample.codes
+        if (labels := batch.arrays.labels.get(self.subject or "")) is not None:
+            subjects = labels[subjects.astype(int)]
+        elif (subjects % 1 == 0).all() and np.abs(subjects).max() <= 2**53:
+            subjects = subjects.astype(np.int64)
+        draws = self.with_definitions(posterior.draws)
+        details = Details(self.structure, self.settings, posterior, fit.estimates, draws, subjects)
+        fingerprint = np.r_[sample.rows, sample.within_variance]
+        return Report(fit, statistics, details.parameters(), fingerprint, details.methods())

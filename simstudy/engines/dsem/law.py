@@ -1,0 +1,102 @@
+"""The distribution of persons that a population's syntax states."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from simstudy.core import Bools, Floats, InputError
+from simstudy.engines.dsem.process import causal_order, names_in, read_process
+from simstudy.engines.dsem.state import Dynamics
+from simstudy.engines.dsem.stationary import stationary_covariance
+from simstudy.sampling.normal import semidefinite_root
+from simstudy.syntax.table import population_table
+
+MOST_EXPLOSIVE = 0.25
+TRIAL_WORK = 400_000  # persons times state size squared, to estimate the explosive share
+
+
+class Law:
+    """Normal person-level variables, some of which are the coefficients of a person's process."""
+
+    def __init__(self, text: str) -> None:
+        self.process = process = read_process(text)
+        table = population_table(process.syntax)
+        self.values = {row.key: row.value for row in table.rows if row.value is not None}
+        between = [row for row in table.rows if row.level == 2]
+        self.observed = tuple(name for name in names_in(between) if name not in process.effects)
+        self.variables = (*process.effects, *self.observed)
+        causal_order(self.variables, [row for row in between if row.op == "~"], "Remove one.")
+        stated = {
+            row.lhs for row in process.syntax.parameters if row.level == 2 and row.is_variance
+        }
+        for name in process.effects:
+            if name not in stated and name not in process.series:
+                raise InputError(
+                    f"the random effect '{name}' needs a variance. Write it at level 2, as in "
+                    f"'{name} ~~ 0.01*{name}'."
+                )
+        m, at = len(self.variables), self.variables.index
+        intercepts, paths, psi = np.zeros(m), np.eye(m), np.eye(m)
+        for row in between:
+            if row.op == "~1":
+                intercepts[at(row.lhs)] = row.value
+            elif row.op == "~":
+                paths[at(row.lhs), at(row.rhs)] = -(row.value or 0.0)
+            else:
+                psi[at(row.lhs), at(row.rhs)] = psi[at(row.rhs), at(row.lhs)] = row.value
+        root = semidefinite_root(psi)
+        if (
+            np.abs(root @ root.T - psi) > 1e-6 * np.sqrt(np.outer(psi.diagonal(), psi.diagonal()))
+        ).any():
+            raise InputError(
+                "the variances and covariances at level 2 are impossible: their matrix is not "
+                "positive semidefinite. Use smaller covariances."
+            )
+        self.mean, self.root = np.linalg.solve(paths, intercepts), np.linalg.solve(paths, root)
+        self._read_within()
+
+    def _read_within(self) -> None:
+        process, p = self.process, len(self.process.series)
+        self.shared = np.array([self.values.get(row.key, 0.0) for row in process.coefficients])
+        variances = np.where(self.shared[p : 2 * p] > 0, self.shared[p : 2 * p], 1.0)
+        self.shared[p : 2 * p], self.correlation = np.log(variances), np.eye(p)
+        for row in process.covariances:
+            j, k = process.pair(row)
+            unit = 1.0 if process.is_correlation(row) else np.sqrt(variances[j] * variances[k])
+            self.correlation[j, k] = self.correlation[k, j] = self.values[row.key] / unit
+        if not semidefinite_root(self.correlation).diagonal().all():
+            raise InputError(
+                "the innovations' covariances are impossible. Use smaller ones. With a random "
+                "variance, 'a ~~ b' is a correlation."
+            )
+        if self.explosive > MOST_EXPLOSIVE:
+            raise InputError(
+                f"{self.explosive:.0%} of the persons would have explosive dynamics, and at most "
+                f"{MOST_EXPLOSIVE:.0%} may. Use smaller slopes, or smaller variances for them."
+            )
+        if not process.two_level:
+            self.shared[:p] = np.linalg.solve(process.intercept_map(self.shared), self.shared[:p])
+
+    def normal(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw the variables (m, count), explosive persons included."""
+        return self.mean[:, None] + self.root @ rng.standard_normal((len(self.mean), count))
+
+    def dynamics(self, variables: Floats) -> tuple[Dynamics, Bools]:
+        """Return these persons' processes, solved, and who among them is explosive."""
+        coefficients = np.repeat(self.shared[:, None], variables.shape[1], axis=1)
+        coefficients[list(self.process.effects.values())] = variables[: len(self.process.effects)]
+        process = self.process.dynamics(coefficients, self.correlation)
+        return process, ~np.isfinite(stationary_covariance(process).sum(axis=(0, 1)))
+
+    def trial(self) -> tuple[Floats, Bools]:
+        """Return many persons' variables, always the same, and who among them is explosive."""
+        count = max(TRIAL_WORK // (len(self.process.series) * self.process.lags + 1) ** 2, 2000)
+        variables = self.normal(count, np.random.default_rng(0))
+        return variables, self.dynamics(variables)[1]
+
+    @cached_property
+    def explosive(self) -> float:
+        return float(self.trial()[1].mean())
+
+
+law_of = lru_cache(maxsize=1024)(Law)

@@ -1,0 +1,88 @@
+"""Priors, by default in units that the data's own centres and spreads give."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Floats, InputError, suggest
+from simstudy.engines.dsem.data import Sample
+from simstudy.engines.dsem.settings import ModelSettings
+from simstudy.engines.dsem.state import Prior
+from simstudy.engines.dsem.structure import Structure
+
+COEFFICIENT_SD = 10.0  # of a normal prior, in units
+SD_SCALE = 2.5  # of the half-normal prior of an SD, in units
+LKJ = 2.0
+FLAT = 1000.0  # how much wider "flat" is
+
+
+class Units(NamedTuple):
+    """A typical value and spread of each coefficient, and of each column of the between model."""
+
+    centre: Floats
+    spread: Floats
+    column_centre: Floats
+    column_spread: Floats
+
+
+def units_of(structure: Structure, sample: Sample) -> Units:
+    p, process, within = len(structure.process.series), structure.process, sample.within_variance
+    slopes = process.slopes[2 * p :]
+    centre = np.r_[np.nanmean(sample.values, axis=0), np.log(within), np.zeros(len(slopes))]
+    ratios = np.sqrt(within[slopes[:, 0]] / within[slopes[:, 1] % p])
+    spread = np.r_[np.nanstd(sample.values, axis=0), np.ones(p), ratios]
+    known = {"": (1.0, 1.0)} | {
+        name: (centre[k], spread[k]) for name, k in structure.effects.items()
+    }
+    for name, values in zip(structure.observed, sample.observed, strict=True):
+        known[name] = np.nanmean(values), np.nanstd(values)
+    return Units(centre, spread, *np.array([known[name] for name in structure.columns]).T)
+
+
+def check_priors(structure: Structure, settings: ModelSettings) -> None:
+    rows = {row.name: row for row in structure.free}
+    for name, stated in settings.priors.items():
+        if name not in rows:
+            raise InputError(
+                f"priors names '{name}', which is not estimated. {suggest(name, rows)}"
+            )
+        row = rows[name]
+        if row.op == "~~" and not row.is_variance:
+            raise InputError(f"the covariance '{name}' has no prior of its own. Set lkj instead.")
+        if row.op == "~1" and row.level == 1:
+            raise InputError(f"the intercept '{name}' has no prior of its own. Remove it.")
+        if row.is_variance and stated.mean <= 0:
+            raise InputError(f"the prior of the variance '{name}' needs a mean above 0. Raise it.")
+
+
+def prior_of(structure: Structure, units: Units, settings: ModelSettings) -> Prior:
+    flat, p, m = settings.prior == "flat", len(structure.process.series), len(structure.variables)
+    width, scale = (x * (FLAT if flat else 1.0) for x in (COEFFICIENT_SD, SD_SCALE))
+    shared = np.c_[units.centre, (width * units.spread) ** -2]
+    # A half-normal SD is a gamma variance of shape 1/2; (q + 1) / 2 is flat for a block of q.
+    shared[p : 2 * p, 0] = 1.0 if flat else 0.5
+    shared[p : 2 * p, 1] = 0.5 / (scale * units.spread[:p]) ** 2
+    first = len(structure.columns) - m
+    centre, spread = units.column_centre[first:], units.column_spread[first:]
+    sizes = np.diff(structure.block)[:, 0] if flat else np.zeros(m)
+    variance = np.c_[(sizes + 1) / 2, 0.5 / (scale * spread) ** 2]
+
+    precision = structure.is_free * (units.column_spread / (width * spread[:, None])) ** 2
+    mean, anchor = np.zeros(precision.shape), np.tile(units.column_centre, (m, 1))
+    mean[:, 0] = centre
+    np.fill_diagonal(anchor[:, first:], 0.0)
+    for row in structure.free:
+        if not (stated := settings.priors.get(row.name)):
+            continue
+        normal = stated.mean, stated.sd**-2
+        gamma = (stated.mean / stated.sd) ** 2, stated.mean / stated.sd**2
+        if row in structure.coefficients:
+            shared[structure.coefficients.index(row)] = gamma if row.is_variance else normal
+            continue
+        r, c = structure.cell(row)
+        if row.is_variance:
+            variance[r] = gamma
+        else:
+            mean[r, c], precision[r, c] = normal
+            anchor[r, 1:] *= c > 0  # a stated prior is that of the intercept itself
+    return Prior(shared, mean, precision, anchor, variance, settings.lkj or (1.0 if flat else LKJ))
