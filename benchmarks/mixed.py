@@ -43,9 +43,12 @@ TARGETS = {
 ONE_FIT = """
 import sys, time, pandas, simstudy
 data = pandas.read_csv(sys.argv[1])
+simstudy.fit(sys.argv[2], data[:1000], engine="mixed")  # loads the engine, as library() does lme4
 started = time.perf_counter()
 fit = simstudy.fit(sys.argv[2], data, engine="mixed")
-print(time.perf_counter() - started, fit.statistics["reml_criterion"], fit.status)
+seconds = time.perf_counter() - started
+peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+print(seconds, int(peak) * 1024e-6, fit.statistics["reml_criterion"], fit.status)
 """
 
 
@@ -60,12 +63,12 @@ def run(population: dict[str, Any], replications: int, folder: Path) -> Any:
 
 
 def in_r(rscript: str, results: Any, syntax: str, count: int, folder: Path, package: str) -> Any:
-    """Return R's fits of a study's first data sets, and its peak memory in MB."""
+    """Return R's fits of a study's first data sets, and the seconds that its whole process took."""
     data = pd.concat(results.data(r).assign(replication=r) for r in range(1, count + 1))
     data.to_csv(folder / "data.csv", index=False)
     script = Path(__file__).with_suffix(".R")
-    memory = measure(rscript, script, folder / "data.csv", syntax, folder / "r.csv", package)[1]
-    return pd.read_csv(folder / "r.csv"), memory
+    seconds = measure(rscript, script, folder / "data.csv", syntax, folder / "r.csv", package)[0]
+    return pd.read_csv(folder / "r.csv"), seconds
 
 
 def speed(rscript: str, folder: Path) -> None:
@@ -80,14 +83,14 @@ def speed(rscript: str, folder: Path) -> None:
             f"times (target {target}); {results.convergence()['converged'].item():.2%} converged"
         )
     results, syntax = run(LARGE, 1, folder), LARGE["syntax"]
-    theirs, their_memory = in_r(rscript, results, syntax, 1, folder, "lme4")
-    _, memory, output = measure(sys.executable, "-c", ONE_FIT, folder / "data.csv", syntax)
-    (ours, criterion, status), peer = output.split(), theirs["seconds"].item()
+    theirs, their_process = in_r(rscript, results, syntax, 1, folder, "lme4")
+    process, _, output = measure(sys.executable, "-c", ONE_FIT, folder / "data.csv", syntax)
+    (ours, memory, criterion, status), peer = output.split(), theirs["seconds"].item()
     print(
-        f"100,000 rows, 3,000 by 1,000: {float(ours):.1f} s and {memory:.0f} MB (target 1,000), "
-        f"lme4 {peer:.1f} s and {their_memory:.0f} MB: {float(ours) / peer:.2f} of its time "
-        f"(target 0.5); {status}, criterion {float(criterion) - theirs['criterion'].item():+.1e} "
-        "from lme4's"
+        f"100,000 rows, 3,000 by 1,000: {float(ours):.2f} s, lme4 {peer:.2f} s: "
+        f"{float(ours) / peer:.2f} of its time (target 0.5), in {float(memory):.0f} MB (target "
+        f"1,000); whole processes {process:.1f} s and {their_process:.1f} s; {status}, criterion "
+        f"{float(criterion) - theirs['criterion'].item():+.1e} from lme4's"
     )
 
 

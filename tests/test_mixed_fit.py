@@ -77,6 +77,9 @@ def test_m3_a_singular_fit_has_converged():
     assert "var((Intercept)|g) is zero" in got.message
     assert_allclose(column(got)[:4], [10, 2, 0, 0.8], atol=1e-9)
     assert_allclose(column(got, "se")[:2], [0.365, 0.516], atol=5e-4)
+    zero = got.parameters.iloc[2]  # the mean squares have 2 and 8 df, and each expects 0.8
+    assert np.isnan(zero["se"])
+    assert zero["upper"] == pytest.approx(1.959964 * 0.8 * (2 / 2 + 2 / 8) ** 0.5 / 3)
 
 
 def test_m5_uncorrelated_levels_of_a_factor():
@@ -195,6 +198,25 @@ def test_derivatives_match_differences(model, reml):
         assert_allclose(slopes[0], (values[1 : count + 1] - values[-count:]) / 2e-5, atol=1e-5)
 
 
+def test_many_crossed_units_with_and_without_variance():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.integers(0, [70, 60, 30], (500, 3)), columns=["a", "b", "c"])
+    noise = pd.Series(rng.normal(size=500))
+    data["y"] = rng.normal(size=70)[data["a"]] + rng.normal(size=60)[data["b"]] + noise
+    data["y"] -= data.groupby("c")["y"].transform("mean")
+    got, ones = fit("y ~ (1 | a) + (1 | b) + (1 | c)", data), np.ones((500, 1))
+    assert got.message == "The fit is singular: var((Intercept)|c) is zero."
+
+    def criterion(v):
+        parts = [(name, ones, np.array([[v[k]]])) for k, name in enumerate("abc")]
+        return dense_criterion(data, ones, parts, v[3])
+
+    at = column(got)[1:5].to_numpy()
+    slopes = [(criterion(at + step) - criterion(at - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
+    assert criterion(at) == pytest.approx(got.statistics["reml_criterion"], abs=1e-8)
+    assert slopes.pop(2) > 0 and np.abs(slopes).max() < 1e-3
+
+
 def test_centring_and_incomplete_rows():
     data = DATA.assign(x=DATA["x"].mask(DATA.index % 9 == 0), y=DATA["y"].mask(DATA.index == 1))
     means = data.groupby("subject")["x"].transform("mean")
@@ -232,6 +254,8 @@ def test_comparisons():
         ("y ~ x", "no random term"),
         ("y ~ x + 1 | site", "brackets of its own"),
         ("y ~ x * (1 | site)", "brackets of its own"),
+        ("y ~ x + ((1 | site))", "brackets of its own"),
+        ("y ~ (1 | site):(1 | rater)", "brackets of its own"),
         ("y ~ x + (1 | site", "do not match"),
         ("y ~ poly(x, 2) + (1 | site)", "function 'poly' is not supported"),
         ("y ~ I(open('f')) + (1 | site)", "function 'open' is not supported"),

@@ -262,3 +262,21 @@ def test_the_order_of_units_is_part_of_a_population(tmp_path):
     run(design(table | {"units": {"a": 4, "b": 3, "row": 2}}, 2, m=model), tmp_path)
     with pytest.raises(ValueError, match="units"):
         run(design(table | {"units": {"b": 3, "a": 4, "row": 2}}, 2, m=model), tmp_path)
+
+
+def test_a_chosen_reference_level_survives_in_a_population(tmp_path):
+    data = DATA.assign(f=pd.Categorical(DATA["f"], ["top", "low", "mid"]))
+    fitted = simstudy.fit(syntax := "y ~ f + (1 | site)", data, engine="mixed")
+    results = run(design(fitted.population(), 1, m={"syntax": syntax}), tmp_path)
+    again = simstudy.fit(syntax, results.data(1), engine="mixed").parameters
+    assert list(again["parameter"][1:3]) == list(results.estimates["parameter"][1:3])
+    assert list(again["parameter"][1:3]) == ["flow", "fmid"]
+    assert_allclose(results.estimates["true"][:3], fitted.parameters["est"][:3])
+    assert_allclose(results.estimates["est"], again["est"])
+
+
+def test_given_true_values_are_checked_against_any_data():
+    settings = {"syntax": "y ~ f + (1 | site)", "truth": {"ftop": 8}}
+    assert MIXED.estimator(settings, tuple(DATA)).truth(None).values == {"ftop": 8}
+    with pytest.raises(ValueError, match="Did you mean 'icc.site.'"):
+        MIXED.estimator(settings | {"truth": {"icc(sight)": 0.1}}, tuple(DATA))

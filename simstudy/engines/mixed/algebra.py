@@ -1,14 +1,28 @@
 """Vectors, and the block-diagonal matrices over the effects that the first grouping leaves."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import llvmlite.binding
 import numpy as np
+from numba import types
+from numba.extending import get_cython_function_address
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place
 
 LARGE = 24  # a block of this size is worth a call to BLAS
+
+
+def _lapack(name: str) -> Any:
+    """Return one of scipy's routines for a definite matrix, by a name that cached code can find."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    llvmlite.binding.add_symbol(f"simstudy_{name}", address)
+    text, whole, real = map(types.CPointer, (types.uint8, types.int32, types.float64))
+    return types.ExternalFunction(f"simstudy_{name}", types.void(text, whole, real, whole, whole))
+
+
+POTRF, POTRI = _lapack("dpotrf"), _lapack("dpotri")  # Cholesky's factor, and the inverse from it
 
 
 class Blocks(NamedTuple):
@@ -85,31 +99,42 @@ def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: F
 
 
 @helper
-def sandwich(blocks: Blocks, outer: Floats, matrix: Floats) -> Floats:
-    """Return A M A', where A acts on the effects of each unit as `outer` (Q, Q) does on slots."""
+def sandwich(blocks: Blocks, left: Floats, matrix: Floats, right: Floats) -> Floats:
+    """Return A M B', where A and B act on each unit's effects as `left` and `right` do on slots."""
     base, slot, lead, width = blocks.base, blocks.slot, blocks.lead, blocks.width
-    out = np.empty(blocks.size)
+    out, row = np.empty(blocks.size), np.empty(len(base))
     for u in range(len(base)):
-        for v in range(blocks.low[u], u + 1):
-            total = 0.0
-            for k in range(lead[u], lead[u] + width[u]):
-                for n in range(lead[v], lead[v] + width[v]):
-                    total += outer[slot[u], slot[k]] * matrix[base[k] + n] * outer[slot[v], slot[n]]
-            out[base[u] + v] = out[base[v] + u] = total
+        low, high = blocks.low[u], blocks.high[u]
+        for k in range(lead[u], lead[u] + width[u]):
+            weight, kept = left[slot[u], slot[k]], k > lead[u]
+            for v in range(low, high):
+                row[v] = weight * matrix[base[k] + v] + (row[v] if kept else 0.0)
+        for v in range(low, high):
+            first = lead[v]
+            total = row[first] * right[slot[v], slot[first]]
+            for k in range(first + 1, first + width[v]):
+                total += row[k] * right[slot[v], slot[k]]
+            out[base[u] + v] = total
     return out
 
 
 @helper
 def invert_large(a: Floats) -> float:
-    try:
-        root, inverse = np.linalg.cholesky(a), np.linalg.inv(a)
-    except Exception:
+    lower, size, failed = (
+        np.full(1, ord("L"), np.uint8),
+        np.full(1, len(a), np.int32),
+        np.zeros(1, np.int32),
+    )
+    POTRF(lower.ctypes, size.ctypes, a.ctypes, size.ctypes, failed.ctypes)
+    if failed[0]:
         return math.nan
     logarithm = 0.0
     for u in range(len(a)):
-        logarithm += 2 * math.log(root[u, u])
-        for v in range(len(a)):
-            a[u, v] = inverse[v, u]
+        logarithm += 2 * math.log(a[u, u])
+    POTRI(lower.ctypes, size.ctypes, a.ctypes, size.ctypes, failed.ctypes)
+    for u in range(len(a)):
+        for v in range(u):
+            a[u, v] = a[v, u]
     return logarithm
 
 

@@ -13,6 +13,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.mixed.structure import Structure
 from simstudy.numerics.compiled import helper, helper_in_place
 
+NEGLIGIBLE = 1e-40
 FURTHEST = 27.0  # beyond this coordinate, rounding swamps the residual variance
 
 
@@ -34,6 +35,23 @@ def unfold(theta: Floats, basis: Floats, pairs: Ints, factor: Floats) -> tuple[F
             directions[a, k] = frame[k, j] if i == j else basis[k, i]
             factor[k, j] = frame[k, j] * math.sqrt(sizes[j])
     return directions, sizes
+
+
+@helper
+def invertible(
+    theta: Floats, basis: Floats, pairs: Ints, directions: Floats, sizes: Floats
+) -> tuple[Floats, Floats]:
+    """Return F and F^-T, with a negligible variance in place of none."""
+    factor, cofactor = np.empty(basis.shape), basis.copy()
+    for a in range(len(pairs)):
+        i, j = pairs[a, 0], pairs[a, 1]
+        root = math.sqrt(sizes[j] + NEGLIGIBLE)
+        for k in range(len(basis)):
+            if i == j:
+                factor[k, j], cofactor[k, j] = directions[a, k] * root, cofactor[k, j] / root
+            else:
+                cofactor[k, i] -= theta[a] * cofactor[k, j] * root
+    return factor, cofactor
 
 
 @helper_in_place

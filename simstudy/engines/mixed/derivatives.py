@@ -12,10 +12,11 @@ V_a is Z E Z' or U E U', where E is e_i e_j' + e_j e_i' in each unit, halved for
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.algebra import add_applied, add_product, dot, multiply
+from simstudy.engines.mixed.algebra import add_applied, add_product, dot, multiply, sandwich
 from simstudy.engines.mixed.reduction import Reduced
 from simstudy.engines.mixed.solve import Solved, add_collected, add_outer
 from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.linalg import identity
 
 
 @helper_in_place
@@ -107,9 +108,13 @@ def add_first(data: Reduced, solved: Solved, pairs: Ints, trace: Floats, double:
 
 
 @helper
-def add_linked(data: Reduced, solved: Solved, pairs: Ints, passed: Floats, double: Floats) -> None:
-    """Add the traces that reach from Z's effects through U; `passed` is I - M S."""
-    blocks, zu = data.blocks, solved.products.zu
+def add_linked(data: Reduced, solved: Solved, pairs: Ints, factor: Floats, double: Floats) -> None:
+    """Add the traces that reach from Z's effects through U."""
+    blocks, zu, passed = data.blocks, solved.products.zu, solved.passed
+    relative, unit = np.zeros(factor.shape), identity(len(factor))  # P, and S = P (I - M S)
+    for i in range(len(factor)):
+        for j in range(len(factor)):
+            relative[i, j] = dot(factor[i], factor[j])
     base, low, high = blocks.base, blocks.low, blocks.high
     start = 0
     while not in_first(data, pairs, start):
@@ -117,21 +122,22 @@ def add_linked(data: Reduced, solved: Solved, pairs: Ints, passed: Floats, doubl
     stop = start
     while stop < len(pairs) and in_first(data, pairs, stop):
         stop += 1
-    shrunk, onward = np.empty((stop - start, blocks.size)), np.empty(blocks.size)
+    shrunk, onward = [], np.empty(blocks.size)
     for a in range(start, stop):
         i, j = pairs[a, 0] - data.first, pairs[a, 1] - data.first
         change = np.zeros(blocks.size)  # U'V1^-1 V_a V1^-1 U
         add_outer(data, change, 1.0, zu[i], zu[j])
         if i != j:
             add_outer(data, change, 1.0, zu[j], zu[i])
-        multiply(blocks, solved.shrunk, change, shrunk[a - start])
         multiply(blocks, passed, change, onward)
+        shrunk.append(sandwich(blocks, relative, onward, unit))
         for b in range(len(pairs)):
             total = 0.0
             if start <= b <= a:
+                one, other = shrunk[a - start], shrunk[b - start]
                 for u in range(len(base)):
                     for v in range(low[u], high[u]):
-                        total += shrunk[a - start, base[u] + v] * shrunk[b - start, base[v] + u]
+                        total += one[base[u] + v] * other[base[v] + u]
             elif not start <= b < stop:
                 for u in range(len(base)):
                     if blocks.slot[u] == pairs[b, 0]:
@@ -163,18 +169,16 @@ def add_others(data: Reduced, own: Floats, pairs: Ints, trace: Floats, double: F
 
 @helper
 def differentiate(
-    data: Reduced, solved: Solved, pairs: Ints, trace: Floats, pull: Floats, double: Floats
-) -> tuple[Floats, Floats]:
-    """Fill in the sums, `double` for a >= b; return the diagonal of Z'V^-1 Z, and U'V^-1 U."""
-    blocks, uu = data.blocks, solved.products.uu
-    passed, own = np.empty(blocks.size), np.empty(blocks.size)
-    multiply(blocks, uu, solved.shrunk, passed)
-    for k in range(blocks.size):
-        passed[k] = -passed[k]
-    for u in range(len(blocks.base)):
-        passed[blocks.base[u] + u] += 1
-    multiply(blocks, passed, uu, own)
+    data: Reduced,
+    solved: Solved,
+    factor: Floats,
+    pairs: Ints,
+    trace: Floats,
+    pull: Floats,
+    double: Floats,
+) -> Floats:
+    """Fill in the sums, `double` for a >= b; return the diagonal blocks of Z'V^-1 Z."""
     add_pulls(data, solved, pairs, pull, double)
-    add_linked(data, solved, pairs, passed, double)
-    add_others(data, own, pairs, trace, double)
-    return add_first(data, solved, pairs, trace, double), own
+    add_linked(data, solved, pairs, factor, double)
+    add_others(data, solved.own, pairs, trace, double)
+    return add_first(data, solved, pairs, trace, double)

@@ -96,6 +96,8 @@ class Design:
         labels = self.batch.arrays.labels.get(atom.column or "")
         if labels is None or atom.function == "factor":
             return atom.function == "factor"
+        if labels.dtype.kind in "mM":
+            raise InputError(f"'{atom.name}' holds times. Turn it into numbers, or use factor().")
         return labels.dtype != object or not all(isinstance(label, Real) for label in labels)
 
     def values(self, atom: Atom) -> Floats:

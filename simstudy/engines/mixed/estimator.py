@@ -1,7 +1,9 @@
 """A linear mixed model, as studies and `simstudy.fit` use it."""
 
+import re
 from collections.abc import Hashable
 from functools import partial
+from itertools import filterfalse
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from simstudy.core import (
     check_columns,
     suggest,
 )
-from simstudy.engines.mixed import export, summary
+from simstudy.engines.mixed import export, replica, summary
 from simstudy.engines.mixed.design import Header, Sample, declared_levels
 from simstudy.engines.mixed.fitting import Fitted
 from simstudy.engines.mixed.formula import Term, parse
@@ -24,6 +26,8 @@ from simstudy.engines.mixed.population import MixedPopulation
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.engines.mixed.structure import Structure
 from simstudy.engines.mixed.truth import meaning, truth_of
+
+ANY_LEVEL = "\0"
 
 
 def term_meaning(term: Term) -> Hashable:
@@ -52,12 +56,21 @@ class MixedEstimator:
         has_factors = any(atom.function == "factor" for atom in self.formula.atoms)
         known = self.declared or not has_factors
         self.names = self.structure.names(settings.explained) if known else None
-        for name in settings.truth if self.declared else ():
-            if name not in (self.names or ()):
-                raise InputError(
-                    f"truth names '{name}', which the model does not estimate. "
-                    + suggest(name, self.names or ())
-                )
+        if settings.truth:
+            self._check_truth()
+
+    def _check_truth(self) -> None:
+        names = patterns = self.structure.names(self.settings.explained)
+        if (
+            not self.declared
+        ):  # any column may turn out to be a factor, whose levels follow its name
+            levels = {atom: ("", ANY_LEVEL) for atom in self.formula.atoms if atom.column}
+            patterns = Structure(self.formula, levels).names(self.settings.explained)
+        known = re.compile("|".join(map(re.escape, patterns)).replace(ANY_LEVEL, ".*"))
+        for name in filterfalse(known.fullmatch, self.settings.truth):
+            raise InputError(
+                f"truth names '{name}', which the model does not estimate. {suggest(name, names)}"
+            )
 
     def describe(self) -> str:
         method = "REML" if self.settings.reml else "ML"
@@ -138,7 +151,7 @@ class MixedEstimator:
         methods = {
             "summary": partial(summary.text, fitted),
             "conditional_modes": partial(summary.conditional_modes, fitted),
-            "population": partial(export.as_population, fitted),
+            "population": partial(replica.as_population, fitted),
         }
         fingerprint = np.r_[len(outcome), outcome.var(), np.abs(outcome).mean()]
         parameters = {"parameter": list(fit.estimates.names), **parameters}

@@ -164,6 +164,16 @@ def _terms(text: str) -> tuple[Term, ...]:
     return tuple(tuple(atoms[k] for k in term) for term in places)
 
 
+def _is_random(text: str) -> bool:
+    """Say whether the text is one pair of brackets with a bar directly inside."""
+    if not (text.startswith("(") and text.endswith(")")):
+        return False
+    try:
+        return len(_split(text[1:-1], "|")) > 1
+    except InputError:  # the first bracket closes early
+        return False
+
+
 def _random_terms(text: str) -> Iterator[RandomTerm]:
     effects, *middle, grouping = _split(text[1:-1], "|")
     if middle not in ([], [""]) or not (terms := _terms(effects)):
@@ -186,7 +196,7 @@ def parse(text: str) -> Formula:
     fixed, random, spelled = ["1"], [], dict[frozenset[str], tuple[str, ...]]()
     for summand in _split(sides[1], "+"):
         first, *removed = (piece.strip() for piece in _split(summand, "-"))
-        if re.fullmatch(r"\(.*\|.*\)", first):
+        if _is_random(first):
             for part in _random_terms(first):  # a:b and b:a are one grouping
                 grouping = spelled.setdefault(frozenset(part.grouping), part.grouping)
                 random.append(RandomTerm(part.terms, grouping, part.correlated))

@@ -27,12 +27,6 @@ class Table(NamedTuple):
     df: Floats
 
 
-def _normal(est: Floats, se: Floats) -> Table:
-    """Add Wald intervals. What is held on a bound has no standard error."""
-    se, blank = np.where(se > 0, se, np.nan), np.full(est.shape, np.nan)
-    return Table(est, se, est - Z_95 * se, est + Z_95 * se, blank, blank)
-
-
 class Solution:
     """What follows from the point at which each fit stopped."""
 
@@ -56,6 +50,21 @@ class Solution:
 
     def _variance(self, slopes: Floats) -> Floats:
         return np.maximum(quadratic_forms(np.ascontiguousarray(slopes), self.covariance), 0)
+
+    def _wald(self, est: Floats, slopes: Floats, rest: Floats | float) -> Table:
+        """Add normal intervals; `rest` is the variance that does not come from P.
+
+        What is held on a bound has no standard error. It gets the interval that it would have
+        without the bound, so that coverage counts singular fits too.
+        """
+        se, point = np.sqrt(self._variance(slopes) + rest), self.found.point
+        margin, blank = Z_95 * se, np.full(est.shape, np.nan)
+        if (held := (se == 0).any(axis=1)).any():
+            free = quadratic_forms(
+                np.ascontiguousarray(slopes[held]), 2 * np.linalg.inv(point.expected[held])
+            )
+            margin[held] = np.where(se[held] == 0, Z_95 * np.sqrt(free), margin[held])
+        return Table(est, np.where(se > 0, se, np.nan), est - margin, est + margin, blank, blank)
 
     @property
     def fixed_covariance(self) -> Floats:
@@ -85,9 +94,9 @@ class Solution:
         weights[:, :-1] += back[:, i][..., j] * back[:, j][..., i] * (i != j)
         ratio = (weights @ np.ascontiguousarray(self.relative[:, i, j, None]))[..., 0]
         ratio[:, -1] = 1
-        variance = self._variance(weights - ratio[..., None] * self.shrinkage)
-        variance += 2 * ratio**2 / self.found.df[:, None]
-        table = _normal(ratio * self.residual[:, None], np.sqrt(variance) * self.residual[:, None])
+        slopes = (weights - ratio[..., None] * self.shrinkage) * self.residual[:, None, None]
+        est = ratio * self.residual[:, None]
+        table = self._wald(est, slopes, 2 * est**2 / self.found.df[:, None])
         pvalue = 2 * special.ndtr(-np.abs(table.est / table.se))
         return table._replace(pvalue=np.where(np.r_[i != j, False], pvalue, np.nan))
 
@@ -104,7 +113,7 @@ class Solution:
         parts[:, count] = 1
         parts[np.isnan(self.residual)] = np.nan
         slopes = (weights - parts / total * whole) / total
-        return _normal((parts / total)[..., 0], np.sqrt(self._variance(slopes)))
+        return self._wald((parts / total)[..., 0], slopes, 0.0)
 
     def central_variances(self) -> Floats:
         """Return each level's variance where its predictors are at their means."""

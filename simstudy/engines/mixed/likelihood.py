@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.chart import add_curvature, fill_jacobian, unfold
+from simstudy.engines.mixed.chart import add_curvature, fill_jacobian, invertible, unfold
 from simstudy.engines.mixed.derivatives import differentiate
 from simstudy.engines.mixed.reduction import Reduced
 from simstudy.engines.mixed.solve import Solved, solve, whiten
@@ -64,7 +64,7 @@ def assemble(point: Point, r: int, double: Floats, reml: bool, n: int) -> Floats
 
 @helper_in_place
 def keep_units(
-    data: Reduced, solved: Solved, first: Floats, others: Floats, scores: Floats, precisions: Floats
+    data: Reduced, solved: Solved, first: Floats, scores: Floats, precisions: Floats
 ) -> None:
     zc, uc, blocks = solved.products.zc, solved.products.uc, data.blocks
     for g in range(zc.shape[2]):
@@ -73,9 +73,9 @@ def keep_units(
             for k in range(len(zc)):
                 precisions[g, data.first + i, data.first + k] = first[i, k, g]
     for u in range(len(data.unit)):
-        scores[data.unit[u], blocks.slot[u]] = uc[-1, u]
+        scores[data.unit[u], blocks.slot[u]], row = uc[-1, u], blocks.base[u]
         for v in range(blocks.lead[u], blocks.lead[u] + blocks.width[u]):
-            precisions[data.unit[u], blocks.slot[u], blocks.slot[v]] = others[blocks.base[u] + v]
+            precisions[data.unit[u], blocks.slot[u], blocks.slot[v]] = solved.own[row + v]
 
 
 @helper
@@ -107,7 +107,8 @@ def evaluate(reduced: Any, sets: Ints, pairs: Ints, reml: bool, query: Query, po
         for a in range(count):
             point.theta[r, a], point.trace[r, a] = query.point[f, a], 0.0
         directions, sizes = unfold(query.point[f], point.basis[r], pairs, point.factor[r])
-        solved = solve(data, point.factor[r])
+        factor, cofactor = invertible(query.point[f], point.basis[r], pairs, directions, sizes)
+        solved = solve(data, factor, cofactor)
         root, n = solved.products.cc, data.rows - reml * (m - 1)
         if not (math.isfinite(solved.logarithm) and cholesky(root) > 0):
             query.value[f] = math.nan
@@ -123,9 +124,9 @@ def evaluate(reduced: Any, sets: Ints, pairs: Ints, reml: bool, query: Query, po
         for i in range(len(solved.products.zc)):
             whiten(solved.products.zc[i], whitener)
         whiten(solved.products.uc, whitener)
-        first, others = differentiate(data, solved, pairs, point.trace[r], point.pull[r], double)
+        first = differentiate(data, solved, factor, pairs, point.trace[r], point.pull[r], double)
         if point.scores.shape[1]:
-            keep_units(data, solved, first, others, point.scores[r], point.precisions[r])
+            keep_units(data, solved, first, point.scores[r], point.precisions[r])
         exact, gradient = assemble(point, r, double, reml, n), point.gradient[r]
         hessian = exact if query.exact[f] else point.expected[r]
         fill_jacobian(directions, sizes, pairs, point.jacobian[r])

@@ -126,7 +126,14 @@ class MixedPopulation:
 
     @cached_property
     def labels(self) -> dict[str, Any]:
-        return {name: np.array(self.sources[name].labels, object) for name in self.columns.texts}
+        """What the codes of each text stand for. Categories keep an order that is not sorted."""
+        import pandas as pd
+
+        levels = {name: list(self.sources[name].labels) for name in self.columns.texts}
+        return {
+            name: np.array(own, object) if own == sorted(own) else pd.Categorical(own, own)
+            for name, own in levels.items()
+        }
 
     def lay_out(self, streams: Streams) -> tuple[Layout, Batch]:
         """Draw the units and the predictors. The outcome is left at zero."""

@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.core import Floats, InputError, suggest
 from simstudy.core.batch import label_text
 from simstudy.engines.mixed.layout import Key, Layout, Streams, Units, positions
-from simstudy.engines.mixed.settings import ROW, Normal, Observed, Predictor, Treatment
+from simstudy.engines.mixed.settings import ROW, Normal, Observed, Predictor, Repeated, Treatment
 
 Pairs = tuple[Floats, Floats, Floats]  # the values of two rows, and their probabilities
 
@@ -59,12 +59,19 @@ class Gaussian:
 
 
 class Listed:
-    """Given values, which the units take in turn. Texts are held as codes in their sorted order."""
+    """Given values, which the units take in turn. Texts are held as codes into `labels`."""
 
-    def __init__(self, level: str, values: list[float] | list[str], restart: bool) -> None:
-        self.level, self.restart, self.is_text = level, restart, isinstance(values[0], str)
+    def __init__(self, name: str, settings: Treatment | Repeated | Observed) -> None:
+        self.level, self.restart = settings.level, not isinstance(settings, Observed)
+        values = settings.observed if isinstance(settings, Observed) else settings.values
         distinct, codes = np.unique(values, return_inverse=True)
         self.labels = tuple(map(label_text, distinct.tolist()))
+        self.is_text = isinstance(values[0], str)
+        if settings.levels is not None:
+            if not self.is_text or sorted(settings.levels) != list(self.labels):
+                raise InputError(f"the levels of '{name}' must list each of its texts once.")
+            codes = np.array(list(map(settings.levels.index, self.labels)))[codes]
+            self.labels = tuple(settings.levels)
         self.values = np.array(codes if self.is_text else values, float)
 
     def draw(self, layout: Layout, streams: Streams, out: Floats) -> None:
@@ -77,7 +84,7 @@ class Assigned(Listed):
     """A treatment: each unit draws an arm, or the units under one parent share the arms out."""
 
     def __init__(self, name: str, settings: Treatment, units: Units) -> None:
-        super().__init__(settings.level, settings.values, True)
+        super().__init__(name, settings)
         self.units, self.balanced = units, settings.treatment == "balanced"
         arms = len(self.values)
         self.shares = np.array(settings.shares or [1 / arms] * arms)
@@ -131,6 +138,4 @@ def source_of(name: str, settings: Predictor, units: Units) -> Source:
         return Gaussian(name, settings, units)
     if isinstance(settings, Treatment):
         return Assigned(name, settings, units)
-    if isinstance(settings, Observed):
-        return Listed(settings.level, settings.observed, restart=False)
-    return Listed(settings.level, settings.values, restart=True)
+    return Listed(name, settings)

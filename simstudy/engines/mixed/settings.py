@@ -65,17 +65,21 @@ class Normal(Located):
     )
 
 
-class Treatment(Located):
+class Discrete(Located):
+    levels: list[StrictStr] | None = setting(None, "a list of the texts, the reference first")
+
+
+class Treatment(Discrete):
     treatment: Literal["balanced", "randomised"] = setting(..., '"balanced" or "randomised"')
     values: Values = setting([0.0, 1.0], LIST)
     shares: list[Share] | None = setting(None, "a list with each value's share")
 
 
-class Repeated(Located):
+class Repeated(Discrete):
     values: Values = setting(..., LIST)
 
 
-class Observed(Located):
+class Observed(Discrete):
     observed: Values = setting(..., LIST)
 
 

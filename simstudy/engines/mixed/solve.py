@@ -13,6 +13,7 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.mixed.algebra import (
+    Blocks,
     add,
     add_applied,
     add_product,
@@ -30,6 +31,8 @@ class Solved(NamedTuple):
 
     products: Products
     shrunk: Floats  # S
+    passed: Floats  # I - M S
+    own: Floats  # U'V^-1 U
     logarithm: float  # of |V|
 
 
@@ -98,29 +101,55 @@ def absorb(data: Reduced, products: Products, factor: Floats, column: int) -> fl
 
 
 @helper
-def solve(data: Reduced, factor: Floats) -> Solved:
+def pass_through(
+    blocks: Blocks, uu: Floats, factor: Floats, cofactor: Floats
+) -> tuple[float, Floats, Floats, Floats]:
+    """Return ln|I + F'M F|, S, I - M S and U'V^-1 U. `cofactor` is F^-T.
+
+    With N = (I + F'M F)^-1, these are F N F', F^-T N F' and F^-T (I - N) F^-1, so none needs a
+    product of two large matrices. The diagonal of I - N is taken from N F'M F, which loses no
+    digits where a variance is near zero.
+    """
+    base, turned = blocks.base, factor.T.copy()
+    scaled = sandwich(blocks, turned, uu, turned)
+    core = scaled.copy()
+    for u in range(len(base)):
+        core[base[u] + u] += 1
+    logarithm = invert(blocks, core)
+    for u in range(len(base)):
+        total = 0.0
+        for v in range(blocks.low[u], blocks.high[u]):
+            total += core[base[u] + v] * scaled[base[u] + v]
+            scaled[base[u] + v] = -core[base[u] + v]
+        scaled[base[u] + u] = total
+    shrunk, passed = (
+        sandwich(blocks, factor, core, factor),
+        sandwich(blocks, cofactor, core, factor),
+    )
+    return logarithm, shrunk, passed, sandwich(blocks, cofactor, scaled, cofactor)
+
+
+@helper
+def solve(data: Reduced, factor: Floats, cofactor: Floats) -> Solved:
     zz, zc, zu, uu, uc, cc = data.products
     zz, zc, zu, uu, uc, cc = zz.copy(), zc.copy(), zu.copy(), uu.copy(), uc.copy(), cc.copy()
     products, blocks, logarithm = Products(zz, zc, zu, uu, uc, cc), data.blocks, 0.0
     for column in range(data.first, data.first + len(zz)):
         logarithm += absorb(data, products, factor, column)
-    core = sandwich(blocks, factor.T.copy(), uu)
-    for u in range(len(blocks.base)):
-        core[blocks.base[u] + u] += 1
-    logarithm += invert(blocks, core)
-    shrunk, modes = sandwich(blocks, factor, core), np.zeros(uc.shape)
+    rise, shrunk, passed, own = pass_through(blocks, uu, factor, cofactor)
+    modes, scores = np.zeros(uc.shape), np.zeros(uc.shape)
     add_applied(blocks, modes, 1.0, shrunk, uc)
+    add_applied(blocks, scores, 1.0, passed, uc)
     for c in range(len(cc)):
         for d in range(c + 1):
             cc[c, d] -= dot(uc[c], modes[d])
-    add_applied(blocks, uc, -1.0, uu, modes)
     owner, effect, _ = data.links
     for i in range(len(zz)):
         for e in range(len(owner)):
             g, u, left = owner[e], effect[e], zu[i, e]
             for c in range(len(cc)):
                 zc[i, c, g] -= left * modes[c, u]
-    return Solved(products, shrunk, logarithm)
+    return Solved(Products(zz, zc, zu, uu, scores, cc), shrunk, passed, own, logarithm + rise)
 
 
 @helper_in_place
