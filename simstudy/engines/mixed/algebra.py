@@ -12,6 +12,7 @@ from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place
 
 LARGE = 24  # a block of this size is worth a call to BLAS
+unsigned = np.uint64  # an index that needs no test for counting from the end
 
 
 def _lapack(name: str) -> Any:
@@ -102,19 +103,22 @@ def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: F
 def sandwich(blocks: Blocks, left: Floats, matrix: Floats, right: Floats) -> Floats:
     """Return A M B', where A and B act on each unit's effects as `left` and `right` do on slots."""
     base, slot, lead, width = blocks.base, blocks.slot, blocks.lead, blocks.width
-    out, row = np.empty(blocks.size), np.empty(len(base))
+    out, work, has_slopes = np.empty(blocks.size), np.empty((2, len(base))), False
+    row, diagonal = work[0], work[1]
     for u in range(len(base)):
-        low, high = blocks.low[u], blocks.high[u]
+        diagonal[u], has_slopes = right[slot[u], slot[u]], has_slopes or width[u] > 1
+    for u in range(len(base)):
+        low, high, own = unsigned(blocks.low[u]), unsigned(blocks.high[u]), unsigned(base[u])
         for k in range(lead[u], lead[u] + width[u]):
-            weight, kept = left[slot[u], slot[k]], k > lead[u]
+            weight, kept, start = left[slot[u], slot[k]], k > lead[u], unsigned(base[k])
             for v in range(low, high):
-                row[v] = weight * matrix[base[k] + v] + (row[v] if kept else 0.0)
+                row[v] = weight * matrix[start + v] + (row[v] if kept else 0.0)
         for v in range(low, high):
-            first = lead[v]
-            total = row[first] * right[slot[v], slot[first]]
-            for k in range(first + 1, first + width[v]):
-                total += row[k] * right[slot[v], slot[k]]
-            out[base[u] + v] = total
+            out[own + v] = row[v] * diagonal[v]
+        for v in range(blocks.low[u], blocks.high[u] if has_slopes else 0):
+            for k in range(lead[v], lead[v] + width[v]):
+                if k != v:
+                    out[base[u] + v] += row[k] * right[slot[v], slot[k]]
     return out
 
 

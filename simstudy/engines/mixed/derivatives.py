@@ -12,7 +12,14 @@ V_a is Z E Z' or U E U', where E is e_i e_j' + e_j e_i' in each unit, halved for
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.algebra import add_applied, add_product, dot, multiply, sandwich
+from simstudy.engines.mixed.algebra import (
+    add_applied,
+    add_product,
+    dot,
+    multiply,
+    sandwich,
+    unsigned,
+)
 from simstudy.engines.mixed.reduction import Reduced
 from simstudy.engines.mixed.solve import Solved, add_collected, add_outer
 from simstudy.numerics.compiled import helper, helper_in_place
@@ -84,8 +91,8 @@ def add_first(data: Reduced, solved: Solved, pairs: Ints, trace: Floats, double:
     for k in range(q):
         for e in range(len(owner)):
             g, row, total = owner[e], data.blocks.base[effect[e]], 0.0
-            for f in range(starts[g], starts[g + 1]):
-                total += solved.shrunk[row + effect[f]] * zu[k, f]
+            for f in range(unsigned(starts[g]), unsigned(starts[g + 1])):
+                total += solved.shrunk[unsigned(row + effect[f])] * zu[k, f]
             for i in range(q):
                 own[i, k, g] -= zu[i, e] * total
         for i in range(q):

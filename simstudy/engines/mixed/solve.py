@@ -21,6 +21,7 @@ from simstudy.engines.mixed.algebra import (
     invert,
     rescale,
     sandwich,
+    unsigned,
 )
 from simstudy.engines.mixed.reduction import Products, Reduced
 from simstudy.numerics.compiled import helper, helper_in_place
@@ -42,8 +43,8 @@ def add_outer(data: Reduced, out: Floats, weight: float, x: Floats, y: Floats) -
     owner, effect, starts = data.links
     for e in range(len(owner)):
         row, left = data.blocks.base[effect[e]], weight * x[e]
-        for f in range(starts[owner[e]], starts[owner[e] + 1]):
-            out[row + effect[f]] += left * y[f]
+        for f in range(unsigned(starts[owner[e]]), unsigned(starts[owner[e] + 1])):
+            out[unsigned(row + effect[f])] += left * y[f]
 
 
 @helper_in_place
@@ -118,9 +119,8 @@ def pass_through(
     logarithm = invert(blocks, core)
     for u in range(len(base)):
         total = 0.0
-        for v in range(blocks.low[u], blocks.high[u]):
-            total += core[base[u] + v] * scaled[base[u] + v]
-            scaled[base[u] + v] = -core[base[u] + v]
+        for k in range(unsigned(base[u] + blocks.low[u]), unsigned(base[u] + blocks.high[u])):
+            total, scaled[k] = total + core[k] * scaled[k], -core[k]
         scaled[base[u] + u] = total
     shrunk, passed = (
         sandwich(blocks, factor, core, factor),
