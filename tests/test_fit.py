@@ -257,5 +257,11 @@ def test_bad_input_is_named(data, change, options, cause):
 
 def test_summary_shows_status_statistics_and_parameters(data):
     fit = simstudy.fit("configural", data)
-    for text in (f"Status: {fit.status}", f"{fit.statistics['chisq']:.3f}", "Level 2 [between]:", "fb =~", "icc(y1)"):
+    for text in (
+        f"Status: {fit.status}",
+        f"{fit.statistics['chisq']:.3f}",
+        "Level 2 [between]:",
+        "fb =~",
+        "icc(y1)",
+    ):
         assert text in fit.summary()

@@ -17,15 +17,10 @@ SWEEPS = 25
 
 @lru_cache(maxsize=8)
 def _normal_points(k: int) -> Floats:
-    """Return evenly spread normal vectors (POINTS, k), each beside its opposite.
+    """Return evenly spread normal vectors (POINTS, k), each beside its opposite."""
+    from scipy.stats import qmc
 
-    They are multiples of a step by powers of the generalised golden ratio.
-    """
-    ratio = 2.0
-    for _ in range(100):
-        ratio = (1 + ratio) ** (1 / (k + 1))
-    steps = np.outer(np.arange(1, POINTS // 2 + 1), ratio ** -np.arange(1.0, k + 1))
-    points = special.ndtri((0.5 + steps) % 1)
+    points = special.ndtri(qmc.Sobol(k, seed=0).random(POINTS // 2))
     return np.r_[points, -points]
 
 
