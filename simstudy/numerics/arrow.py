@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.numerics.compiled import helper
-from simstudy.numerics.linalg import cholesky, inverse_transpose, solve_cholesky
+from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.linalg import cholesky, invert_cholesky, large_cholesky, solve_cholesky
 
 
 class Arrow(NamedTuple):
@@ -32,32 +32,32 @@ class Arrow(NamedTuple):
         return cls(columns, copies, diagonal)
 
 
-@helper
+@helper_in_place
 def column(arrow: Arrow | None, k: int, m: int) -> int:
     if arrow is None:
         return m
     return arrow.columns[k, m]
 
 
-@helper
+@helper_in_place
 def copies(arrow: Arrow | None, k: int, m: int) -> float:
     if arrow is None:
         return 1.0
     return arrow.copies[k, m]
 
 
-@helper
+@helper_in_place
 def diagonal(arrow: Arrow | None, k: int) -> int:
     if arrow is None:
         return k
     return arrow.diagonal[k]
 
 
-@helper
+@helper_in_place
 def factor(arrow: Arrow | None, a: Floats) -> bool:
     """Overwrite `a` with its Cholesky factor; say whether it is positive definite."""
     if arrow is None:
-        return cholesky(a) > 0
+        return (cholesky(a) if len(a) < 32 else large_cholesky(a)) > 0
     q, width = a.shape
     for k in range(q):
         j = arrow.diagonal[k]
@@ -73,7 +73,7 @@ def factor(arrow: Arrow | None, a: Floats) -> bool:
     return True
 
 
-@helper
+@helper_in_place
 def solve(arrow: Arrow | None, root: Floats, b: Floats) -> None:
     """Overwrite `b` with x, where A x = b and `root` is the factor of A."""
     if arrow is None:
@@ -90,12 +90,11 @@ def solve(arrow: Arrow | None, root: Floats, b: Floats) -> None:
         b[k] /= root[k, arrow.diagonal[k]]
 
 
-@helper
+@helper_in_place
 def invert(arrow: Arrow | None, root: Floats, out: Floats) -> None:
     """Write the stored entries of A's inverse, from the factor of A (Takahashi's recurrence)."""
     if arrow is None:
-        half = inverse_transpose(root)
-        np.dot(half, half.T, out)
+        invert_cholesky(root, out)
         return
     q, width = root.shape
     for k in range(q - 1, -1, -1):

@@ -15,7 +15,7 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.numerics.arrow import Arrow, column, copies, diagonal, factor, invert, solve
-from simstudy.numerics.compiled import helper, kernel
+from simstudy.numerics.compiled import helper_in_place, kernel
 
 MAX_ITERATIONS = 250
 TOLERANCE = 1e-5  # the distance left to the minimum, in standard errors
@@ -115,6 +115,18 @@ class State(NamedTuple):
     step: Floats
 
 
+class Scratch(NamedTuple):
+    """Room for one fit's step, so that no helper needs to allocate."""
+
+    root: Floats  # the Cholesky factor of the damped Hessian
+    hessian: Floats
+    room: Floats  # (2, q), how far each parameter may step down and up
+    unit: Floats
+    gradient: Floats
+    step: Floats
+    spare: Floats
+
+
 def minimise(
     objective: Callable[[Query], None],
     start: Floats,
@@ -143,7 +155,7 @@ def minimise(
     state = State(memory, start, reach, bounds, start.copy(), unit, gradient, hessian, step)
     while len(query.active):
         objective(query)
-        query = query._replace(active=advance(query, state, max_iterations, tolerance, arrow))
+        query = query._replace(active=advance(query, state, (max_iterations, tolerance), arrow))
     value, end, iterations, culprit = (
         memory[name].copy() for name in ("value", "end", "iterations", "culprit")
     )
@@ -151,7 +163,7 @@ def minimise(
     return Minimum(start, state.theta, value, end, iterations, culprit, unit, query.hessian)
 
 
-@helper
+@helper_in_place
 def rescale(
     query: Query,
     f: int,
@@ -160,6 +172,7 @@ def rescale(
     unit: Floats,
     g: Floats,
     h: Floats,
+    free: Floats,
     arrow: Arrow | None,
 ) -> None:
     """Write the answered derivatives in scaled units, leaving out what is held on a bound.
@@ -168,7 +181,6 @@ def rescale(
     it may not fall far below what it was `before`.
     """
     q, hessian = len(unit), query.hessian[f]
-    free = np.empty(q)
     for k in range(q):
         j = diagonal(arrow, k)
         if before[k] > 0 and not query.exact[f]:
@@ -185,23 +197,23 @@ def rescale(
             h[k, diagonal(arrow, k)] = 1.0
 
 
-@helper
+@helper_in_place
 def damped_step(
     h: Floats,
     g: Floats,
     damping: float,
-    room: Floats,
-    root: Floats,
+    work: Scratch,
     step: Floats,
     arrow: Arrow | None,
 ) -> float:
-    """Solve (h + damping I) step = -g within `room`; return the fall in F that it predicts.
+    """Solve (h + damping I) step = -g within the room; return the fall in F that it predicts.
 
-    The result is NaN unless the matrix is positive definite. Its Cholesky factor is left in `root`.
+    The result is NaN unless the matrix is positive definite. Its Cholesky factor stays in `work`.
     """
-    q, width = len(g), h.shape[1]
-    pinned, limit = np.zeros(q, np.bool_), np.empty(q)
-    solved = False
+    q, width, root, room = len(g), h.shape[1], work.root, work.room
+    pinned, solved = work.spare, False  # the step to the bound, where it is held there
+    for k in range(q):
+        pinned[k] = np.inf
     while not solved:
         for k in range(q):
             step[k] = -g[k]
@@ -209,36 +221,36 @@ def damped_step(
                 root[k, m] = h[k, m]
             root[k, diagonal(arrow, k)] += damping
         for k in range(q):
-            if pinned[k]:
+            if pinned[k] < np.inf:
                 for m in range(q):
-                    step[m] = limit[m] if pinned[m] else step[m] - h[m, k] * limit[k]
+                    step[m] = pinned[m] if pinned[m] < np.inf else step[m] - h[m, k] * pinned[k]
                     root[k, m] = root[m, k] = 1.0 * (k == m)
         if not factor(arrow, root):
             return np.nan
         solve(arrow, root, step)
         solved = True
         for k in range(q):
-            if (step[k] < room[0, k] or step[k] > room[1, k]) and not pinned[k]:
-                pinned[k], limit[k], solved = True, room[int(step[k] > 0), k], False
+            if (step[k] < room[0, k] or step[k] > room[1, k]) and pinned[k] == np.inf:
+                pinned[k], solved = room[int(step[k] > 0), k], False
     fall = 0.0
     for k in range(q):
-        curve = 0.0
-        for m in range(width):
-            curve += copies(arrow, k, m) * h[k, m] * step[column(arrow, k, m)]
+        curve = -g[k] - damping * step[k]  # row k of h times the step
+        if pinned[k] < np.inf:
+            curve = 0.0
+            for m in range(q):
+                curve += h[k, m] * step[m]
         fall -= (g[k] + 0.5 * curve) * step[k]
     return fall
 
 
-@helper
-def room_around(theta: Floats, bounds: Floats, unit: Floats) -> Floats:
-    room = np.empty((2, len(theta)))
+@helper_in_place
+def measure_room(theta: Floats, bounds: Floats, unit: Floats, room: Floats) -> None:
     for side in range(2):
         for k in range(len(theta)):
             room[side, k] = (bounds[side, k] - theta[k]) / unit[k]
-    return room
 
 
-@helper
+@helper_in_place
 def move(
     theta: Floats, step: Floats, unit: Floats, room: Floats, bounds: Floats, to: Floats
 ) -> None:
@@ -249,7 +261,7 @@ def move(
         )
 
 
-@helper
+@helper_in_place
 def largest(vector: Floats) -> int:
     best = 0
     for k in range(len(vector)):
@@ -258,36 +270,46 @@ def largest(vector: Floats) -> int:
     return best
 
 
-@helper
-def correct(query: Query, state: State, f: int, root: Floats, arrow: Arrow | None) -> bool:
+@helper_in_place
+def correct(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> bool:
     """Move the trial point across the pending step, back to the floor of the valley."""
-    fit, point, q = state.memory[f], query.point[f], len(root)
-    unit, g, h, step = np.empty(q), np.empty(q), np.empty(root.shape), np.empty(q)
-    rescale(query, f, state.bounds, state.unit[f], unit, g, h, arrow)
+    fit, point, q = state.memory[f], query.point[f], len(work.root)
+    unit, g, h, step = work.unit, work.gradient, work.hessian, work.step
+    rescale(query, f, state.bounds, state.unit[f], unit, g, h, work.spare, arrow)
     length = 0.0
     for k in range(q):
         step[k] = state.step[f, k] * state.unit[f, k] / unit[k]
         length += step[k] ** 2
     for k in range(q):  # a spring that holds the progress made, in each block
         along = step[k] / length
-        for m in range(root.shape[1]):
+        for m in range(h.shape[1]):
             if copies(arrow, k, m) == 1:
                 h[k, m] += along * step[column(arrow, k, m)]
-    room = room_around(point, state.bounds, unit)
-    fall = damped_step(h, g, max(fit.damping, 1e-12), room, root, step, arrow)
+    measure_room(point, state.bounds, unit, work.room)
+    fall = damped_step(h, g, max(fit.damping, 1e-12), work, step, arrow)
     if not fall > 0:
         return False
-    move(point, step, unit, room, state.bounds, point)
+    move(point, step, unit, work.room, state.bounds, point)
     fit.corrections += 1
     query.exact[f] = fall < 0.05
     return True
 
 
-@helper
-def accept(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
-    fit, previous = state.memory[f], state.unit[f].copy()
+@helper_in_place
+def accept(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> None:
+    fit, previous = state.memory[f], work.unit
+    for k in range(len(previous)):
+        previous[k] = state.unit[f, k]
     rescale(
-        query, f, state.bounds, previous, state.unit[f], state.gradient[f], state.hessian[f], arrow
+        query,
+        f,
+        state.bounds,
+        previous,
+        state.unit[f],
+        state.gradient[f],
+        state.hessian[f],
+        work.spare,
+        arrow,
     )
     runaway, fit.settled = False, True
     for k in range(len(previous)):
@@ -302,18 +324,17 @@ def accept(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
     fit.value, fit.exact, fit.growth = query.value[f], query.exact[f], 2.0
 
 
-@helper
-def verify(query: Query, state: State, f: int, root: Floats, arrow: Arrow | None) -> bool:
+@helper_in_place
+def verify(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> bool:
     """Say whether a point without a gradient is a minimum; if so, leave its covariance in `query`.
 
-    `root` factors the Hessian. It must have settled, and the gradient must be small against its
+    The Hessian, which `work` has factored, must have settled, and the gradient must be small against its
     least curvature; or else that curvature may be only an effect of not having arrived, as on a
     ridge or a flat floor.
     """
-    fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(root)
-    covariance = query.hessian[f]
+    fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(work.root)
+    covariance, root, inflation, free = query.hessian[f], work.root, work.step, work.spare
     invert(arrow, root, covariance)
-    inflation, free = np.empty(q), np.empty(q)
     for k in range(q):
         inflation[k] = covariance[k, diagonal(arrow, k)]
         free[k] = unit[k] * (state.bounds[0, k] < state.theta[f, k] < state.bounds[1, k])
@@ -326,7 +347,7 @@ def verify(query: Query, state: State, f: int, root: Floats, arrow: Arrow | None
     return bool(definite and fit.settled and worst * abs(g[largest(g)]) < 0.01)
 
 
-@helper
+@helper_in_place
 def leave_saddle(root: Floats, step: Floats, arrow: Arrow | None) -> None:
     """Point `step` along the most negative curvature, by inverse iteration with `root`."""
     for k in range(len(step)):
@@ -338,18 +359,18 @@ def leave_saddle(root: Floats, step: Floats, arrow: Arrow | None) -> None:
             step[k] *= 0.1 / size
 
 
-@helper
+@helper_in_place
 def propose(
-    query: Query, state: State, f: int, tolerance: float, root: Floats, arrow: Arrow | None
+    query: Query, state: State, f: int, tolerance: float, work: Scratch, arrow: Arrow | None
 ) -> int:
     """Set the next trial point, or return why there is none."""
     fit, g, step = state.memory[f], state.gradient[f], state.step[f]
-    room = room_around(state.theta[f], state.bounds, state.unit[f])
+    measure_room(state.theta[f], state.bounds, state.unit[f], work.room)
     steepest = abs(g[largest(g)])
     if steepest < tolerance and fit.growth == 2:  # not after a failed step
         fit.damping = 0.0
     while True:
-        fit.promised = damped_step(state.hessian[f], g, fit.damping, room, root, step, arrow)
+        fit.promised = damped_step(state.hessian[f], g, fit.damping, work, step, arrow)
         if fit.promised >= 0:
             break
         fit.damping = max(4 * fit.damping, 1e-6 * min(steepest, 1.0), 1e-13)
@@ -357,18 +378,18 @@ def propose(
             return End.stalled.value
 
     if fit.exact and max(fit.promised, steepest**2) < tolerance**2:
-        if verify(query, state, f, root, arrow):
+        if verify(query, state, f, work, arrow):
             return End.minimum.value
         fit.stationary += 1
         saddle = fit.damping > 1e-3
         if fit.stationary > 3:
             return End.stalled.value if saddle else End.flat.value
         if saddle:
-            leave_saddle(root, step, arrow)
+            leave_saddle(work.root, step, arrow)
     elif fit.promised > 100 * tolerance**2:
         fit.stationary = 0
 
-    move(state.theta[f], step, state.unit[f], room, state.bounds, query.point[f])
+    move(state.theta[f], step, state.unit[f], work.room, state.bounds, query.point[f])
     fit.length, fit.corrections = 0.0, 0
     for k in range(len(step)):
         fit.length += step[k] ** 2
@@ -377,52 +398,63 @@ def propose(
     return End.running.value
 
 
-@kernel
-def advance(
-    query: Query, state: State, max_iterations: int, tolerance: float, arrow: Arrow | None
-) -> Ints:
-    """Judge each answered trial point and set the next one; return the fits that go on."""
-    root, active, going = (
-        np.empty(state.hessian.shape[1:]),
-        np.empty(len(query.active), np.int64),
-        0,
-    )
-    for f in query.active:
-        fit = state.memory[f]
-        fall, noise = fit.value - query.value[f], 1e-8 + 1e-12 * abs(fit.value)
-        ratio = fall / fit.promised if fit.promised > noise or fall < -100 * noise else 1.0
-        off_floor = ratio < 0.25 or (fit.valley and fit.corrections == 0)
-        feasible = math.isfinite(query.value[f])
-        if not (
-            feasible
-            and off_floor
-            and fit.corrections < CORRECTIONS
-            and correct(query, state, f, root, arrow)
-        ):
-            if feasible and ratio > 0:
-                accept(query, state, f, arrow)
-                fit.damping *= max(0.2, 1 - (2 * ratio - 1) ** 3)
-                fit.damping *= 0.1 if fit.promised < 1e-3 and ratio > 0.75 else 1.0
-            else:
-                curvature = fit.promised / max(fit.length, 1e-300)
-                fit.damping = max(fit.damping * fit.growth, curvature, 1e-13)
-                fit.growth *= 2
+@helper_in_place
+def judge(
+    query: Query,
+    state: State,
+    f: int,
+    limits: tuple[int, float],
+    work: Scratch,
+    arrow: Arrow | None,
+) -> bool:
+    """Judge a fit's answered trial point and set the next one; say whether there is one."""
+    max_iterations, tolerance = limits
+    fit = state.memory[f]
+    fall, noise = fit.value - query.value[f], 1e-8 + 1e-12 * abs(fit.value)
+    ratio = fall / fit.promised if fit.promised > noise or fall < -100 * noise else 1.0
+    off_floor = ratio < 0.25 or (fit.valley and fit.corrections == 0)
+    feasible = math.isfinite(query.value[f])
+    if not (
+        feasible
+        and off_floor
+        and fit.corrections < CORRECTIONS
+        and correct(query, state, f, work, arrow)
+    ):
+        if feasible and ratio > 0:
+            accept(query, state, f, work, arrow)
+            fit.damping *= max(0.2, 1 - (2 * ratio - 1) ** 3)
+            fit.damping *= 0.1 if fit.promised < 1e-3 and ratio > 0.75 else 1.0
+        else:
+            curvature = fit.promised / max(fit.length, 1e-300)
+            fit.damping = max(fit.damping * fit.growth, curvature, 1e-13)
+            fit.growth *= 2
 
-            if math.isnan(fit.value):
-                fit.end = End.infeasible.value
-            elif query.doomed[f] and ratio > 0:
-                fit.end = End.unbounded.value
-            elif fit.outward >= 3:
-                fit.end, fit.culprit = End.ridge.value, largest(state.step[f])
-            elif not fit.damping < 1e10:
-                fit.end = End.stalled.value
-            else:
-                fit.end = propose(query, state, f, tolerance, root, arrow)
-            if fit.end == End.running.value and fit.iterations >= max_iterations:
-                fit.end = End.limit.value
-            if fit.end != End.running.value:
-                continue
-            fit.iterations += 1
+        if math.isnan(fit.value):
+            fit.end = End.infeasible.value
+        elif query.doomed[f] and ratio > 0:
+            fit.end = End.unbounded.value
+        elif fit.outward >= 3:
+            fit.end, fit.culprit = End.ridge.value, largest(state.step[f])
+        elif not fit.damping < 1e10:
+            fit.end = End.stalled.value
+        else:
+            fit.end = propose(query, state, f, tolerance, work, arrow)
+        if fit.end == End.running.value and fit.iterations >= max_iterations:
+            fit.end = End.limit.value
+        if fit.end != End.running.value:
+            return False
+        fit.iterations += 1
+    return True
+
+
+@kernel
+def advance(query: Query, state: State, limits: tuple[int, float], arrow: Arrow | None) -> Ints:
+    """Move each active fit on; return those that have a new trial point."""
+    shape, active, going = state.hessian.shape[1:], np.empty(len(query.active), np.int64), 0
+    q = shape[0]
+    unit, gradient, step, spare = np.empty(q), np.empty(q), np.empty(q), np.empty(q)
+    work = Scratch(np.empty(shape), np.empty(shape), np.empty((2, q)), unit, gradient, step, spare)
+    for f in query.active:
         active[going] = f
-        going += 1
+        going += judge(query, state, f, limits, work, arrow)
     return active[:going]

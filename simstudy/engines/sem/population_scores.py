@@ -10,6 +10,7 @@ from simstudy.engines.sem.population_moments import LEVELS, Moments, implied, to
 from simstudy.engines.sem.population_settings import SyntaxPopulation
 from simstudy.sampling.normal import fill_rows, semidefinite_root
 from simstudy.sampling.shapes import bend, fleishman, normal_correlations
+from simstudy.sampling.ziggurat import standard_normal
 
 
 def by_variable(setting: str, value: Any, names: Collection[str], kind: str) -> dict[str, Any]:
@@ -152,13 +153,13 @@ class Scores:
     ) -> None:
         """Write cluster numbers and scores to `out`, for `sizes` of each cluster's `members`."""
         p, rows = len(self.mean), int(sizes.sum())
-        scores, normal = out[1:, first : first + rows], stream.standard_normal((p, len(sizes)))
+        scores, normal = out[1:, first : first + rows], standard_normal(stream, (p, len(sizes)))
         if shape := self.between_shape:
             centres = self.mean + shape.bent(shape.root @ normal)
         else:
             centres = self.mean + self.between @ normal
-        noise = stream.standard_normal(
-            (self.loadings.factors.shape[1] if self.loadings else p, rows)
+        noise = standard_normal(
+            stream, (self.loadings.factors.shape[1] if self.loadings else p, rows)
         )
         if self.finite:  # centre on the mean of all members; the unobserved need only their sum
             sums = np.add.reduceat(noise, np.cumsum(sizes) - sizes, axis=1)

@@ -1,0 +1,74 @@
+"""Standard normal numbers from a study's stream: numpy's own, to the bit, in a quarter of its time.
+
+They are most of the cost of a quick fit. numpy calls its generator through a pointer for each, and
+mispredicts every other sign. Here SFC64 and the ziggurat (Marsaglia and Tsang 2000) are one loop.
+"""
+
+import math
+
+import numpy as np
+from numba.np.random import _constants as tables
+
+from simstudy.core import Floats
+from simstudy.numerics.compiled import helper_in_place, kernel
+
+FEW = 500  # numbers, below which numpy is as fast
+WIDTHS = np.r_[tables.wi_double, -tables.wi_double]  # by layer, and then by sign
+INNER, HEIGHTS = tables.ki_double.astype(np.int64), tables.fi_double
+TAIL, PER_TAIL = tables.ziggurat_nor_r, tables.ziggurat_nor_inv_r
+Word = np.uint64
+State = tuple[Word, Word, Word, Word]
+
+
+def standard_normal(stream: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Return what `stream.standard_normal(shape)` would, and leave the stream as it would."""
+    source = stream.bit_generator
+    if math.prod(shape) < FEW or type(source) is not np.random.SFC64:
+        return stream.standard_normal(shape)
+    out, state = np.empty(shape), source.state
+    _fill(state["state"]["state"], out.reshape(-1))
+    source.state = state
+    return out
+
+
+@helper_in_place
+def _next(state: State) -> tuple[Word, State]:
+    a, b, c, counter = state
+    word, turned = a + b + counter, c << Word(24) | c >> Word(40)
+    return word, (b ^ b >> Word(11), c + (c << Word(3)), turned + word, counter + Word(1))
+
+
+@helper_in_place
+def _uniform(state: State) -> tuple[float, State]:
+    word, state = _next(state)
+    return np.int64(word >> Word(11)) / 2.0**53, state
+
+
+@helper_in_place
+def _outer(x: float, layer: Word, size: int, state: State) -> tuple[float, State]:
+    """Return a point outside its layer's core, one of the tail instead, or NaN if it is rejected."""
+    u, state = _uniform(state)
+    if layer:
+        height = (HEIGHTS[layer - Word(1)] - HEIGHTS[layer]) * u + HEIGHTS[layer]
+        return x if height < math.exp(-0.5 * x * x) else np.nan, state
+    while True:
+        beyond = -PER_TAIL * math.log1p(-u)
+        u, state = _uniform(state)
+        if -2 * math.log1p(-u) > beyond * beyond:
+            return -(TAIL + beyond) if size >> 8 & 1 else TAIL + beyond, state
+        u, state = _uniform(state)
+
+
+@kernel
+def _fill(words: np.ndarray, out: Floats) -> None:
+    state, done = (words[0], words[1], words[2], words[3]), Word(0)
+    while done < Word(len(out)):
+        word, state = _next(state)
+        layer, size = word & Word(0xFF), np.int64(word >> Word(9) & Word(2**52 - 1))
+        out[done] = size * WIDTHS[word & Word(0x1FF)]
+        if size >= INNER[layer]:
+            out[done], state = _outer(out[done], layer, size, state)
+            if math.isnan(out[done]):
+                continue
+        done += Word(1)
+    words[0], words[1], words[2], words[3] = state
