@@ -301,6 +301,17 @@ def test_population_size_adds_back_the_sampled_part(data):
         )
 
 
+def test_finite_clusters_observed_whole_regress_on_their_means():
+    data = draw(syntax="level: 1\ny ~ 0.2*x\nlevel: 2\ny ~ 0.7*x", clusters=50, cluster_size=6)
+    fit, means = (
+        simstudy.fit("level: 1\ny ~ x\nlevel: 2\ny ~ x", data, population_size=6),
+        data.groupby("cluster").mean(),
+    )
+    assert values(fit)[["y~x.l2", "y~1.l2"]].tolist() == pytest.approx(
+        np.polyfit(means["x"], means["y"], 1), abs=1e-6
+    )
+
+
 @pytest.mark.parametrize(
     ("model", "change", "options", "cause"),
     [
@@ -323,6 +334,7 @@ def test_population_size_adds_back_the_sampled_part(data):
         ),
         (FACTORS, {}, {"group": "half", "group_equal": ["loading"]}, "Did you mean 'loadings'"),
         (FACTORS, {}, {"group_equal": ["loadings"]}, "needs groups"),
+        (FACTORS, {}, {"cluster": ["cluster", "half"]}, "three levels"),
         (FACTORS, {}, {"population_size": 5}, "more rows than population_size"),
         (FACTORS, {}, {"start": "population"}, "is for studies"),
         (FACTORS, {}, {"derive": {"m": "mean(z)"}}, "derive.m: the data have no column 'z'"),

@@ -27,8 +27,8 @@ EXTENSIONS = {
     "groups": "groups, with 'group:' or c(), are not supported by this engine.",
     "constraints": "constraints are not supported here. Tie parameters with labels.",
     "lag": 'lag() is not supported by this engine. Use engine = "statespace" or "dsem".',
-    "rv": "random slopes, rv(), are not supported by this engine. Use engine = "
-    '"mixed", or "dsem" for time series.',
+    "rv": "random slopes, rv(), are not supported by this engine. For a regression use "
+    'engine = "mixed", and for time series "dsem".',
 }
 Allowed = frozenset[str]
 Modifier = tuple[str, Any]  # a field of Parameter, and its value
@@ -204,7 +204,8 @@ def _check_level(kind: str, name: str, levels: list[str], has_parameters: bool) 
     if len(levels) == 2 or misnumbered or name in levels or name.lower() == wrong_name:
         raise InputError(
             f"'level: {name}' cannot stand here. One cluster variable gives two levels: "
-            "write 'level: 1' (within) and then 'level: 2' (between). For three levels, use "
+            "write 'level: 1' (within) and then 'level: 2' (between). For a regression with "
+            "three levels, use "
             'engine = "mixed".'
         )
 

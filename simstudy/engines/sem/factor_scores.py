@@ -21,8 +21,11 @@ def scores(fit: Fitted, r: int, g: int) -> dict[str, tuple[int, Floats, float]]:
     assert state is not None
     of_rows = np.ones(len(data.cells.rows), bool)
     of_rows[data.cells.bounds[1:] - 1] = not data.lent.any()
-    found = {}
-    for level, residuals in ((1, state.posterior.r[of_rows]), (2, state.posterior.h)):
+    found, by_row, by_cluster = {}, state.posterior.r[of_rows], state.posterior.h
+    if size := structure.layout.population_size:  # members of a finite cluster covary by -W / N
+        both, members = structure.layout.both, np.diff(data.cells.bounds) - data.lent.any()
+        by_row[:, both] -= np.repeat(by_cluster[:, both], members, axis=0) / size
+    for level, residuals in ((1, by_row), (2, by_cluster)):
         _, (covariance,), (mean,) = levels[level - 1]
         for name, f in list(ram.variables(table, structure.items, level).items())[p:]:
             centred = residuals @ covariance[:p, f]

@@ -70,16 +70,19 @@ def compiled(levels: tuple[Ram, Ram], p: int, free: int) -> Model:
     )
 
 
-def for_finite_clusters(within: Ram, between: Ram, items: range, size: int) -> Ram:
-    """Return a between level that implies B - W / size for `items`.
+def for_finite_clusters(within: Ram, between: Ram, p: int, both: range, size: int) -> Ram:
+    """Return a between level of p items that implies B - W / size for the items `both`.
 
-    It holds a copy of the within level with negative covariances, which adds to those items.
+    Each item is the sum of its twins in two copies: one of the between level, and one of the
+    within level with negative covariances and no means.
     """
-    shift = between.size
-    copied = [
+    shift = p + between.size
+    cells = [(kind, a + p, b + p, *rest) for kind, a, b, *rest in between.cells.tolist()]
+    cells += [
         (kind, a + shift, b + shift, parameter, value if kind == PATH else -value / size)
         for kind, a, b, parameter, value in within.cells.tolist()
         if kind != MEAN
     ]
-    links = [(PATH, i, i + shift, -1, 1.0) for i in items]
-    return from_cells([*between.cells.tolist(), *copied, *links], shift + within.size)
+    cells += [(PATH, i, i + p, -1, 1.0) for i in range(p)]
+    cells += [(PATH, i, i + shift, -1, 1.0) for i in both]
+    return from_cells(cells, shift + within.size)

@@ -16,6 +16,11 @@ ONE_SOURCE = "give either 'preset' or 'syntax', and not both."
 
 def checked_settings(table: Settings) -> ModelSettings:
     """Return the settings with what they imply, and without what says nothing."""
+    if isinstance(columns := table.get("cluster"), list | tuple) and len(columns) > 1:
+        raise InputError(
+            "several cluster columns mean three levels or more, and sem models have up to two. "
+            'Name one column, or for a regression use engine = "mixed".'
+        )
     settings = ModelSettings.read(table)
     implied: dict[str, object] = {}
     if (settings.preset is None) == (settings.syntax is None):

@@ -135,10 +135,10 @@ class Structure:
         return self._compiled(self.size) if self.held else self.models
 
     def _compiled(self, free: int) -> list[Model]:
-        levels, size = self.levels, self.layout.population_size
+        levels, size, p = self.levels, self.layout.population_size, len(self.items)
         if size:
-            levels = [(w, for_finite_clusters(w, b, self.layout.both, size)) for w, b in levels]
-        return [compiled(own, len(self.items), free) for own in levels]
+            levels = [(w, for_finite_clusters(w, b, p, self.layout.both, size)) for w, b in levels]
+        return [compiled(own, p, free) for own in levels]
 
     def values(self, theta: Floats) -> Floats:
         """Return the value of every row of the table, (R, rows)."""
