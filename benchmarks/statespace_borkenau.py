@@ -20,20 +20,17 @@ def confirm(data: pd.DataFrame, factors: dict[str, list[str]]) -> bool:
     fit = simstudy.fit(syntax(factors), data, engine="statespace", time="day", std_lv=True)
     peer, loglik = FactorVar(data, factors), fit.statistics["loglik"]
     ours = fit.parameters.set_index("parameter").loc[peer.param_names]
-    there = peer.loglike(ours["est"].to_numpy()) - loglik
-    onward, afresh = peer.maximum(ours["est"].to_numpy(), "approx"), peer.maximum()
-    errors = np.abs(onward.bse / ours["se"] - 1).max()
+    there = peer.smooth(ours["est"].to_numpy(), cov_type="approx")
+    onward, afresh = (peer.maximum(start).llf - loglik for start in (there.params, None))
+    # On the boundary our errors respect the constraint, and statsmodels' do not.
+    errors = np.abs(there.bse / ours["se"] - 1).max() if fit.status == "ok" else np.nan
     print(
         f"{', '.join(factors)}: {fit.status}, log-likelihood {loglik:.4f}. statsmodels differs by "
-        f"{there:.0e} there, by {onward.llf - loglik:.0e} after going on from there, and by "
-        f"{afresh.llf - loglik:.0e} from its own start; standard errors by {errors:.0e} at most."
+        f"{there.llf - loglik:.0e} there, by {onward:.0e} after going on from there, and by "
+        f"{afresh:.0e} from its own start; standard errors by {errors:.0e} at most."
     )
-    return (
-        fit.converged
-        and abs(there) < 1e-5
-        and max(onward.llf, afresh.llf) < loglik + 1e-4
-        and errors < 1e-3
-    )
+    is_highest = abs(there.llf - loglik) < 1e-6 and max(onward, afresh) < 1e-5
+    return fit.converged and is_highest and not errors > 1e-4
 
 
 if __name__ == "__main__":

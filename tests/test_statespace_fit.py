@@ -190,6 +190,51 @@ def test_statuses(one):
     heywood = fit("f =~ y1 + y2 + y3", data)
     assert (heywood.status, heywood.message) == ("inadmissible", "Negative variance: y1~~y1.")
     assert column(heywood)["y1~~y1"] == pytest.approx(-0.28, abs=1e-5)
+    bounded, held = (
+        fit("f =~ y1 + y2 + y3", data, variances="bounded"),
+        fit("f =~ y1 + y2 + y3\ny1 ~~ 0*y1", data),
+    )
+    assert (bounded.status, bounded.message) == (
+        "boundary",
+        "Variance on its bound of zero: y1~~y1.",
+    )
+    assert bounded.statistics["loglik"] == pytest.approx(loglik(held), abs=1e-5)
+    np.testing.assert_allclose(column(bounded)[column(held).index], column(held), atol=1e-5)
+    errors = column(bounded, "se")
+    assert errors.index[errors.isna()].tolist() == ["y1~~y1"]
+    np.testing.assert_allclose(
+        errors.dropna(), column(held, "se")[errors.dropna().index], rtol=1e-3
+    )
+
+
+def test_a_singular_process_equals_the_model_with_one_innovation():
+    data = draw(
+        var(0, 3).replace("+ ", "+ 1*").replace("=~ ", "=~ 1*") + "e ~ 0.6*lag(e)\ne ~~ 0.99*a",
+        seed=1,
+        occasions=80,
+    )
+    model = var(0, 3) + "e ~ lag(e)\na ~ lag(a)\n"
+    assert fit(model, data).status == "inadmissible"
+    bounded = fit(model, data, variances="bounded")
+    single = fit(model + "z =~ e + a\ne ~~ 0*e\na ~~ 0*a", data)
+    assert (bounded.status, "singular" in bounded.message) == ("boundary", True)
+    assert bounded.statistics["loglik"] == pytest.approx(loglik(single), abs=1e-5)
+    for name in ("est", "se"):
+        assert column(bounded, name)["e~lag(e)"] == pytest.approx(
+            column(single, name)["e~lag(e)"], rel=1e-3
+        )
+
+
+def test_variances_are_bounded_where_free_ones_give_no_maximum():
+    data = draw(diary(3), seed=1, occasions=30, missing=0.2)
+    free, default, bounded = (fit(var(2, 3), data, variances=v) for v in ("free", None, "bounded"))
+    assert (free.status, "no maximum" in free.message) == ("not_converged", True)
+    assert (default.status, "bounded" in default.warnings, bounded.warnings) == (
+        "boundary",
+        True,
+        "",
+    )
+    assert default.statistics["loglik"] == bounded.statistics["loglik"]
 
 
 @pytest.mark.parametrize(
@@ -206,6 +251,9 @@ def test_statuses(one):
             {"invariance": "weak"},
             "for subject al",
         ),
+        (lambda d: d.assign(time=7 * d.time), {}, "Divide the time by 7"),
+        (lambda d: d.assign(e2=6 - d.e1), {}, "'e1' and 'e2' correlate perfectly"),
+        (lambda d: d.assign(e2=1e200 * d.e2), {}, "Rescale it"),
         (lambda d: d.assign(e2=np.nan), {}, "'e2' is empty"),
         (lambda d: d.assign(e2=np.inf), {}, "'e2' is infinite in row 1"),
         (lambda d: d, {"invariance": "weak", "std_lv": False}, "Remove std_lv"),

@@ -8,8 +8,8 @@ from statespace_cases import diary, draw, fit, var
 
 from simstudy.core import Batch
 from simstudy.engines.statespace.model import Model
+from simstudy.engines.statespace.objective import covariates_deviance, objective
 from simstudy.engines.statespace.sample import placed, sample_of
-from simstudy.engines.statespace.search import covariates_deviance, objective
 from simstudy.numerics.newton import Query
 
 MODELS = {

@@ -43,7 +43,7 @@ class StatespaceEstimator:
     robust = False
 
     def __init__(self, settings: ModelSettings, columns: tuple[str, ...]) -> None:
-        self.settings, self.time = settings, settings.time
+        self.settings, self.time, self.variances = settings, settings.time, settings.variances
         self.subject = settings.subject or (SUBJECT if SUBJECT in columns else None)
         self.model = Model(settings.syntax, settings.std_lv, settings.invariance)
         self.labels = self.model.example_labels  # until a population or data tell
@@ -124,8 +124,9 @@ class StatespaceEstimator:
     def check_nested_in(self, general: Estimator) -> None:
         if not isinstance(general, StatespaceEstimator):
             raise InputError("the two models have different engines. Compare models of one engine.")
-        if (self.subject, self.time) != (general.subject, general.time):
-            raise InputError("the two models differ in 'subject' or 'time'. Give both the same.")
+        for key in ("subject", "time", "variances"):
+            if getattr(self, key) != getattr(general, key):
+                raise InputError(f"the two models differ in '{key}'. Give both the same.")
         written = [each.labels for each in (self, general) if each.model.written_for]
         labels = written[0] if written else ("1", "2")
         mine, theirs = (each.model.structure(labels) for each in (self, general))
@@ -158,21 +159,16 @@ class StatespaceEstimator:
         structure = self.model.structure(
             self._subjects(batch, series) if self.model.by_subject else ()
         )
-        return solve(
-            structure, sample_of(series, structure), self.settings.max_iterations, truth.values
-        )[0]
+        return solve(structure, sample_of(series, structure), self.settings, truth.values)[0]
 
     def report(self, batch: Batch) -> Report:
-        series, limit = (
-            placed(batch, self.observed, self.subject, self.time),
-            self.settings.max_iterations,
-        )
+        series = placed(batch, self.observed, self.subject, self.time)
         self.labels = self._subjects(batch, series)
         structure = self.model.structure(self.labels)
         sample = sample_of(series, structure)
         if sample.faults[0]:
             raise InputError(sample.faults[0])
-        fit, theta = solve(structure, sample, limit, {})
+        fit, theta = solve(structure, sample, self.settings, {})
         statistics = {name: values[0] for name, values in fit.measures.items()}
         statistics["subjects"] = len(self.labels)
         items = series.values[:, len(structure.covariates) :]
@@ -182,7 +178,7 @@ class StatespaceEstimator:
         )
         fitted = structure, series, fit, theta
         methods = {
-            "ladder": partial(ladder, self.model, series, self.labels, limit),
+            "ladder": partial(ladder, self.model, series, self.labels, self.settings),
             "factor_scores": partial(factor_scores, *fitted, subject, self.time),
             "population": partial(population_of, *fitted),
         }

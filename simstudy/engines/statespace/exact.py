@@ -11,8 +11,8 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.engines.statespace.covariates import covariate_values
 from simstudy.engines.statespace.moments import Moments, implied
-from simstudy.engines.statespace.search import CAUTIONS, descend
-from simstudy.engines.statespace.start import start_values
+from simstudy.engines.statespace.objective import descend
+from simstudy.engines.statespace.start import CAUTIONS, start_values
 from simstudy.engines.statespace.structure import Structure
 from simstudy.numerics.newton import End, Query
 

@@ -12,6 +12,7 @@ from simstudy.core import CONVERGED, BatchFit, InputError, Ints, Status
 from simstudy.engines.statespace.exact import is_nested
 from simstudy.engines.statespace.model import Model
 from simstudy.engines.statespace.sample import sample_of
+from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.solution import solve
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.subjects import LADDER
@@ -28,7 +29,11 @@ TEST = {"chisq_diff": "statistic", "df_diff": "df", "pvalue": "pvalue"}
 
 
 def ladder(
-    model: Model, series: Series, labels: tuple[str, ...], limit: int, pairs: bool = False
+    model: Model,
+    series: Series,
+    labels: tuple[str, ...],
+    settings: ModelSettings,
+    pairs: bool = False,
 ) -> pd.DataFrame:
     """Return a row for each rung: for all subjects together, or with `pairs` for each two."""
     import pandas as pd
@@ -51,7 +56,7 @@ def ladder(
         own = teams[first : first + at_once]
         names = ("1", "2") if alike else tuple(labels[s] for s in own[0])
         among = labels if model.written_for else ()
-        rungs = list(_climb(model, _gathered(series, own), names, among, limit))
+        rungs = list(_climb(model, _gathered(series, own), names, among, settings))
         for r, team in enumerate(own):
             who = {"first": labels[team[0]], "second": labels[team[1]]} if pairs else {}
             records += [who | rung[r] for rung in rungs]
@@ -70,7 +75,11 @@ def _gathered(series: Series, teams: Ints) -> Series:
 
 
 def _climb(
-    model: Model, series: Series, labels: tuple[str, ...], among: tuple[str, ...], limit: int
+    model: Model,
+    series: Series,
+    labels: tuple[str, ...],
+    among: tuple[str, ...],
+    settings: ModelSettings,
 ) -> Iterator[list[dict[str, Any]]]:
     """Yield each rung's record for every data set."""
     count = len(series.offsets) - 1
@@ -84,7 +93,7 @@ def _climb(
                 raise
             yield [{"invariance": rung, "status": Status.error.name, "message": str(error)}] * count
             return
-        fit = solve(structure, sample_of(series, structure), limit, {})[0]
+        fit = solve(structure, sample_of(series, structure), settings, {})[0]
         example, note = model._replace(rung=rung).structure(few, among=among), ""
         if before and before[1].npar == example.npar:
             note = "This rung ties nothing more."

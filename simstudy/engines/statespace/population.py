@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.core import Batch, Columns, Floats, InputError, Ints, Settings
+from simstudy.engines.statespace.barrier import Shocks
 from simstudy.engines.statespace.moments import Step, implied, stationary, steps
 from simstudy.engines.statespace.settings import SUBJECT, TIME, PopulationSettings
 from simstudy.engines.statespace.structure import Structure
@@ -44,7 +45,7 @@ def kinds_of(text: str) -> Structure:
 
 
 def _check_process(kinds: Structure, values: Floats, whose: str) -> None:
-    if not kinds.is_proper(values)[0]:
+    if not Shocks(kinds).are_proper(values)[0]:
         raise InputError(
             f"the variances and covariances{whose} are impossible: their matrix is not positive "
             "semidefinite. Use smaller covariances."

@@ -6,6 +6,7 @@ import numpy as np
 
 from simstudy.core import Batch, Floats, InputError, Texts
 from simstudy.engines.statespace.covariates import subject_values
+from simstudy.engines.statespace.faults import faults_of, spacing
 from simstudy.engines.statespace.lagged import lagged_sums
 from simstudy.engines.statespace.likelihood import Days
 from simstudy.engines.statespace.moments import Moments
@@ -37,19 +38,16 @@ class Sample(NamedTuple):
 def sample_of(series: Series, structure: Structure) -> Sample:
     values, bounds, offsets = series[:3]
     count, k = len(offsets) - 1, len(structure.covariates)
-    faults = Texts.none(count)
     pools = np.arange(len(bounds)) if len(structure.labels) > 1 else offsets
     mean, sums, pairs = lagged_sums(values, bounds, pools, structure.lags)
     shape = count, len(structure.labels)
     lagged = (sums / np.maximum(pairs, 1)).reshape(*shape, *sums.shape[1:])
     moments = Moments(mean.reshape(*shape, -1), lagged)
-    for i, name in enumerate(structure.observed):
-        if i >= k:
-            faults = _constant(faults, structure, name, moments.variance[..., i] == 0)
-        empty = np.logical_and.reduce(np.isnan(moments.mean[..., i]), axis=1)
-        faults = faults.put(empty, f"'{name}' is empty throughout. Remove it from the model.")
-    used = ~np.isnan(values[:, k:]).all(axis=1)
+    used = np.logical_or.reduce(~np.isnan(values[:, k:]), axis=1)
     rows = np.add.reduceat(used, bounds[offsets[:-1]], dtype=float)
+    faults = faults_of(structure, moments, spacing(used, bounds, offsets))
+    for part in moments:
+        part[faults.codes >= 0] = 0.0
     lingers = any(
         row.rhs in structure.covariates
         and row.value != 0
@@ -59,17 +57,3 @@ def sample_of(series: Series, structure: Structure) -> Sample:
     values, bounds = with_trends(values, bounds, offsets, k, LEAD_IN * lingers)
     days = Days(values, bounds, offsets, subject_values(values[:, :k], bounds, offsets))
     return Sample(days, moments, rows, faults)
-
-
-def _constant(faults: Texts, structure: Structure, item: str, constant: np.ndarray) -> Texts:
-    """Refuse an item that is constant (R, groups) in all subjects who share its free variance."""
-    numbers = structure.parameters.numbers[:, structure.index(item, "~~")]
-    for g in np.flatnonzero(constant.any(axis=0) & (numbers >= 0))[::-1]:
-        sharing = numbers == numbers[g]
-        whose = f" for subject {structure.labels[g]}" if not sharing.all() else ""
-        faults = faults.put(
-            np.logical_and.reduce(constant[:, sharing], axis=1),
-            f"'{item}' does not vary{whose}, so the likelihood has no maximum. Remove the item"
-            f"{' or the subject' if whose else ''}.",
-        )
-    return faults

@@ -1,132 +1,119 @@
-"""Maximise the likelihood of each data set, and say how that ended."""
+"""Maximise the likelihood of each data set, from further starts where one leaves doubt."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, InputError, Ints, Status, Texts
-from simstudy.engines.statespace.kalman import empty_process, empty_tape
-from simstudy.engines.statespace.likelihood import Days, evaluate
+from simstudy.core import Bools, Floats, Ints
+from simstudy.engines.statespace.barrier import WEIGHTS, Shocks
 from simstudy.engines.statespace.moments import Moments
+from simstudy.engines.statespace.objective import covariates_deviance, descend, objective
 from simstudy.engines.statespace.sample import Sample
-from simstudy.engines.statespace.start import start_values, subjects_disagree
+from simstudy.engines.statespace.settings import ModelSettings
+from simstudy.engines.statespace.start import CAUTIONS, start_values, subjects_disagree
 from simstudy.engines.statespace.structure import Structure
-from simstudy.engines.statespace.tangents import workspace
-from simstudy.numerics.endings import FAILURES, endings, name_marked
-from simstudy.numerics.newton import End, Minimum, Query, minimise
+from simstudy.numerics.newton import End, Minimum, Query
 from simstudy.syntax.values import aligning_signs
 
-MAX_TAPE = 2e9  # bytes
-CAUTIONS = (0.3, 0.6, 1.0, 10.0, 1000.0)
 BETTER = 1e-4  # a difference of deviances that tells two maxima apart
-OWN_FAILURES = {
-    End.infeasible: "The start values imply an explosive process, or a covariance matrix that is "
-    "not positive definite. Check the fixed values and start().",
-    End.unbounded: "The likelihood has no maximum: it rises without limit as the innovations or "
-    "residuals get an impossible covariance matrix. Use fewer lags, or more items or occasions.",
-}
 
 
-def tape_bytes(structure: Structure, days: float) -> float:
-    steps, m = len(structure.system.starts), structure.system.size
-    return 8 * days * steps * (2 * m * m + 4 * m + 3)
+class Maxima(NamedTuple):
+    found: Minimum  # a data set with a fault ends as infeasible
+    on_boundary: Bools
+    surpassed: Bools  # whether a search led higher, but to no maximum
 
 
-def objective(
-    structure: Structure, days: Days, sets: Ints, scores: Floats | None = None
-) -> Callable[[Query], None]:
-    """Return the deviance of the data sets `sets`. Exact queries fill `scores` (steps, 2, m)."""
-    system, longest = structure.system, int(np.diff(days.bounds).max())
-    if tape_bytes(structure, longest) > MAX_TAPE:
-        raise InputError(
-            f"a series that spans {longest:,} occasions needs over {MAX_TAPE / 1e9:g} GB for this "
-            "model. Check that time counts occasions, or use fewer lags."
-        )
-    room = empty_process(system), empty_tape(system, longest), *workspace(system)
-    out = np.empty((0, 2, system.size)) if scores is None else scores
-    return lambda query: evaluate(system, structure.parameters, days, sets, query, *room, out)
+class Search:
+    """The best maximum so far of each data set."""
 
+    def __init__(self, structure: Structure, sample: Sample, limit: int) -> None:
+        self.structure, self.sample, self.limit = structure, sample, limit
+        self.usable = sample.faults.codes < 0
+        self.found = self._from(np.arange(len(self.usable)), 0.0)
+        self.least, self.on_boundary = self.found.value.copy(), np.zeros(len(self.usable), bool)
 
-def covariates_deviance(structure: Structure, days: Days, theta: Floats) -> Floats:
-    """Return the part of the objective that is the covariates' own, and the same for any theta."""
-    if not structure.covariates:
-        return np.zeros(len(theta))
-    alone, query = days.values.copy(), Query.at(theta, structure.parameters.arrow)
-    alone[:, len(structure.covariates) :] = np.nan
-    objective(structure, days._replace(values=alone), query.active)(query)
-    return query.value
+    def _start(self, sets: Ints, caution: float, follow: int | None = None) -> Floats:
+        moments = Moments(*(part[sets] for part in self.sample.moments))
+        start = start_values(self.structure, moments, caution, follow)
+        return np.where(self.usable[sets, None], start, np.nan)
 
+    def _from(self, sets: Ints, caution: float, follow: int | None = None) -> Minimum:
+        deviance = objective(self.structure, self.sample.days, sets)
+        start, rows = self._start(sets, caution, follow), self.sample.rows[sets]
+        return descend(self.structure, deviance, start, rows, self.limit)
 
-def descend(
-    structure: Structure, deviance: Callable[[Query], None], start: Floats, rows: Floats, limit: int
-) -> Minimum:
-    lower = np.full(structure.size, -np.inf)
-    return minimise(deviance, start, lower, rows, limit, arrow=structure.parameters.arrow)
+    def _take(self, sets: Ints, other: Minimum, better: Bools) -> None:
+        for old, new in zip(self.found, other, strict=True):
+            old[sets[better]] = new[better]
+
+    def again(self, wanted: Bools, caution: float, follow: int | None = None) -> None:
+        """Search from another start, and keep a first or higher maximum."""
+        if len(sets := np.flatnonzero(wanted & self.usable)):
+            other, end = self._from(sets, caution, follow), self.found.end[sets]
+            self.least[sets] = np.fmin(self.least[sets], other.value)
+            higher = (end != End.minimum) | (other.value < self.found.value[sets] - BETTER)
+            self._take(sets, other, (end == End.infeasible) | (higher & (other.end == End.minimum)))
+
+    def within_bounds(self, wanted: Bools, always: bool) -> None:
+        """Search among proper models. Keep the result `always`, or else if it is a maximum."""
+        if not len(sets := np.flatnonzero(wanted & self.usable)):
+            return
+        structure, shocks = self.structure, Shocks(self.structure)
+        deviance, start = objective(structure, self.sample.days, sets), self._start(sets, 1.0)
+        for inflation in (10.0, 1000.0):  # for fixed covariances that do not suit the start
+            outside = np.isnan(shocks.log_determinant(start))[:, None]
+            start = np.where(outside, self._start(sets, inflation), start)
+        path, iterations = [start], np.zeros(len(sets), np.int64)
+        for weight in WEIGHTS:
+
+            def barred(query: Query, weight: float = weight) -> None:
+                deviance(query)
+                shocks.add_barrier(query, weight)
+
+            other = descend(structure, barred, path[-1], self.sample.rows[sets], self.limit)
+            path.append(other.theta)
+            iterations += other.iterations
+        # What the barrier holds off the boundary shrinks with its weight, here to a tenth.
+        before, after = (shocks.log_determinant(theta) for theta in path[-2:])
+        variances = [k for k, row in structure.first_rows.items() if row.is_variance]
+        other.theta[:, variances] *= path[-1][:, variances] > path[-2][:, variances] / 2
+        other = other._replace(value=other.value + WEIGHTS[-1] * after, iterations=iterations)
+        other.end[(other.end == End.minimum) & (iterations > self.limit)] = End.limit
+        converged = other.end == End.minimum
+        self._take(sets, other, converged | always)
+        self.on_boundary[sets] = converged & (after < before - np.log(2))
 
 
 def maximise(
-    structure: Structure, sample: Sample, limit: int, truth: Mapping[str, float]
-) -> tuple[Minimum, Bools]:
-    """Fit every data set; say too where another start led higher, but to no maximum.
-
-    A data set with a fault ends as infeasible.
-    """
-
-    def search(sets: Ints, caution: float, follow: int | None = None) -> Minimum:
-        moments = Moments(*(part[sets] for part in sample.moments))
-        start = start_values(structure, moments, caution, follow)
-        start[~usable[sets]] = np.nan
-        deviance = objective(structure, sample.days, sets)
-        return descend(structure, deviance, start, sample.rows[sets], limit)
-
-    def search_again(wanted: Bools, caution: float, follow: int | None = None) -> None:
-        if len(sets := np.flatnonzero(wanted & usable)):
-            other = search(sets, caution, follow)
-            least[sets] = np.fmin(least[sets], other.value)
-            higher = (found.end[sets] != End.minimum) | (other.value < found.value[sets] - BETTER)
-            better = (found.end[sets] == End.infeasible) | (higher & (other.end == End.minimum))
-            for old, new in zip(found, other, strict=True):
-                old[sets[better]] = new[better]
-
-    usable = sample.faults.codes < 0
-    found = search(np.arange(len(usable)), 0.0)
-    least = found.value.copy()
+    structure: Structure, sample: Sample, settings: ModelSettings, truth: Mapping[str, float]
+) -> Maxima:
+    search = Search(structure, sample, settings.max_iterations)
+    found = search.found
     for caution in CAUTIONS:
-        search_again(found.end == End.infeasible, caution)
+        search.again(found.end == End.infeasible, caution)
     doubtful = subjects_disagree(structure, sample.moments)
     for follow in (0, -1):
-        search_again(doubtful, 0.3, follow)
-    search_again(~np.isin(found.end, (End.minimum, End.flat)), 1.0)
-    surpassed = (found.end == End.minimum) & (least < found.value - BETTER)
+        search.again(doubtful, 0.3, follow)
+    search.again(~np.isin(found.end, (End.minimum, End.flat)), 1.0)
+    failed = ~np.isin(found.end, (End.minimum, End.flat, End.infeasible))
+    if settings.variances == "bounded":
+        improper = (found.end == End.minimum) & ~is_proper(structure, found)
+        search.within_bounds(failed | improper, always=True)
+    elif settings.variances == "auto":
+        search.within_bounds(failed, always=False)
+    surpassed = (found.end == End.minimum) & (search.least < found.value - BETTER)
+
     found.value[:] -= covariates_deviance(structure, sample.days, found.theta)
     signs = aligning_signs(structure.reflections, found.theta, truth)
     turned = np.flatnonzero((signs < 0).any(axis=1))
     signs = signs[turned]
     found.theta[turned] *= signs
     found.covariance[turned] *= signs[:, :, None] * signs[:, structure.parameters.arrow.columns]
-    return found, surpassed
+    return Maxima(found, search.on_boundary, surpassed & (settings.variances != "bounded"))
 
 
-def classify(
-    structure: Structure, sample: Sample, found: Minimum, limit: int
-) -> tuple[Ints, Texts]:
-    first = structure.first_rows
-    names = [first[k].name if k in first else "" for k in range(structure.size)]
-    status, message = endings(found, names, limit, FAILURES | OWN_FAILURES)
-    converged = status == Status.ok
-    values = structure.values(np.where(converged[:, None], found.theta, 0.0))
-    indefinite = converged & ~structure.is_proper(values).all(axis=1)
-    message = message.put(
-        indefinite,
-        "The covariance matrix of the innovations and residuals is not positive semidefinite.",
-    )
-    variances = sorted(k for k, row in first.items() if row.is_variance)
-    negative = converged[:, None] & (found.theta[:, variances] < 0)
-    message = name_marked(
-        message, negative, [names[k] for k in variances], "Negative variance: {}."
-    )
-    status[indefinite | negative.any(axis=1)] = Status.inadmissible
-    for code, fault in enumerate(sample.faults.labels):
-        message = message.put(sample.faults.codes == code, fault)
-    status[sample.faults.codes >= 0] = Status.error
-    return status, message
+def is_proper(structure: Structure, found: Minimum) -> Bools:
+    values = structure.values(np.where(found.end[:, None] == End.minimum, found.theta, 0.0))
+    return np.logical_and.reduce(Shocks(structure).are_proper(values), axis=1)

@@ -31,6 +31,7 @@ class ModelSettings(Schema):
     time: str = setting(TIME, "the name of the column that counts the occasions")
     invariance: Rung | None = setting(None, '"configural", "weak", "strong", "strict" or "ergodic"')
     std_lv: bool = setting(False, "true or false")
+    variances: Literal["auto", "free", "bounded"] = setting("auto", '"auto", "free" or "bounded"')
     missing: Literal["fiml"] = setting("fiml", '"fiml": the likelihood uses every observed value')
     max_iterations: int = setting(MAX_ITERATIONS, "a whole number from 1 to 100000", ge=1, le=10**5)
     truth: dict[str, float] = setting({}, 'a table of true values, such as { "f~lag(f)" = 0.5 }')

@@ -10,9 +10,9 @@ import numpy as np
 from simstudy.core import CONVERGED, BatchFit, Floats, InputError, Status
 from simstudy.engines.statespace.covariates import pooled_values, subject_values
 from simstudy.engines.statespace.moments import stationary, steps
+from simstudy.engines.statespace.objective import objective
 from simstudy.engines.statespace.sample import sample_of
 from simstudy.engines.statespace.scale import in_units
-from simstudy.engines.statespace.search import objective
 from simstudy.engines.statespace.settings import SUBJECT, TIME
 from simstudy.engines.statespace.structure import Structure
 from simstudy.numerics.newton import Query
@@ -116,7 +116,7 @@ def population_of(
     structure: Structure, series: Series, fit: BatchFit, theta: Floats
 ) -> dict[str, Any]:
     """Return a design's population table with the estimates, and series as long as the data's."""
-    if fit.status[0] != Status.ok:
+    if fit.status[0] not in (Status.ok, Status.boundary):
         raise InputError(
             f"a fit with the status {Status(fit.status[0]).name} describes no population. "
             f"{fit.message[0]}"

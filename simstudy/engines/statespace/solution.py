@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from simstudy.core import BatchFit, Estimates, Floats, Texts
+from simstudy.core import BatchFit, Estimates, Floats
 from simstudy.engines.statespace.sample import Sample
-from simstudy.engines.statespace.search import classify, maximise
+from simstudy.engines.statespace.search import maximise
+from simstudy.engines.statespace.settings import ModelSettings
+from simstudy.engines.statespace.status import classify
 from simstudy.engines.statespace.structure import Structure
 from simstudy.numerics.newton import End, Minimum
 from simstudy.numerics.statistics import delta_method, wald
@@ -20,10 +22,11 @@ def names_of(structure: Structure) -> tuple[str, ...]:
 
 
 def solve(
-    structure: Structure, sample: Sample, limit: int, truth: Mapping[str, float]
+    structure: Structure, sample: Sample, settings: ModelSettings, truth: Mapping[str, float]
 ) -> tuple[BatchFit, Floats]:
     """Fit every data set; return the results and theta."""
-    (found, surpassed), npar = maximise(structure, sample, limit, truth), float(structure.npar)
+    maxima = maximise(structure, sample, settings, truth)
+    found, npar = maxima.found, float(structure.npar)
     measures = {
         "iterations": found.iterations.astype(float),
         "rows_used": sample.rows,
@@ -32,11 +35,7 @@ def solve(
         "aic": found.value + 2 * npar,
         "bic": found.value + np.log(np.maximum(sample.rows, 1)) * npar,
     }
-    warnings = Texts.none(len(surpassed)).put(
-        surpassed,
-        "This is a local maximum: another start led to a higher likelihood, but to no maximum.",
-    )
-    status, message = classify(structure, sample, found, limit)
+    status, message, warnings = classify(structure, maxima, sample.faults, settings.max_iterations)
     return BatchFit(status, message, warnings, measures, _estimates(structure, found)), found.theta
 
 
@@ -44,6 +43,7 @@ def _estimates(structure: Structure, found: Minimum) -> Estimates:
     table, diagonal = structure.table, structure.parameters.arrow.diagonal
     numbers = structure.numbers[structure.numbers >= 0]
     est, se = found.theta[:, numbers], np.sqrt(found.covariance[:, numbers, diagonal[numbers]])
+    se[(est == 0) & [row.is_variance for row in table.rows if row.value is None]] = np.nan  # bound
     if table.definitions:
         labels = {name for line in table.definitions for name in line.expression.names}
         pairs = zip(structure.numbers.tolist(), table.rows, strict=True)

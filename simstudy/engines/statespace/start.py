@@ -9,6 +9,7 @@ from simstudy.engines.statespace.scale import factor_units, in_units, middle
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.system import KINDS, PATH, ends
 
+CAUTIONS = (0.3, 0.6, 1.0, 10.0, 1000.0)  # to try in turn while a start is infeasible
 CONGRUENT = 0.9
 Terms = list[tuple[int, int]]  # variables and their lags
 
@@ -37,6 +38,7 @@ class Proxies:
 
     def __init__(self, structure: Structure, moments: Moments, follow: int | None = None) -> None:
         self.follow, self.least_congruence = follow, np.ones(len(moments.mean))
+        self.errors: dict[int, Floats] = {}  # where tied loadings would give noisy residuals
         self.structure, p = structure, len(structure.observed)
         names = (*structure.observed, *structure.loadings)
         self.place = {name: i for i, name in enumerate(names)}
@@ -62,7 +64,7 @@ class Proxies:
         tied = (numbers[1:, own] == numbers[0, own])[:, numbers[0, own] >= 0].any()
         loadings, residuals = principal_axis(_mean_of_groups(block) if tied else block)
         if tied:
-            loadings, residuals = self._tied_axis(block, loadings, residuals)
+            loadings, residuals = self._tied_axis(at, block, loadings, residuals)
         loadings, weights = (
             np.ascontiguousarray(loadings),
             np.ascontiguousarray(loadings / residuals),
@@ -87,10 +89,11 @@ class Proxies:
             )
 
     def _tied_axis(
-        self, block: Floats, loadings: Floats, residuals: Floats
+        self, at: list[int], block: Floats, loadings: Floats, residuals: Floats
     ) -> tuple[Floats, Floats]:
         """Return the pooled axis, or that of the subject with rank `follow` in likeness to it."""
         own, own_residuals = principal_axis(block)
+        self.errors |= {i: own_residuals[..., k] for k, i in enumerate(at)}
         sd = np.sqrt(loadings**2 + residuals)
         a, b = np.ascontiguousarray(own / sd), np.ascontiguousarray(loadings / sd)
         congruence = np.abs(np.vecdot(a, b)) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
@@ -161,7 +164,7 @@ def start_values(
             effects[..., place[name], source] += slopes[..., k]
         weights = np.concatenate([np.ones((*values.shape[:2], 1)), -slopes], axis=-1)
         residuals[name] = terms, weights
-        left = _form(weights, gram, weights)
+        left = proxies.errors.get(place[name], _form(weights, gram, weights))
         values[..., structure.index(name, "~~")] = np.maximum(left, 0.1 * gram[..., 0, 0])
 
     indicators = {row.rhs for row in rows if row.op == "=~"}

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, InputError, Ints
+from simstudy.core import Floats, InputError, Ints
 from simstudy.engines.statespace import system
 from simstudy.engines.statespace.covariates import covariate_rows
 from simstudy.engines.statespace.likelihood import Parameters
@@ -103,23 +103,6 @@ class Structure:
     def index(self, name: str, op: str) -> int:
         """Return the place of a variable's variance or intercept among the values."""
         return self.place[1, op, name, name if op == "~~" else ""]
-
-    def is_proper(self, values: Floats) -> Bools:
-        """Say whether the innovations and residuals have a semidefinite covariance matrix."""
-        rows = [
-            (i, r) for i, r in enumerate(self.rows) if r.op == "~~" and r.lhs not in self.covariates
-        ]
-        names = sorted({name for _, r in rows if not r.is_variance for name in (r.lhs, r.rhs)})
-        matrix = np.zeros((*values.shape[:-1], len(names), len(names)))
-        for i, row in rows:
-            if row.lhs in names:
-                a, b = names.index(row.lhs), names.index(row.rhs)
-                matrix[..., a, b] = matrix[..., b, a] = values[..., i]
-        least = values[..., [i for i, row in rows if row.is_variance]].min(axis=-1)
-        variance = np.diagonal(matrix, axis1=-2, axis2=-1)
-        sd = np.sqrt(np.where(variance > 0, variance, 1.0))
-        roots = np.linalg.eigvalsh(matrix / (sd[..., :, None] * sd[..., None, :]))
-        return (least >= 0) & (roots.min(axis=-1, initial=0) > -1e-9)
 
     @cached_property
     def first_rows(self) -> dict[int, Parameter]:

@@ -1,0 +1,51 @@
+"""Each fit's status, the message that names its cause, and its warnings."""
+
+from simstudy.core import Ints, Status, Texts
+from simstudy.engines.statespace.search import Maxima, is_proper
+from simstudy.engines.statespace.structure import Structure
+from simstudy.numerics.endings import FAILURES, endings, name_marked
+from simstudy.numerics.newton import End
+
+OWN_FAILURES = {
+    End.infeasible: "The start values imply an explosive process, or a covariance matrix that is "
+    "not positive definite. Check the fixed values and start().",
+    End.unbounded: "The likelihood has no maximum: it rises without limit as the innovations or "
+    "residuals get an impossible covariance matrix. Use fewer lags, more occasions, or "
+    'variances other than "free".',
+}
+
+
+SHOCKS = "The covariance matrix of the innovations and residuals"
+
+
+def classify(
+    structure: Structure, maxima: Maxima, faults: Texts, limit: int
+) -> tuple[Ints, Texts, Texts]:
+    (found, on_boundary, surpassed), first = maxima, structure.first_rows
+    names = [first[k].name if k in first else "" for k in range(structure.size)]
+    status, message = endings(found, names, limit, FAILURES | OWN_FAILURES)
+    variances = sorted(k for k, row in first.items() if row.is_variance)
+    estimates, names = found.theta[:, variances], [names[k] for k in variances]
+
+    improper = (status == Status.ok) & ~on_boundary & ~is_proper(structure, found)
+    status[improper], status[on_boundary] = Status.inadmissible, Status.boundary
+    message = message.put(improper, f"{SHOCKS} is not positive semidefinite.")
+    message = name_marked(
+        message, improper[:, None] & (estimates < 0), names, "Negative variance: {}."
+    )
+    message = message.put(on_boundary, f"{SHOCKS} is on its boundary: it is singular.")
+    held = on_boundary[:, None] & (estimates == 0)
+    message = name_marked(message, held, names, "Variance on its bound of zero: {}.")
+    for code, fault in enumerate(faults.labels):
+        message = message.put(faults.codes == code, fault)
+    status[faults.codes >= 0] = Status.error
+
+    warnings = (
+        Texts.none(len(status))
+        .put(surpassed, "This is a local maximum: another search led higher, but to no maximum.")
+        .put(
+            surpassed & on_boundary,
+            "The likelihood has no maximum with free variances, so they are bounded.",
+        )
+    )
+    return status, message, warnings
