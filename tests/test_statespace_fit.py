@@ -40,6 +40,18 @@ def test_the_published_numbers_of_parameters(one, three):
     pd.testing.assert_frame_equal(fit(blocks, pair).ladder()[:4], ladder[:4], atol=1e-6)
 
 
+@pytest.mark.parametrize("extra", ["", "a ~ e\ne2 ~~ a2\ne =~ a3"])
+def test_var0_equals_the_single_level_sem_fit(one, extra):
+    data = one.dropna(subset=one.columns[1:], how="all")
+    ours, theirs = fit(var(0) + extra, data), simstudy.fit(var(0) + extra, data)
+    for name in ("loglik", "npar", "aic", "bic"):
+        assert ours.statistics[name] == pytest.approx(theirs.statistics[name], abs=1e-7)
+    for name in ("est", "se", "std_all"):
+        pd.testing.assert_series_equal(
+            column(ours, name).sort_index(), column(theirs, name).sort_index(), atol=1e-5
+        )
+
+
 def test_an_observed_autoregression_equals_statsmodels(one):
     from statsmodels.tsa.statespace.sarimax import SARIMAX
 
