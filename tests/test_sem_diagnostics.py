@@ -73,13 +73,15 @@ def test_iccs_and_omegas_follow_their_formulas(data):
     within, between = (" + ".join(f"{level}{i}" for i in range(4)) for level in "wr")
     model = "\n".join(
         [
-            f"level: 1\nfw {loadings}; fw ~~ vw*fw", *(f"{y} ~~ w{i}*{y}" for i, y in enumerate(ITEMS)),
-            f"level: 2\nfb {loadings}; fb ~~ vb*fb", *(f"{y} ~~ r{i}*{y}" for i, y in enumerate(ITEMS)),
+            f"level: 1\nfw {loadings}; fw ~~ vw*fw",
+            *(f"{y} ~~ w{i}*{y}" for i, y in enumerate(ITEMS)),
+            f"level: 2\nfb {loadings}; fb ~~ vb*fb",
+            *(f"{y} ~~ r{i}*{y}" for i, y in enumerate(ITEMS)),
             f"L := (1 + b + c + d)^2; tw := {within}; tb := {between}; share := vb / (vb + vw)",
             f"ow := L*vw / (L*vw + tw); ob := L*vb / (L*(vb + vw/{size}) + tb + tw/{size})",
             "o2 := L*(vw + vb) / (L*(vw + vb) + tw + tb)",
         ]
-    )  # fmt: skip
+    )
     fit = simstudy.fit(model, data, estimator="MLR")
     omegas, iccs, stated = by_name(fit.reliability()), by_name(fit.icc()), by_name(fit.parameters)
     found = [

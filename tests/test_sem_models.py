@@ -369,8 +369,9 @@ def test_models_of_other_covariates_are_not_compared(data):
     assert simstudy.compare(simstudy.fit("y1 ~ x1 + 0*x2", data), full)["df_diff"] == 1
 
 
+SIGNS = "f g y1 y2 y3 x1 a b 1 0 -1 NA * + + ; , ( ) =~ =~ ~ ~~ == > := c( start( lower( lag( 1e400"
 WORDS = [
-    *"f g y1 y2 y3 x1 a b 1 0 -1 NA * + + ; , ( ) =~ =~ ~ ~~ == > := c( start( lower( lag( 1e400".split(),
+    *SIGNS.split(),
     "\n",
     "\nlevel: 1\n",
     "\nlevel: 2\n",

@@ -77,7 +77,8 @@ def test_t4_a_saved_replication_fits_as_it_did_in_the_study(tmp_path):
             )
             stored = results.estimates.query("model == @name and replication == @replication")
             assert (
-                results.fits.query("model == @name")["status"].iloc[replication - 1] == fit.status
+                results.fits.set_index(["model", "replication"])["status"][name, replication]
+                == fit.status
             )
             for column in ("est", "se"):
                 np.testing.assert_allclose(

@@ -328,9 +328,9 @@ def accept(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | Non
 def verify(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> bool:
     """Say whether a point without a gradient is a minimum; if so, leave its covariance in `query`.
 
-    The Hessian, which `work` has factored, must have settled, and the gradient must be small against its
-    least curvature; or else that curvature may be only an effect of not having arrived, as on a
-    ridge or a flat floor.
+    The Hessian, which `work` has factored, must have settled, and the gradient must be small
+    against its least curvature; or else that curvature may be only an effect of not having
+    arrived, as on a ridge or a flat floor.
     """
     fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(work.root)
     covariance, root, inflation, free = query.hessian[f], work.root, work.step, work.spare

@@ -46,7 +46,7 @@ def _uniform(state: State) -> tuple[float, State]:
 
 @helper_in_place
 def _outer(x: float, layer: Word, size: int, state: State) -> tuple[float, State]:
-    """Return a point outside its layer's core, one of the tail instead, or NaN if it is rejected."""
+    """Return a point outside its layer's core, or one of the tail, or NaN if it is rejected."""
     u, state = _uniform(state)
     if layer:
         height = (HEIGHTS[layer - Word(1)] - HEIGHTS[layer]) * u + HEIGHTS[layer]
