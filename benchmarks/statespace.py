@@ -75,7 +75,7 @@ def growth(
     print(
         f"{title}, {sizes[0]} and {sizes[1]} {key}: {1000 * small:.1f} and "
         f"{1000 * large:.1f} ms; ratio {large / small:.1f} "
-        f"(target about {sizes[1] / sizes[0]:g} at most); "
+        f"(target at most {sizes[1] / sizes[0]:g}); "
         f"{results.convergence()['converged'].min():.1%} converged"
     )
 
