@@ -17,7 +17,7 @@ SCALED_RMSEA = "Mplus's RMSEA is that of the scaled statistic; from that it agre
 LAST_REPLICATION = "the published ICCs are those of the last data set, with which they agree."
 
 SHORT = "Mplus stops short of the maximum."
-SATURATED = "the other program stops short of the saturated maximum."
+SATURATED = "the other program ends below our saturated log-likelihood."
 SINGULAR = "the saturated between matrix is singular, where each program scales in its own way."
 SCALED = "Mplus's CFI and TLI are those of scaled statistics, and ours of unscaled ones."
 SRMR = "Mplus defines SRMR otherwise; counting the misfit of variances explains only a part."

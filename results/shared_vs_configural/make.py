@@ -1,13 +1,13 @@
 """Write the flagship study's summary tables and its figure from its stored results.
 
-simstudy run designs/shared_vs_configural.toml && python results/make.py
+simstudy run designs/shared_vs_configural.toml && python results/shared_vs_configural/make.py
 """
 
 from pathlib import Path
 
 import simstudy
 
-FOLDER = Path(__file__).with_name("shared_vs_configural")
+FOLDER = Path(__file__).parent
 
 results = simstudy.load(FOLDER)
 for table in ("convergence", "rejection"):
