@@ -57,7 +57,7 @@ def model_of(y: np.ndarray, outcomes: np.ndarray, products: bool) -> object:
 
     def model() -> None:
         mean = sample("mean", dist.Normal(centre, 10 * spread))
-        sd = sample("sd", dist.HalfNormal(2.5 * spread))
+        sd = sample("variance", dist.Gamma(2.0, 0.5 / (2.5 * spread) ** 2)) ** 0.5
         root = sd[:, None] * sample("correlation", dist.LKJCholesky(8, 2.0))
         deterministic("covariance", root @ root.T)
         measured = sample("measured", dist.ImproperUniform(dist.constraints.real, (), (4, persons)))
@@ -76,7 +76,7 @@ def model_of(y: np.ndarray, outcomes: np.ndarray, products: bool) -> object:
         intercept = deterministic("intercept", level - paths @ mean)
         prior = dist.Normal(outcomes.mean(axis=1), 10 * scale)
         factor("intercepts", prior.log_prob(intercept + paths @ centre).sum())
-        own = sample("residual_sd", dist.HalfNormal(2.5 * scale))[:, None]
+        own = sample("left", dist.Gamma(1.0, 0.5 / (2.5 * scale) ** 2))[:, None] ** 0.5
         own *= sample("residual_correlation", dist.LKJCholesky(2, 2.0))
         deterministic("residual", own @ own.T)
         fitted = intercept[:, None] + paths @ jnp.concatenate([measured, f])
@@ -114,7 +114,7 @@ def main() -> None:
         "measured": np.r_[y.mean(axis=2), np.log(y.var(axis=2))],
         "z": np.zeros((4, y.shape[1])),
         "mean": np.zeros(8),
-        "sd": np.full(8, 0.1),
+        "variance": np.full(8, 0.01),
         "level": np.zeros(2),
         "correlation": np.eye(8),
     }

@@ -154,6 +154,11 @@ def test_one_person_has_intercepts_like_least_squares():
     np.testing.assert_allclose(found.se, se, rtol=0.1)
 
 
+def test_a_definition_that_fails_in_some_draws_is_empty_and_named(data):
+    found = fit(data, MODEL + "; root := sqrt(b - 0.8)", **SHORT)
+    assert table(found).loc["root"].isna().all() and "'root' is undefined" in found.warnings
+
+
 def test_the_cap_gives_not_converged(data):
     found = fit(data, max_iterations=30)
     assert found.status == "not_converged" and "max_iterations" in found.message

@@ -123,7 +123,9 @@ class DsemEstimator:
             numbers[:3, r] = posterior.chains[0].sweeps, sample.rows, len(self.structure.free)
             numbers[3:, r] = rhat.max(), bulk.min(), tail.min()
             status[r] = Status.not_converged if posterior.fault else Status.ok
-            messages[r], warnings[r] = posterior.fault, sample.warning
+            undefined = np.array(self.names)[np.isnan(summary.est)]
+            notes = (f"'{name}' is undefined in some draws, so it is empty." for name in undefined)
+            messages[r], warnings[r] = posterior.fault, " ".join([sample.warning, *notes]).strip()
         # A variance's draws are all positive, whatever the data.
         table[-1][:, [k for k, row in enumerate(self.structure.free) if row.is_variance]] = np.nan
         return BatchFit(

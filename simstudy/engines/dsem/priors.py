@@ -11,7 +11,7 @@ from simstudy.engines.dsem.state import Prior
 from simstudy.engines.dsem.structure import Structure
 
 COEFFICIENT_SD = 10.0  # of a normal prior, in units
-SD_SCALE = 2.5  # of the half-normal prior of an SD, in units
+SD_SCALE = 2.5  # in units; a variance's prior falls off like a normal density of the SD
 LKJ = 2.0
 FLAT = 1000.0  # how much wider "flat" is
 
@@ -59,13 +59,17 @@ def prior_of(structure: Structure, units: Units, settings: ModelSettings) -> Pri
     flat, p, m = settings.prior == "flat", len(structure.process.series), len(structure.variables)
     width, scale = (x * (FLAT if flat else 1.0) for x in (COEFFICIENT_SD, SD_SCALE))
     shared = np.c_[units.centre, (width * units.spread) ** -2]
-    # A half-normal SD is a gamma variance of shape 1/2; (q + 1) / 2 is flat for a block of q.
-    shared[p : 2 * p, 0] = 1.0 if flat else 0.5
+    shared[p : 2 * p, 0] = 1.0
     shared[p : 2 * p, 1] = 0.5 / (scale * units.spread[:p]) ** 2
     first = len(structure.columns) - m
     centre, spread = units.column_centre[first:], units.column_spread[first:]
-    sizes = np.diff(structure.block)[:, 0] if flat else np.zeros(m)
-    variance = np.c_[(sizes + 1) / 2, 0.5 / (scale * spread) ** 2]
+    # The data fix a path from a random effect only in its product with the effect's SD, so the
+    # path's wide prior acts on the SD as 1 / SD. Each such path adds 1/2 to the shape to undo that.
+    is_effect = np.array([name in structure.effects for name in structure.variables], bool)
+    shape = 1 + 0.5 * is_effect * structure.is_free[:, first:].sum(axis=0)
+    if flat:
+        shape = (np.diff(structure.block)[:, 0] + 1) / 2  # uniform over a block's matrices
+    variance = np.c_[shape, 0.5 / (scale * spread) ** 2]
 
     precision = structure.is_free * (units.column_spread / (width * spread[:, None])) ** 2
     mean, anchor = np.zeros(precision.shape), np.tile(units.column_centre, (m, 1))
