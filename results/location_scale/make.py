@@ -1,0 +1,17 @@
+"""Write the location-scale study's tables and figure from its stored results.
+
+simstudy run designs/location_scale.toml && python results/location_scale/make.py
+"""
+
+from pathlib import Path
+
+import simstudy
+
+FOLDER = Path(__file__).parent
+
+results = simstudy.load(FOLDER)
+measures = ["bias", "empirical_se", "coverage", "power"]
+table = simstudy.table(results.performance(), "csv", measures=measures)
+(FOLDER / "performance.csv").write_text(table, encoding="utf-8")
+(FOLDER / "convergence.csv").write_text(results.summary("convergence", "csv"), encoding="utf-8")
+results.plot.power("outcome~logv.l2", x="subjects").save(FOLDER / "power.png")
