@@ -17,10 +17,10 @@ def test_a_shipped_design_validates(path):
     assert all(cell.models for cell in study.cells)
 
 
-def test_each_page_of_findings_links_to_a_design():
+def test_each_page_of_findings_names_its_design():
     pages = sorted(ROOT.glob("results/*/README.md"))
     assert pages
     for page in pages:
-        design = f"../../designs/{page.parent.name}.toml"
+        design = f"designs/{page.parent.name}.toml"
         assert design in page.read_text(encoding="utf-8")
-        assert (page.parent / design).is_file()
+        assert (ROOT / design).is_file()
