@@ -44,7 +44,7 @@ class Case:
             data = data.mask((rng.random(data.shape) < 0.2) & ~data.columns.isin(["cluster", "z"]))
             data.loc[data["cluster"] == 3, "z"] = data.loc[data["cluster"] == 4, "y2"] = np.nan
         self.data, self.model = data, structure_of(SYNTAX, population_size=size)
-        self.samples = samples_of(Batch.of([data]), Request(self.model.layout, "cluster"))
+        self.samples = [samples_of(Batch.of([data]), Request(self.model.layout, "cluster"))[""]]
         self.problem = Problem(self.model, self.samples)
         self.problem.offsets[:] = 0
         self.theta = rng.uniform(0.1, 0.4, (1, self.model.free))
@@ -152,7 +152,7 @@ def test_saturated_fits_match_their_closed_forms():
     layout = structure_of(
         "level: 1\nf =~ y1 + y2 + y3 + y4\nlevel: 2\ng =~ y1 + y2 + y3 + y4"
     ).layout
-    (sample,) = samples_of(Batch.of([data]), Request(layout, "cluster"))
+    sample = samples_of(Batch.of([data]), Request(layout, "cluster"))[""]
     whiten = np.linalg.inv(np.linalg.cholesky(sample.moments.within[0]))
     v = 1 + 5 * np.linalg.eigvalsh(whiten @ sample.moments.between[0] @ whiten.T)
     assert (v < 1).any()
@@ -160,6 +160,13 @@ def test_saturated_fits_match_their_closed_forms():
     free = reference.unrestricted(sample, robust=True)
     psd = reference.semidefinite(sample, True, np.array([True]))
     assert psd.deviance[0] - free.deviance[0] == pytest.approx(loss, abs=1e-7)
+
+    searched = samples_of(Batch.of([data]), Request(layout, "cluster"))[""]
+    searched.closed_form[:] = False
+    for found, closed in zip(
+        reference.semidefinite(searched, True, np.array([True])), psd, strict=True
+    ):
+        np.testing.assert_allclose(found, closed, rtol=1e-5, atol=1e-6)
 
     full = reference.saturated_structure(layout)
     problem = Problem(full, [sample])

@@ -55,9 +55,9 @@ def test_one_level():
     data = next(source.draw([np.random.default_rng(1)]).frames())
     assert list(data) == ["y", "x"]
     assert_covariance(data.to_numpy() - [2, 0], np.array([[1.25, 0.5], [0.5, 1]]))
-    assert not source.moments.between.any()
+    assert not source.groups[""].between.any()
     assert (source.typical_sizes == 1).all()
-    assert built(preset="configural", items=3, rows=9).moments.within == pytest.approx(WITHIN)
+    assert built(preset="configural", items=3, rows=9).groups[""].within == pytest.approx(WITHIN)
 
 
 def test_a_grid_sets_only_the_sizes_of_a_populations_own_levels():
@@ -229,29 +229,28 @@ def test_blocks_go_by_their_labels_as_written():
 
 
 OPTIONS = [
-    ({}, True),
-    ({"skewness": 1, "kurtosis": 2}, True),
-    ({"kurtosis": {"within": 2}}, True),
-    ({"kurtosis": {"between": 2}}, True),
-    ({"missing": 0.2}, True),
-    ({"missing": {"share": 0.2, "depends_on": "y1"}}, True),
-    ({"groups": ["b", "a"], "cluster_size": {"min": 2, "max": 6}}, True),
-    ({"groups": 2}, True),
-    ({"categories": 5}, False),
-    ({"thresholds": [0, 1]}, False),
-    ({"clip": {"max": 1}}, False),
-    ({"loading_sd": 0.2}, False),
-    ({"aggregation": "finite"}, False),
-    ({"aggregation": "finite", "cluster_size": 8, "sampling_ratio": 0.5}, False),
+    {},
+    {"skewness": 1, "kurtosis": 2},
+    {"kurtosis": {"within": 2}},
+    {"kurtosis": {"between": 2}},
+    {"missing": 0.2},
+    {"missing": {"share": 0.2, "depends_on": "y1"}},
+    {"groups": ["b", "a"], "cluster_size": {"min": 2, "max": 6}},
+    {"groups": 2},
+    {"categories": 5},
+    {"thresholds": [0, 1]},
+    {"clip": {"max": 1}},
+    {"loading_sd": 0.2},
+    {"aggregation": "finite"},
+    {"aggregation": "finite", "cluster_size": 8, "sampling_ratio": 0.5},
 ]
 
 
-@pytest.mark.parametrize(("settings", "normal_theory"), OPTIONS)
-def test_a_data_set_does_not_depend_on_its_batch(settings, normal_theory):
+@pytest.mark.parametrize("settings", OPTIONS)
+def test_a_data_set_does_not_depend_on_its_batch(settings):
     source, streams = population(**SMALL | settings)
     together, alone = (list(source.draw(streams(3)[k:]).frames())[-1] for k in (0, 2))
     pd.testing.assert_frame_equal(together, alone, check_exact=True)
-    assert source.normal_theory is normal_theory
 
 
 def test_every_setting_counts_in_the_distribution_unless_it_changes_nothing():

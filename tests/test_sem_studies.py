@@ -165,12 +165,41 @@ def test_groups_have_their_own_true_values_and_nominal_tests(tmp_path):
     assert (rows["bias"].abs() < 4 * rows["bias_mcse"] + 0.02 * rows["true"].abs()).all()
 
 
+def test_true_values_follow_what_a_parameter_means(tmp_path):
+    population = {
+        "syntax": "level: 1\nm ~ 0.5*x; y ~ 0.4*m; x ~ 1*1\nlevel: 2\ny ~~ 0.3*y",
+        "clusters": 20,
+        "cluster_size": 5,
+    }
+    results = study(tmp_path, population, 1, whole={"syntax": "m ~~ x"}, flat={"syntax": "y ~ m"})
+    assert truths(results, "whole")[["m~1", "m~~m"]].tolist() == [0.5, 1.25]
+    assert truths(results, "flat")["y~m"] == 0.4 and np.isnan(truths(results, "flat")["y~~y"])
+
+
+def test_a_null_that_depends_on_the_answers_units_is_undecided(tmp_path):
+    population = {
+        "syntax": "f =~ 0.7*y1 + 0.7*y2 + 0.7*y3 + 0.7*y4",
+        "rows": 99,
+        "categories": {"y1": 3, "y2": 7},
+    }
+    results = study(
+        tmp_path,
+        population,
+        1,
+        equal={"syntax": "f =~ 1*y1 + 1*y2 + 1*y3 + 1*y4"},
+        free={"syntax": "f =~ y1 + y2 + y3 + y4"},
+    )
+    nulls = results.tests.query("test == 'chisq'").set_index("model")["null_true"]
+    assert pd.isna(nulls["equal"]) and nulls["free"]
+
+
 def test_likert_items_keep_only_true_values_without_units(tmp_path):
     population = {"preset": "configural", "clusters": 30, "cluster_size": 5, "categories": 5}
     results = study(tmp_path, population, 1, m={"preset": "configural", "standardized": True})
     known = truths(results, "m").dropna()
     assert known["icc"] == pytest.approx(0.2) and known["std(fw=~y1)"] == pytest.approx(0.7)
     assert all(name == "icc" or name.startswith("std(") for name in known.index)
+    assert "std(y1~1.l2)" not in known
 
 
 def test_population_size_removes_the_bias_of_finite_clusters(tmp_path):

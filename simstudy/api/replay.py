@@ -101,6 +101,7 @@ class Replay:
             )
         files = {data_file: next(batch.frames()).to_csv(index=False, lineterminator="\n")}
         for name, estimator in estimators_of(self.cell, batch.columns).items():
+            estimator.truth(population_of(self.cell))  # which tells it the groups
             if model in (None, name) and (script := estimator.r_script(data_file)):
                 stem = f"replication_{replication}_" + re.sub(r"[^\w-]", "_", name)
                 while f"{stem}.R" in files:

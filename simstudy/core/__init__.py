@@ -1,7 +1,7 @@
 """What every layer shares: batches of data and of fits, statuses, protocols and errors."""
 
 from simstudy.core.arrays import Bools, Floats, Ints, Texts
-from simstudy.core.batch import Batch, Columns, check_columns
+from simstudy.core.batch import Batch, Columns, Deferred, check_columns
 from simstudy.core.columns import RESULT_COLUMNS
 from simstudy.core.errors import InputError, Unrepeatable, describe, suggest
 from simstudy.core.fits import (
@@ -40,6 +40,7 @@ __all__ = [
     "Code",
     "Columns",
     "Comparison",
+    "Deferred",
     "Engine",
     "Estimates",
     "Estimator",

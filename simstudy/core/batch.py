@@ -44,13 +44,22 @@ def label_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """Data sets whose rows are made only if they are read. Their statistics may be enough."""
+
+    lengths: Ints
+    make: Callable[[], Columns]
+    weight: float  # the rows that would take as much memory as one data set does until then
+
+
 class Batch:
     """R data sets. They are made as arrays or as data frames, and can be read as either."""
 
     def __init__(
         self,
         columns: tuple[str, ...],
-        data: Columns | Sequence[pd.DataFrame],
+        data: Columns | Deferred | Sequence[pd.DataFrame],
         whole_numbers: tuple[str, ...] = (),
         warnings: Texts | None = None,
     ) -> None:
@@ -66,17 +75,26 @@ class Batch:
         return cls(tuple(map(str, frames[0].columns)), frames, warnings=warnings)
 
     def __len__(self) -> int:
-        return len(self._data.offsets) - 1 if isinstance(self._data, Columns) else len(self._data)
+        return len(self.lengths)
 
     @cached_property
     def lengths(self) -> Ints:
         """The number of rows in each data set."""
+        if isinstance(self._data, Deferred):
+            return self._data.lengths
         if isinstance(self._data, Columns):
             return np.diff(self._data.offsets)
         return np.array([len(frame) for frame in self._data])
 
+    @property
+    def weight(self) -> float:
+        """The rows that a data set has in memory, on average."""
+        return self._data.weight if isinstance(self._data, Deferred) else float(self.lengths.mean())
+
     @cached_property
     def arrays(self) -> Columns:
+        if isinstance(self._data, Deferred):
+            self._data = self._data.make()
         if isinstance(self._data, Columns):
             return self._data
         import pandas as pd
@@ -134,17 +152,17 @@ class Batch:
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """Yield each data set as a data frame that its reader may change."""
-        if not isinstance(self._data, Columns):
+        if not isinstance(self._data, Columns | Deferred):
             yield from (frame.copy(deep=False) for frame in self._data)
             return
         import pandas as pd
 
-        joined = pd.DataFrame(self._data.values.T, columns=self.columns, copy=False)
+        joined = pd.DataFrame(self.arrays.values.T, columns=self.columns, copy=False)
         joined = joined.astype(dict.fromkeys(self._whole_numbers, np.int64))
-        for name, labels in self._data.labels.items():
+        for name, labels in self.arrays.labels.items():
             joined[name] = labels[joined[name].to_numpy(np.int64)]
         rows = cache(pd.RangeIndex)
-        for first, last in pairwise(self._data.offsets.tolist()):
+        for first, last in pairwise(self.arrays.offsets.tolist()):
             frame = joined[first:last]
             frame.index = rows(last - first)
             yield frame

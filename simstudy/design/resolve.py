@@ -58,8 +58,13 @@ class Template:
                 where = {f.name: labels[f.name] for f in self.factors if f.shown}
                 raise InputError(f"{self.place}{in_cell(where)}: {error}") from None
             code = "".join(value.digest for value in live.values() if isinstance(value, Code))
+            own = getattr(self.engine, "revision_of", None)
             self._specs[levels] = Spec(
-                self.engine_name, self.engine.REVISION, canonical(live), code, live
+                self.engine_name,
+                own(live) if own else self.engine.REVISION,
+                canonical(live),
+                code,
+                live,
             )
         return self._specs[levels]
 

@@ -132,7 +132,7 @@ class Workshop:
                 fits[name] = BatchFit.failed(1, describe(error))
         if batch and len(block) == self.batch_size:
             in_time = int(len(block) * BATCH_SECONDS / (time.perf_counter() - started))
-            in_memory = self._fitting_in_memory(batch.lengths.mean(), batch.columns)
+            in_memory = self._fitting_in_memory(batch.weight, batch.columns)
             self.batch_size = max(1, min(8 * len(block), in_time, in_memory))
         covariances = {
             name: general.covariance_of(places, batch, truths[self.cell.comparisons[name][1]])

@@ -38,6 +38,18 @@ def are_drawn(sizes: Sizes) -> bool:
     return isinstance(sizes, GammaSizes | UniformSizes)
 
 
+def mean_size(sizes: Sizes) -> float:
+    match sizes:
+        case ListedSizes(values=values):
+            return sum(values) / len(values)
+        case GammaSizes(mean=mean):
+            return mean
+        case UniformSizes(min=least, max=most):
+            return (least + most) / 2
+        case size:
+            return size
+
+
 def check_sizes(setting: str, sizes: Sizes, units: int) -> None:
     if isinstance(sizes, UniformSizes) and sizes.min > sizes.max:
         raise InputError(f"in {setting}, min is above max. Swap them.")

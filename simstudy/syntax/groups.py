@@ -61,7 +61,7 @@ def _resolved(row: Parameter, labels: tuple[str, ...], index: int) -> Parameter:
 
 def kind_of(row: Parameter, latent: Collection[str]) -> str:
     """Return the entry of EQUAL that covers a row."""
-    is_latent = row.lhs in latent
+    is_latent = row.lhs in latent or row.rhs in latent
     if row.op == "~~":
         variance, covariance = (
             ("lv_variances", "lv_covariances")

@@ -26,6 +26,11 @@ def _stated(settings: SyntaxPopulation | ModelSettings) -> dict[str, Any]:
     return settings.stated() | ({"syntax": tidy(settings.syntax)} if settings.syntax else {})
 
 
+def revision_of(settings: Settings) -> int:
+    """Return a population's or model's revision. The draws of large clusters have their own."""
+    return REVISION + ("clusters" in settings and schema_of(settings).read(settings).by_statistics)
+
+
 def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:
     return keys_of(table, offered)
 

@@ -12,9 +12,11 @@ from simstudy.engines.sem import classes as reduction
 from simstudy.engines.sem.classes import Classes, Clusters
 from simstudy.engines.sem.derive import run_means
 from simstudy.engines.sem.layout import Layout
-from simstudy.engines.sem.packing import unpack
+from simstudy.engines.sem.packing import pack, square, unpack
 from simstudy.engines.sem.patterns import Patterns, patterns_of
-from simstudy.engines.sem.selection import Request, Rows, select
+from simstudy.engines.sem.population import Drawn
+from simstudy.engines.sem.population_moments import CLUSTER, GROUP
+from simstudy.engines.sem.selection import Request, Rows, group_labels, select
 from simstudy.engines.sem.structure import Moments
 from simstudy.engines.sem.terms import Terms, class_terms, cluster_terms
 
@@ -180,11 +182,11 @@ class Sample:
 
     @cached_property
     def cluster_terms(self) -> Terms:
+        if self.clusters:
+            return cluster_terms(self.clusters, self.grand_mean)
         assert self.source is not None
         values, columns, offsets = self.source[:3]
-        clusters = self.clusters or reduction.reduce(
-            values, columns, np.arange(offsets[-1] + 1), offsets
-        )
+        clusters = reduction.reduce(values, columns, np.arange(offsets[-1] + 1), offsets)
         return cluster_terms(clusters, self.grand_mean)
 
     @cached_property
@@ -210,11 +212,39 @@ class Sample:
         return self.shared[key]
 
 
-def samples_of(batch: Batch, request: Request) -> list[Sample]:
+def samples_of(batch: Batch, request: Request) -> dict[str, Sample]:
     """Reduce each group of a batch, once for all the models that use the same rows."""
     if request not in batch.shared:
-        batch.shared[request] = [_reduced(rows, request) for rows in select(batch, request)]
+        if not (samples := _from_statistics(batch.shared.get(Drawn), request)):
+            groups = zip(
+                group_labels(batch, request.group) or [""], select(batch, request), strict=True
+            )
+            samples = {label: _reduced(rows, request) for label, rows in groups}
+        batch.shared[request] = samples
     return batch.shared[request]
+
+
+def _from_statistics(drawn: Drawn | None, request: Request) -> dict[str, Sample]:
+    """Return the samples of a batch that was drawn by its statistics, if those are enough."""
+    layout, samples = request.layout, {}
+    if not drawn or request.derive or request.needs_rows or layout.levels == 1:
+        return {}
+    if (request.cluster, request.group) != (CLUSTER, None if "" in drawn.groups else GROUP):
+        return {}
+    if not set(layout.items) <= set(drawn.items):
+        return {}
+    order = [drawn.items.index(name) for name in layout.items]
+    pairs = pack(square(len(drawn.items))[np.ix_(order, order)])
+    for label, own in drawn.groups.items():
+        size, mean, scatter = (np.concatenate([s[k] for s in own]) for k in (0, 1, 3))
+        if scatter[:, np.diag(square(len(drawn.items)))[order[layout.varying :]]].any():
+            return {}  # a between variable varies, which the rows will show
+        offsets = np.cumsum([0, *(len(s.size) for s in own)])
+        clusters = Clusters(
+            offsets, 1.0 * size, mean.take(order, axis=1), scatter.take(pairs, axis=1)
+        )
+        samples[label] = Sample(layout, reduction.classes_of(clusters), None, clusters)
+    return samples
 
 
 def _reduced(rows: Rows, request: Request) -> Sample:

@@ -24,10 +24,11 @@ from simstudy.engines.sem.fitting import Fitted, fit_structure
 from simstudy.engines.sem.outputs import Outputs
 from simstudy.engines.sem.population import SemPopulation
 from simstudy.engines.sem.population_moments import CLUSTER
-from simstudy.engines.sem.selection import Request, group_labels
+from simstudy.engines.sem.selection import Request
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.specification import compile_model, presumed_groups
 from simstudy.engines.sem.structure import Structure
+from simstudy.engines.sem.verdicts import truth_of
 
 
 class SemEstimator:
@@ -55,7 +56,12 @@ class SemEstimator:
         wanted = *layout.items, *filter(None, [settings.group])
         check_columns(wanted, derived_columns(derive, columns, cluster or CLUSTER))
         self._request = Request(
-            layout, cluster, settings.group, settings.missing == "listwise", derive
+            layout,
+            cluster,
+            settings.group,
+            settings.missing == "listwise",
+            derive,
+            "factor_scores" in settings.diagnostics,
         )
 
     def _lacks_cluster(self) -> None:
@@ -100,7 +106,7 @@ class SemEstimator:
         )
 
     def r_script(self, data_file: str) -> str | None:
-        return lavaan_script(self.text, self.settings, self._request, data_file)
+        return lavaan_script(self.text, self.structure, self.settings, self._request, data_file)
 
     def footprint(self, rows: float) -> float:
         p = len(self.structure.items)
@@ -112,11 +118,7 @@ class SemEstimator:
         known = population if isinstance(population, SemPopulation) else None
         if known and self.settings.group == "group" and known.settings.labels:
             self._use(known.settings.labels, met=True)
-        truth = (
-            self.outputs.truth(known if self._met else None)
-            if self._met
-            else Truth(self.settings.truth)
-        )
+        truth = truth_of(self.outputs, known) if self._met else Truth(self.settings.truth)
         if self.settings.start == "population" and not truth.values:
             raise InputError(
                 'start = "population" needs true values, and this model has none here. Remove it, '
@@ -154,7 +156,7 @@ class SemEstimator:
                 f"the restricted model has {mine.npar} free parameters and the general one "
                 f"{theirs.npar}. Name the model with fewer first."
             )
-        if not exact.is_nested(self.outputs.uncorrected, general.outputs.uncorrected):
+        if not exact.is_nested(mine.uncorrected, theirs.uncorrected):
             raise InputError(
                 "the restricted model is not nested in the general one, so their likelihood "
                 "ratio is no test. Compare them by AIC or BIC."
@@ -176,10 +178,9 @@ class SemEstimator:
     def _fitted(self, batch: Batch, truth: Truth) -> Fitted:
         if self in batch.shared:
             return batch.shared[self]
-        self._use(group_labels(batch, self.settings.group), met=True)  # type: ignore[arg-type]
-        fit = fit_structure(
-            self.structure, samples_of(batch, self._request), self.settings, truth.values
-        )
+        samples = samples_of(batch, self._request)
+        self._use(list(filter(None, samples)), met=True)
+        fit = fit_structure(self.structure, list(samples.values()), self.settings, truth.values)
         dropped = batch.lengths - fit.problem.rows.astype(np.int64)
         for n in np.unique(dropped[dropped > 0]):
             why = "" if self._request.listwise else " They lack a covariate, or every variable."

@@ -19,6 +19,7 @@ from simstudy.numerics.newton import End, Minimum
 CLUSTERS = 1000  # in the data set that has the exact moments
 EXACT = 1e-6  # the likelihood ratio on that data set below which the moments are reproduced
 STARTS = 12
+_verdicts: dict[object, tuple[bool | None, bool]] = {}  # which the cells of a grid often share
 
 
 class ExactFit(NamedTuple):
@@ -81,13 +82,35 @@ def generating_moments(structure: Structure, population: SemPopulation) -> list[
 def null_and_regularity(
     structure: Structure, population: SemPopulation, values: Mapping[str, float], bounded: bool
 ) -> tuple[bool | None, bool]:
-    """Return whether the model reproduces the population, and whether it is unidentified there."""
-    if (moments := generating_moments(structure, population)) is None:
-        return None, False
-    reproduces, end = fit_to_moments(structure, moments, population.typical_sizes, values)
-    if reproduces and bounded:
-        reproduces = fit_to_moments(structure, moments, population.typical_sizes, values, True)[0]
-    return reproduces, end != End.minimum
+    """Return whether the model reproduces the population, and whether it is unidentified there.
+
+    The first is undecided if it changes when Likert items get the units of their answers.
+    """
+    sizes = np.resize(population.typical_sizes, CLUSTERS)
+    key = structure, population.text, population.answer_scales, sizes.tobytes(), bounded
+    if key not in _verdicts:
+        if len(_verdicts) >= 256:
+            _verdicts.clear()
+        _verdicts[key] = None, False
+        if moments := generating_moments(structure, population):
+            reproduces, end = fit_to_moments(structure, moments, sizes, values)
+            if reproduces and bounded:
+                reproduces = fit_to_moments(structure, moments, sizes, values, True)[0]
+            decided = True
+            if population.coarsened & set(structure.items):
+                answers = _as_answers(structure, population, moments)
+                decided = fit_to_moments(structure, answers, sizes, {}, bounded)[0] == reproduces
+            _verdicts[key] = reproduces if decided else None, end != End.minimum
+    return _verdicts[key]
+
+
+def _as_answers(
+    structure: Structure, population: SemPopulation, moments: list[Moments]
+) -> list[Moments]:
+    scales = {name: own for name, *own in population.answer_scales}
+    origin, unit = np.array([scales.get(name, (0.0, 1.0)) for name in structure.items]).T
+    square = np.outer(unit, unit)
+    return [Moments(origin + unit * mean, w * square, b * square) for mean, w, b in moments]
 
 
 @lru_cache(maxsize=256)

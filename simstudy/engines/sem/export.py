@@ -1,13 +1,14 @@
 """A model as an R script for lavaan."""
 
 import json
-from collections.abc import Iterable
+
+import numpy as np
 
 from simstudy.engines.sem.derive import MEANS
 from simstudy.engines.sem.population_moments import CLUSTER
 from simstudy.engines.sem.selection import Request
 from simstudy.engines.sem.settings import ModelSettings
-from simstudy.engines.sem.structure import syntax_of
+from simstudy.engines.sem.structure import Structure
 from simstudy.syntax.expression import TOKEN
 
 R_FUNCTIONS = {"min": "pmin", "max": "pmax"}
@@ -15,10 +16,6 @@ R_FUNCTIONS = {"min": "pmin", "max": "pmax"}
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)  # R reads JSON's escapes
-
-
-def _vector(texts: Iterable[str]) -> str:
-    return f"c({', '.join(map(_quoted, texts))})"
 
 
 def _formula(text: str, cluster: str) -> str:
@@ -38,37 +35,56 @@ def _formula(text: str, cluster: str) -> str:
     return " ".join(parts)
 
 
+def _written_out(structure: Structure, bounded: bool) -> str:
+    """Return syntax that states every parameter of every group, with its ties and bounds."""
+    table, space, lines = structure.table, structure.space(bounded), []
+    block = None
+    for row, k in zip(table.rows, structure.numbers.tolist(), strict=True):
+        if structure.layout.is_covariate_row(row):
+            continue
+        if row.group and (not block or block[0] != row.group):
+            lines.append(f"group: {structure.labels.index(row.group) + 1}")
+        if structure.layout.levels == 2 and block != (row.group, row.level):
+            lines.append(f"level: {row.level}")
+        block, modifiers = (row.group, row.level), ["NA" if k >= 0 else repr(row.value)]
+        if row.label:
+            modifiers.append(f"tied{k}" if row.label.startswith(".") else row.label)
+        for name, bounds in (("lower", space.lower), ("upper", space.upper)):
+            modifiers += [f"{name}({bounds[k]})"] if k >= 0 and np.isfinite(bounds[k]) else []
+        terms = " + ".join(f"{modifier}*{row.rhs or 1}" for modifier in modifiers)
+        lines.append(f"  {row.lhs} {row.op.rstrip('1')} {terms}")
+    lines += [f"{name} := {expression.text}" for name, expression, _ in table.definitions]
+    lines += [f"{lhs.text} == {rhs.text}" for lhs, op, rhs, _ in table.constraints if op == "=="]
+    return "\n".join(lines)
+
+
 def lavaan_script(
-    syntax: str, settings: ModelSettings, request: Request, data_file: str
+    syntax: str, structure: Structure, settings: ModelSettings, request: Request, data_file: str
 ) -> str | None:
     """Return the script, or None for a correction that lavaan lacks."""
     if settings.population_size:
         return None
-    blocks = syntax_of(syntax).groups
-    options = {
-        "cluster": request.cluster and _quoted(request.cluster),
-        "group": request.group and _quoted(request.group),
-        "group.label": blocks
-        and f"if (setequal({_vector(blocks)}, groups)) {_vector(blocks)} else groups",
-        "group.equal": settings.equal
-        and _vector(kind.replace("_", ".") for kind in settings.equal),
-        "estimator": _quoted(settings.estimator),
-        "std.lv": str(settings.std_lv).upper(),
-        "missing": not request.listwise and 'if (anyNA(data)) "ml" else "listwise"',
-        "optim.fix.saturated" if request.layout.levels == 2 else "meanstructure": "FALSE"
-        if request.layout.levels == 2
-        else "TRUE",
-        "bounds": settings.search.bounded and '"pos.var"',
+    options = {"estimator": _quoted(settings.estimator), "std.lv": str(settings.std_lv).upper()}
+    options |= {
+        key: _quoted(name) for key in ("cluster", "group") if (name := getattr(request, key))
     }
+    options |= (
+        {"optim.fix.saturated": "FALSE"}
+        if request.layout.levels == 2
+        else {"meanstructure": "TRUE"}
+    )
+    if not request.listwise:
+        options["missing"] = 'if (anyNA(data)) "ml" else "listwise"'
+    if request.group or settings.search.bounded:  # lavaan's own options fail with two levels
+        syntax, options["ceq.simple"] = _written_out(structure, settings.search.bounded), "TRUE"
+    if request.group:
+        options["group.label"] = f"c({', '.join(map(_quoted, structure.labels))})"
     made = [
         f"data[[{_quoted(name)}]] <- {_formula(text, request.cluster or CLUSTER)}\n"
         for name, text in request.derive
     ]
-    made += [f"groups <- as.character(unique(data[[{_quoted(request.group or '')}]]))\n"] * bool(
-        blocks
-    )
     lines = ",\n".join(f"  {_quoted(line)}" for line in syntax.splitlines() if line.strip())
-    arguments = ", ".join(f"{name} = {value}" for name, value in options.items() if value)
+    arguments = ", ".join(f"{name} = {value}" for name, value in options.items())
     return f"""\
 # Run this in its own folder. lavaan keeps the saturated between matrix semidefinite, so its
 # chi-square is lower than simstudy's wherever that restriction binds.

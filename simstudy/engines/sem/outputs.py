@@ -1,20 +1,16 @@
 """The rows that a model's fits give the tables, and their true values."""
 
-from functools import cached_property
-
 import numpy as np
 
-from simstudy.core import BatchFit, Estimates, Floats, Test, Truth
-from simstudy.engines.sem import exact, factor_scores, level_fit, modification, residuals
+from simstudy.core import BatchFit, Estimates, Floats, Test
+from simstudy.engines.sem import factor_scores, level_fit, modification, residuals
 from simstudy.engines.sem.fitting import Fitted
 from simstudy.engines.sem.goodness import Tested, goodness, rmsea_interval, tested
 from simstudy.engines.sem.hypotheses import Hypothesis
-from simstudy.engines.sem.population import SemPopulation
-from simstudy.engines.sem.reliability import Shares, harmonic_mean, item_iccs
+from simstudy.engines.sem.reliability import Shares
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.solution import standardised
 from simstudy.engines.sem.structure import Structure
-from simstudy.engines.sem.truth import true_values
 from simstudy.numerics.statistics import delta_method, joined, wald
 from simstudy.syntax.values import defined
 
@@ -39,63 +35,6 @@ class Outputs:
             *(f"std({table.rows[i].name})" for i in self.std_rows if settings.standardized),
         )
         self.names = self._own_names + self.shares.names
-
-    @cached_property
-    def uncorrected(self) -> Structure:
-        """The structure without a correction for finite clusters, for generating moments."""
-        structure, layout = self.structure, self.structure.layout
-        if not layout.population_size:
-            return structure
-        return Structure(structure.table, layout._replace(population_size=None), structure.held)
-
-    def truth(self, population: SemPopulation | None) -> Truth:
-        structure, settings, table = self.uncorrected, self.settings, self.structure.table
-        values: dict[str, float] = {}
-        nulls: dict[str, bool | None] = {}
-        null_true, nonregular, moments = None, False, None
-        if population:
-            values = true_values(
-                structure, population.text, population.settings.labels, settings.standardized
-            )
-            bounded, moments = (
-                settings.search.bounded,
-                exact.generating_moments(structure, population),
-            )
-            null_true, nonregular = exact.null_and_regularity(
-                structure, population, values, bounded
-            )
-            for level, (own, _) in (
-                level_fit.structures(structure).items()
-                if "level_fit" in settings.diagnostics
-                else ()
-            ):
-                null = exact.null_and_regularity(own, population, values, bounded)[0]
-                nulls |= dict.fromkeys((f"chisq_{level}", f"chisq_{level}_scaled"), null)
-        values = values | settings.truth
-        rows = np.array([[values.get(row.name, np.nan) for row in table.rows]])
-        found = dict(
-            zip((line.name for line in table.definitions), defined(table, rows)[0], strict=True)
-        )
-        if population and moments and self.shares.names:
-            theta, size = np.empty((1, structure.size)), harmonic_mean(population.typical_sizes)
-            theta[:, structure.numbers[structure.numbers >= 0]] = rows[:, structure.numbers >= 0]
-            shares = np.c_[
-                self.shares.of_model(theta, [np.array([size])] * len(moments)),
-                item_iccs(structure, moments),
-            ]
-            found |= zip(self.shares.names, shares[0], strict=False)
-        nulls |= {name: hypothesis.holds(rows) for name, hypothesis in self.hypotheses.items()}
-        values = found | values
-        if population and population.coarsened & set(structure.items):  # the units are others
-            free_of_units = ("std(", "icc") if settings.preset else ("std(", "icc(")
-            kept = [name for name in values if name.startswith(free_of_units) or name == "icc"]
-            values = {name: values[name] for name in kept} | settings.truth
-        known = {
-            name: float(values[name])
-            for name in self.names
-            if np.isfinite(values.get(name, np.nan))
-        }
-        return Truth(known, null_true, nonregular, nulls)
 
     def batch_fit(self, fit: Fitted) -> tuple[BatchFit, Tested]:
         """Return the rows, and the test of the whole model with the baseline among its details."""

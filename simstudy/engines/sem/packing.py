@@ -28,7 +28,7 @@ def copies(p: int) -> Floats:
     return 2.0 - np.equal(*triangle(p))
 
 
-def pack(matrices: Floats) -> Floats:
+def pack(matrices: np.ndarray) -> np.ndarray:
     rows, columns = triangle(matrices.shape[-1])
     return matrices[..., rows, columns]
 

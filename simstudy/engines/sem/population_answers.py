@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from simstudy.core import Floats, InputError, Ints, suggest
 from simstudy.engines.sem.population_moments import Moments
@@ -36,12 +37,17 @@ class Answers:
         self.coarsened = frozenset(cuts)
         self.place = {name: i for i, name in enumerate(items)}
         self.thresholds: dict[str, Floats] = {}
+        # The origin and unit that give a normal score the mean and SD of its answers.
+        self.scales: list[tuple[str, float, float]] = []
         for name, values in cuts.items():
             if not (np.diff(values) > 0).all():
                 raise InputError(f"the thresholds of '{name}' do not rise. List them in order.")
             i = self.place[name]
             sd = np.sqrt(first.within[i, i] + first.between[i, i])
             self.thresholds[name] = first.mean[i] + sd * values
+            above = special.ndtr(-values)
+            unit = np.sqrt(above @ (2 * np.arange(len(values)) + 1) - above.sum() ** 2) / sd
+            self.scales.append((name, 1 + above.sum() - unit * first.mean[i], unit))
         self.limits: dict[str, Limits] = stated["clip"]
         for name, limits in self.limits.items():
             if limits.min is not None and limits.max is not None and limits.min >= limits.max:

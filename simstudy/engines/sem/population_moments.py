@@ -69,11 +69,6 @@ def moments_by_group(text: str, labels: tuple[str, ...]) -> dict[str, Moments]:
     return found
 
 
-def moments_of(text: str) -> Moments:
-    """Return the moments of a population without groups."""
-    return moments_by_group(text, ())[""]
-
-
 def in_group(label: str) -> str:
     return f"in the group {label}, " if label else ""
 

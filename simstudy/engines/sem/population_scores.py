@@ -10,6 +10,7 @@ from simstudy.engines.sem.population_moments import LEVELS, Moments, implied, to
 from simstudy.engines.sem.population_settings import SyntaxPopulation
 from simstudy.sampling.normal import fill_rows, semidefinite_root
 from simstudy.sampling.shapes import bend, fleishman, normal_correlations
+from simstudy.sampling.wishart import Summary, summary
 from simstudy.sampling.ziggurat import standard_normal
 
 
@@ -147,6 +148,13 @@ class Scores:
         """What, beside the moments, decides the distribution."""
         parts = self.within_shape, self.between_shape, self.loadings
         return tuple(b"".join(array.tobytes() for array in part or ()) for part in parts)
+
+    def summary(self, stream: np.random.Generator, sizes: Ints, members: Ints) -> Summary:
+        """Draw the statistics of normal clusters, for `sizes` of each one's `members`."""
+        between, within = standard_normal(stream, (2, len(self.mean), len(sizes)))
+        within *= np.sqrt(1 / sizes - self.finite / members)
+        means = self.mean + self.between @ between + self.within @ within
+        return summary(stream, self.within, means.T, sizes)
 
     def fill(
         self, stream: np.random.Generator, sizes: Ints, members: Ints, out: Floats, first: int

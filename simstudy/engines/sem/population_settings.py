@@ -8,11 +8,12 @@ from pydantic import Field
 from simstudy.core import InputError, Settings
 from simstudy.engines.sem.population_moments import population_of_syntax
 from simstudy.engines.sem.settings import ICC, ItemCount, Share
-from simstudy.sampling.sizes import MAX_SIZE, SIZES, Sizes
+from simstudy.sampling.sizes import MAX_SIZE, SIZES, Sizes, mean_size
 from simstudy.settings import Schema, setting
 from simstudy.syntax.parser import tidy
 
 MAX_GROUPS = 1000
+LARGE = 100.5  # observed members of a cluster, on average
 Variance = Annotated[float, Field(ge=0)]
 Units = Annotated[int, Field(ge=2, le=MAX_SIZE)]
 Number = Annotated[float, Field(strict=True, ge=-1e100, le=1e100)]
@@ -99,6 +100,15 @@ class SyntaxPopulation(Schema):
         if isinstance(self.groups, int):
             return tuple(str(number + 1) for number in range(self.groups))
         return tuple(map(str, self.groups or ()))
+
+    @property
+    def by_statistics(self) -> bool:
+        """Whether clusters are large, normal and complete, so that their statistics are drawn."""
+        others = "rows skewness kurtosis loading_sd categories thresholds clip missing"
+        if self.stated().keys() & others.split():
+            return False
+        sizes = (self.in_group("cluster_size", label) for label in self.labels or ("",))
+        return all(mean_size(own) * self.sampling_ratio > LARGE for own in sizes)
 
     def in_group(self, name: str, label: str) -> Any:
         """Return one group's value of a setting that may be a table by group."""

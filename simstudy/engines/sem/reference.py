@@ -41,6 +41,11 @@ def saturated_structure(layout: Layout) -> Structure:
 
 
 @lru_cache(maxsize=64)
+def _covariate_rows(layout: Layout) -> Ints:
+    return np.flatnonzero([*map(layout.is_covariate_row, saturated_structure(layout).table.rows)])
+
+
+@lru_cache(maxsize=64)
 def _product_structure(layout: Layout) -> Structure:
     """Return the saturated model with B = (U L)(U L)', for a held U and a lower triangular L."""
     names = layout.at(2)
@@ -60,7 +65,7 @@ def _baseline_structure(layout: Layout) -> Structure:
 
 
 def as_theta(structure: Structure, moments: Moments) -> Floats:
-    return structure.read_moments(structure.free_rows.tolist(), [moments])
+    return structure.read_moments(structure.free_rows, [moments])
 
 
 def chunks(sets: Ints, structure: Structure) -> list[Ints]:
@@ -91,7 +96,7 @@ class _Fits:
         if self.robust and len(sets):
             problem, structure = self.problem, self.problem.structure
             theta = as_theta(structure, moments)
-            fixed = np.flatnonzero([*map(structure.layout.is_covariate_row, structure.table.rows)])
+            fixed = _covariate_rows(structure.layout)
             simple = self.sample.complete[sets] & (bread is None and not len(fixed))
             for chosen, q in ((simple, 0), (~simple, structure.free)):
                 for own in chunks(np.flatnonzero(chosen), structure):
@@ -160,34 +165,51 @@ def semidefinite(sample: Sample, robust: bool, wanted: Bools) -> Saturated:
         target[proper] = source[proper]
     missing = np.flatnonzero(wanted & ~fits.done & ~proper)
     fits.done |= proper | wanted
-    if len(missing) and sample.layout.levels == 2:
-        product, (axes, roots) = _product_structure(sample.layout), _between_axes(sample)
-        problem = Problem(product, [sample], axes.reshape(len(sample), -1))
-        plain = [i for i in product.free_rows.tolist() if product.table.rows[i].op != "=~"]
-        rows, columns = np.triu_indices(roots.shape[1])
-        near = Moments(sample.moments.mean, *sample.targets[:2])
-        start = np.c_[product.read_moments(plain, [near]), roots[:, rows] * (rows == columns)]
-        for sets in chunks(missing, product):
-            found = problem.maximise(sets, Search(), start[sets])
-            good = np.isin(found.end, (End.minimum, End.flat))  # L may be undetermined; B is not
-            moments = product.moments(problem.whole(sets[good], found.theta[good]))[0]
-            fits.record(sets[good], found.value[good], moments, None)
+    if not len(missing) or sample.layout.levels == 1:
+        return fits.out
+    axes, sizes, near, loss = _pooled(sample)
+    plain = not sample.layout.population_size and sample.layout.varying == len(sample.layout.items)
+    solved = (sample.closed_form & plain & ~np.isnan(free.deviance))[missing]
+    fits.record(
+        missing[solved], (free.deviance + loss)[missing[solved]], near.take(missing[solved]), None
+    )
+    if solved.all():
+        return fits.out
+    product = _product_structure(sample.layout)
+    problem, (rows, columns) = (
+        Problem(product, [sample], axes.reshape(len(sample), -1)),
+        np.triu_indices(sizes.shape[1]),
+    )
+    others = [i for i in product.free_rows.tolist() if product.table.rows[i].op != "=~"]
+    roots = np.sqrt(np.fmax(sizes, 1e-3 / sample.mean_size[:, None]))
+    start = np.c_[product.read_moments(others, [near]), roots[:, rows] * (rows == columns)]
+    for sets in chunks(missing[~solved], product):
+        found = problem.maximise(sets, Search(), start[sets])
+        good = np.isin(found.end, (End.minimum, End.flat))  # L may be undetermined; B is not
+        moments = product.moments(problem.whole(sets[good], found.theta[good]))[0]
+        fits.record(sets[good], found.value[good], moments, None)
     return fits.out
 
 
-def _between_axes(sample: Sample) -> tuple[Floats, Floats]:
-    """Return a U for which L is nearly diagonal, and that diagonal.
+def _pooled(sample: Sample) -> tuple[Floats, Floats, Moments, Floats]:
+    """Pool the two levels in each direction where the moment estimate of B is negative.
 
-    The directions with the most between variance come first, so the zero columns of L come last.
+    Return the directions U, by falling between variance, and those variances; the pooled moments;
+    and the rise in the deviance. With equal sizes, that is the semidefinite maximum.
     """
-    x = sample.layout.only_within
+    x, n, rows = sample.layout.only_within, sample.mean_size[:, None], sample.rows[:, None]
     within, between = (matrix[:, x:, x:] for matrix in sample.targets[:2])
     root = np.linalg.cholesky(within)
     whiten = np.linalg.inv(root)
     axes = np.linalg.eigh(whiten @ between @ whiten.swapaxes(1, 2))[1][:, :, ::-1].copy()
-    basis = axes.swapaxes(1, 2) @ whiten
+    basis, axes = axes.swapaxes(1, 2) @ whiten, root @ axes
     sizes = diagonal(basis @ sample.moments.between[:, x:, x:] @ basis.swapaxes(1, 2))
-    return root @ axes, np.sqrt(np.fmax(sizes, 1e-3 / sample.mean_size[:, None]))
+    below = np.maximum(np.fmin(sizes, 0), (1e-12 - 1) / n)
+    loss = (rows * (np.log1p(below) - np.log1p(n * below) / n)).sum(axis=1)
+    near = Moments(sample.moments.mean, sample.targets[0].copy(), np.zeros_like(sample.targets[0]))
+    near.within[:, x:, x:] += (x == 0) * (axes * below[:, None]) @ axes.swapaxes(1, 2)
+    near.between[:, x:, x:] = (axes * np.fmax(sizes, 0)[:, None]) @ axes.swapaxes(1, 2)
+    return axes, sizes, near, loss
 
 
 def saturated(sample: Sample, psd: bool, robust: bool, wanted: Bools) -> tuple[Saturated, Moments]:

@@ -56,7 +56,8 @@ def term_scores(
     n, c, number = terms.size[first:last], terms.weight[first:last], last - first
     out, a, shift = np.empty((2 * pairs + p, number)), np.empty((p, number)), np.zeros(p)
     np.dot(rotation, terms.scatter[first:last].T, out[:pairs])
-    np.dot(rotation, terms.square[first:last].T, out[pairs : 2 * pairs])
+    if not terms.single[r]:
+        np.dot(rotation, terms.square[first:last].T, out[pairs : 2 * pairs])
     e, pair = np.dot(basis, terms.deviation[first:last].T), 0
     for i in range(p):
         for k in range(p):
@@ -66,6 +67,8 @@ def term_scores(
             out[2 * pairs + i, j] = n[j] * a[i, j] * (e[i, j] + c[j] * shift[i])
         for m in range(i + 1):
             diagonal, share, x, y = 1.0 * (i == m), 0.5 if i == m else 1.0, shift[i], shift[m]
+            for j in range(number if terms.single[r] else 0):
+                out[pairs + pair, j] = e[i, j] * e[m, j]
             for j in range(number):
                 square = out[pairs + pair, j] + e[i, j] * y + e[m, j] * x + c[j] * x * y
                 term = a[i, j] * (n[j] * a[m, j] * square - diagonal * c[j])

@@ -20,6 +20,7 @@ class Request(NamedTuple):
     group: str | None = None
     listwise: bool = False
     derive: Derive = ()
+    needs_rows: bool = False  # beyond their clusters' statistics
 
 
 class Rows(NamedTuple):
@@ -73,7 +74,7 @@ def group_labels(batch: Batch, group: str | None) -> dict[str, float]:
 
 def select(batch: Batch, request: Request) -> list[Rows]:
     """Return each group's rows."""
-    layout, cluster, group, listwise, _ = request
+    layout, cluster, group, listwise = request[:4]
     if not batch.lengths.all():
         raise InputError("the data have no rows.")
     rows = _sorted(batch, request)

@@ -108,6 +108,13 @@ class Structure:
         return cls(table, layout, [i for i, row in enumerate(rows) if layout.is_covariate_row(row)])
 
     @cached_property
+    def uncorrected(self) -> "Structure":
+        """The structure without a correction for finite clusters, for generating moments."""
+        if not self.layout.population_size:
+            return self
+        return Structure(self.table, self.layout._replace(population_size=None), self.held)
+
+    @cached_property
     def names(self) -> list[str]:
         """The name of each free parameter."""
         return [row.name for row in self.rows_of.values()]
@@ -152,19 +159,24 @@ class Structure:
     def moments(self, theta: Floats) -> list[Moments]:
         return [Moments.of(levels, len(self.items)) for levels in self.implied(theta)]
 
-    def read_moments(self, rows: Sequence[int], moments: Sequence[Moments]) -> Floats:
+    def read_moments(self, rows: list[int] | Ints, moments: Sequence[Moments]) -> Floats:
         """Return, for rows that are means or covariances of items, those of each group."""
-        p, places = len(self.items), []
         if not len(rows):
             return np.empty((len(moments[0].mean), 0))
-        for row in map(self.table.rows.__getitem__, rows):
-            place = self.items.index(row.lhs)
-            if row.op == "~~":
-                place = p + ((row.level - 1) * p + place) * p + self.items.index(row.rhs)
-            places.append(self.labels.index(row.group) * p * (2 * p + 1) + place)
         parts = [
             moment.reshape(len(moment), moment.shape[1] ** (moment.ndim - 1))
             for own in moments
             for moment in own
         ]
-        return np.hstack(parts).take(places, axis=1)
+        return np.hstack(parts).take(self._moment_places[rows], axis=1)
+
+    @cached_property
+    def _moment_places(self) -> Ints:
+        """Where each row that is a moment stands among all groups' means, W and B."""
+        p, item, places = len(self.items), {name: i for i, name in enumerate(self.items)}, []
+        for row in self.table.rows:
+            place = item.get(row.lhs, 0)
+            if row.op == "~~":
+                place = p + ((row.level - 1) * p + place) * p + item.get(row.rhs, 0)
+            places.append(self.labels.index(row.group) * p * (2 * p + 1) + place)
+        return np.array(places)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.classes import Classes, Clusters
 from simstudy.engines.sem.packing import pack
 from simstudy.numerics.compiled import helper_in_place, kernel
@@ -25,11 +25,14 @@ class Terms(NamedTuple):
     deviation: Floats  # (terms, p)
     square: Floats  # (terms, pairs)
     scatter: Floats  # (terms, pairs)
+    single: Bools  # (R,), whether each term is one cluster, whose square is that of its deviation
 
 
 def no_terms(p: int) -> Terms:
     none, pairs = np.empty(0), np.empty((0, p * (p + 1) // 2))
-    return Terms(np.empty(0, np.int64), none, none, np.empty((0, p)), pairs, pairs)
+    return Terms(
+        np.empty(0, np.int64), none, none, np.empty((0, p)), pairs, pairs, np.empty(0, bool)
+    )
 
 
 def class_terms(classes: Classes, mean: Floats) -> Terms:
@@ -42,7 +45,9 @@ def class_terms(classes: Classes, mean: Floats) -> Terms:
         deviation[:, :, None] * shift[:, None]
     )
     parts = deviation, square, np.where(own, scatter, 0)
-    return Terms(classes.offsets, size, weight, *map(np.ascontiguousarray, parts))
+    return Terms(
+        classes.offsets, size, weight, *map(np.ascontiguousarray, parts), np.zeros(len(mean), bool)
+    )
 
 
 def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
@@ -56,7 +61,12 @@ def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
     offsets = np.r_[0, np.cumsum(counts)][np.searchsorted(owners, np.arange(sets + 1))]
     rows = _condensed(clusters, mean, order, bounds, owners, offsets[-1])
     parts = rows[:, 0], *np.split(rows[:, 1:], [p, p + pairs], axis=1)
-    return Terms(offsets, np.repeat(sizes, counts).astype(float), *map(np.ascontiguousarray, parts))
+    return Terms(
+        offsets,
+        np.repeat(sizes, counts).astype(float),
+        *map(np.ascontiguousarray, parts),
+        np.diff(offsets) == np.diff(clusters.offsets),
+    )
 
 
 @helper_in_place

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from simstudy.core import Floats
 from simstudy.engines.sem import ram
 from simstudy.engines.sem.population_moments import population_of_syntax
 from simstudy.engines.sem.solution import standardised
@@ -46,13 +47,15 @@ def true_values(
     means = dict(zip(population.observed, first.mean[0, :p] + second.mean[0, :p], strict=True))
     stated = {row.key: row.value or 0.0 for row in population.rows}
     totals, total_std = _totals(model, population, (first, second))
-    meant = stated | totals | _rerouted(model, stated) | _moved_means(model, means, stated)
+    meant = stated | totals | _rerouted(model, stated)
+    flattened = _flattened(model, population, second.covariance[0])
+    meant |= _moved_means(model, means, meant) | flattened
     scale = {
         (level, name): 1.0
         for level in (1, 2)
         for name in set(model.at(level).observed) & set(population.at(level).observed)
     }
-    _scale_factors(model, population, meant, scale)
+    _scale_factors(model, population, stated | totals, scale)
 
     def rescaled(row: Parameter) -> float:
         level, op, a, b = row.key
@@ -62,11 +65,15 @@ def true_values(
 
     with np.errstate(all="ignore"):
         found = dict(zip(names, map(rescaled, model.rows), strict=True))
-    if with_std:
+    if with_std and not flattened:
         own = np.array([list(stated.values())])
         std = standardised(population, population.observed, [(first, second)], own)[0]
-        changed = {key: math.nan for key, value in meant.items() if value != stated.get(key, 0.0)}
-        by_key = dict(zip(stated, std.tolist(), strict=True)) | changed | total_std
+        changed = {
+            key: math.nan
+            for key, value in meant.items()
+            if value != stated.get(key, 0.0) and not (key in total_std and value == totals[key])
+        }
+        by_key = dict(zip(stated, std.tolist(), strict=True)) | total_std | changed
         for name, row in zip(names, model.rows, strict=True):
             units = [scale.get((row.level, end), math.nan) for end in (row.lhs, row.rhs) if end]
             found[f"std({name})"] = by_key.get(row.key, 0.0) * float(np.prod(np.sign(units)))
@@ -78,7 +85,7 @@ def _predicted(table: Table) -> set[tuple[int, str]]:
 
 
 def _totals(model: Table, population: Table, levels: Levels) -> tuple[Values, Values]:
-    """Return the covariances, and correlations, of variables that the model leaves unpredicted.
+    """Return the means, covariances and correlations of variables that the model leaves unpredicted.
 
     In a saturated level, `y1 ~~ y1` is the item's whole variance. The population's parameter of
     that name is only its residual.
@@ -90,7 +97,9 @@ def _totals(model: Table, population: Table, levels: Levels) -> tuple[Values, Va
         place = ram.variables(population, population.observed, level)
         implied = own.covariance[0]
         for row in model.at(level).rows:
-            if row.op == "~~" and all(
+            if row.op == "~1" and row.lhs in place and (level, row.lhs) not in predicted:
+                covariances[row.key] = float(f"{own.mean[0, place[row.lhs]]:.15g}")
+            elif row.op == "~~" and all(
                 n in place and (level, n) not in predicted for n in (row.lhs, row.rhs)
             ):
                 a, b = place[row.lhs], place[row.rhs]
@@ -111,6 +120,16 @@ def _rerouted(model: Table, stated: Values) -> Values:
         for other in ((level, "~", b, a), (level, "~~", min(a, b), max(a, b)))
         if stated.get(other) and other not in present
     }
+
+
+def _flattened(model: Table, population: Table, between: Floats) -> Values:
+    """Blank the within (co)variances of a model that leaves out a variable's between part."""
+    varying = {
+        name for name, v in zip(population.observed, np.diag(between), strict=False) if v > 0
+    }
+    if not varying & set(model.observed) - set(model.at(2).observed):
+        return {}
+    return {row.key: math.nan for row in model.at(1).rows if row.op == "~~"}
 
 
 def _moved_means(model: Table, means: dict[str, float], stated: Values) -> Values:
