@@ -177,9 +177,9 @@ def test_correlation_above_one_is_inadmissible():
 def test_unidentified_models_are_never_converged(data):
     unscaled = simstudy.fit(MARKER.replace("=~ y1", "=~ NA*y1"), data)
     singletons = simstudy.fit("configural", data.assign(cluster=range(len(data))))
-    for fit in (unscaled, singletons):
+    for fit, cause in ((unscaled, "singular"), (singletons, "one row per cluster")):
         assert fit.status == "not_identified"
-        assert "singular" in fit.message
+        assert cause in fit.message
         assert fit.parameters.query("free")["se"].isna().all()
         assert np.isnan(fit.statistics["chisq"])
 

@@ -254,7 +254,7 @@ def test_a_data_set_does_not_depend_on_its_batch(settings):
 
 
 def test_every_setting_counts_in_the_distribution_unless_it_changes_nothing():
-    assert len({built(**SMALL | settings).distribution for settings, _ in OPTIONS}) == len(OPTIONS)
+    assert len({built(**SMALL | settings).distribution for settings in OPTIONS}) == len(OPTIONS)
     idle = {"skewness": {"y1": 0}, "missing": {"y2": 0}, "loading_sd": {"y1": 0}, "categories": 0}
     assert built(**SMALL | idle).distribution == built(**SMALL).distribution
 

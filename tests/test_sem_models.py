@@ -149,6 +149,7 @@ CASES = {
         {},
         False,
     ),
+    "mediation": ("level: 1\ny2 ~ x1\ny1 ~ y2 + 0.3*x1\nlevel: 2\ny1 ~ y2", {}, False),
     "groups": (COVARIATES, {"group": "half", "group_equal": ["loadings"]}, False),
     "cluster_robust_fiml": (ONE_LEVEL, {"cluster": "cluster"}, True),
     "bounded": (FACTORS, {"variances": "bounded"}, False),
@@ -190,6 +191,16 @@ def test_centring_leaves_intercepts_and_their_errors_as_they_are(data, monkeypat
         monkeypatch.setattr(module, "centred_items", lambda s: np.zeros(len(s.items), bool))
     plain = simstudy.fit(COVARIATES, data, estimator="MLR").parameters
     pd.testing.assert_frame_equal(centred, plain, atol=1e-5)
+
+
+def test_a_mediators_between_mean_does_not_bind_its_within_slope(data):
+    model = "level: 1\ny2 ~ x1\ny1 ~ y2 + x1\nlevel: 2\ny1 ~ y2"
+    fit, modelled = (
+        simstudy.fit(model + more, data.assign(x1=data["x1"] + 40)) for more in ("", "\ny2 ~~ y2")
+    )
+    assert (fit.statistics["chisq"], fit.statistics["df"]) == (0, 0)
+    assert fit.statistics["npar"] == modelled.statistics["npar"] - 2
+    assert values(fit, "se")["y2~x1"] == pytest.approx(values(modelled, "se")["y2~x1"], rel=1e-3)
 
 
 def test_groups_without_ties_are_separate_fits(data):
@@ -335,6 +346,7 @@ def test_finite_clusters_observed_whole_regress_on_their_means():
         (FACTORS, {}, {"group": "half", "group_equal": ["loading"]}, "Did you mean 'loadings'"),
         (FACTORS, {}, {"group_equal": ["loadings"]}, "needs groups"),
         (FACTORS, {}, {"cluster": ["cluster", "half"]}, "three levels"),
+        (COVARIATES, {}, {"population_size": 50}, "own mean of 'x1'"),
         (FACTORS, {}, {"population_size": 5}, "more rows than population_size"),
         (FACTORS, {}, {"start": "population"}, "is for studies"),
         (FACTORS, {}, {"derive": {"m": "mean(z)"}}, "derive.m: the data have no column 'z'"),

@@ -45,7 +45,7 @@ def _uniform(state: State) -> tuple[float, State]:
 
 
 @helper_in_place
-def _outer(x: float, layer: Word, size: int, state: State) -> tuple[float, State]:
+def _outer(x: float, layer: Word, size: np.int64, state: State) -> tuple[float, State]:
     """Return a point outside its layer's core, or one of the tail, or NaN if it is rejected."""
     u, state = _uniform(state)
     if layer:

@@ -236,13 +236,11 @@ def _from_statistics(drawn: Drawn | None, request: Request) -> dict[str, Sample]
     order = [drawn.items.index(name) for name in layout.items]
     pairs = pack(square(len(drawn.items))[np.ix_(order, order)])
     for label, own in drawn.groups.items():
-        size, mean, scatter = (np.concatenate([s[k] for s in own]) for k in (0, 1, 3))
+        size, mean, scatter = (np.concatenate([s[k] for s in own], dtype=float) for k in (0, 1, 3))
         if scatter[:, np.diag(square(len(drawn.items)))[order[layout.varying :]]].any():
             return {}  # a between variable varies, which the rows will show
         offsets = np.cumsum([0, *(len(s.size) for s in own)])
-        clusters = Clusters(
-            offsets, 1.0 * size, mean.take(order, axis=1), scatter.take(pairs, axis=1)
-        )
+        clusters = Clusters(offsets, size, mean.take(order, axis=1), scatter.take(pairs, axis=1))
         samples[label] = Sample(layout, reduction.classes_of(clusters), None, clusters)
     return samples
 

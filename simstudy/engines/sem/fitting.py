@@ -12,7 +12,7 @@ from simstudy.engines.sem.data import Sample, diagonal
 from simstudy.engines.sem.em import maximise_by_em
 from simstudy.engines.sem.means import centred_items, uncentred
 from simstudy.engines.sem.problem import Problem
-from simstudy.engines.sem.reference import covariate_moments
+from simstudy.engines.sem.reference import covariate_moments, estimable
 from simstudy.engines.sem.sandwich import inverse, quadratic, scores_of, trace_of
 from simstudy.engines.sem.second_start import search_again
 from simstudy.engines.sem.settings import ModelSettings
@@ -21,6 +21,7 @@ from simstudy.engines.sem.structure import Levels, Moments, Structure
 from simstudy.numerics.newton import End, Minimum
 from simstudy.syntax.values import Reflection, aligning_signs, reflections
 
+SINGLETONS = "With one row per cluster, the two levels cannot be told apart."
 SHORT = 0.01  # a log-likelihood that EM leaves unclaimed, and a warning tells of
 
 
@@ -168,6 +169,9 @@ def fit_structure(
     theta = problem.whole(np.arange(count), found.theta)
     status, message = classify(structure, found, theta, search)
     for label, sample in zip(structure.labels, samples, strict=True):
+        failed = (status > Status.inadmissible) & (found.end != End.limit) & ~estimable(sample)
+        status[failed] = Status.not_identified
+        message = message.put(failed, SINGLETONS)
         for code, fault in enumerate(sample.faults.labels):
             where = f" (This is in the group {label}.)" if label else ""
             message = message.put(sample.faults.codes == code, fault + where)

@@ -8,7 +8,7 @@ from scipy import special
 from simstudy.core import Bools, Floats, Test, Texts
 from simstudy.engines.sem import reference
 from simstudy.engines.sem.data import correlations, diagonal
-from simstudy.engines.sem.fitting import Fitted
+from simstudy.engines.sem.fitting import SINGLETONS, Fitted
 from simstudy.engines.sem.layout import Layout
 from simstudy.engines.sem.packing import pack
 from simstudy.engines.sem.structure import Moments
@@ -39,9 +39,7 @@ def tested(fit: Fitted) -> Tested:
     singletons = converged & ~np.logical_and.reduce([reference.estimable(s) for s in fit.samples])
 
     failed = Texts.none(len(fit)).put(~converged, "The model did not converge.")
-    failed = failed.put(
-        singletons, "With one row per cluster, the two levels cannot be told apart."
-    )
+    failed = failed.put(singletons, SINGLETONS)
     unpaired = converged & np.logical_or.reduce([sample.unpaired for sample in fit.samples])
     failed = failed.put(
         unpaired, "Two items are never observed together, so the saturated model is not identified."

@@ -41,6 +41,12 @@ class Layout(NamedTuple):
         return sum(map(len, self.conditioned)) < sum(map(len, self.covariates))
 
     @property
+    def loose_means(self) -> list[str]:
+        """The level-2 covariates whose level-1 part may have a mean, so that theirs is unknown."""
+        of_both = (name for name in self.covariates[1] if name in self.at(1) and self.only_within)
+        return [name for name in of_both if name not in self.covariates[0]]
+
+    @property
     def moments(self) -> int:
         """The number of means, variances and covariances."""
         return len(self.items) + sum(len(self.at(k)) * (len(self.at(k)) + 1) // 2 for k in (1, 2))
@@ -49,7 +55,8 @@ class Layout(NamedTuple):
         """Say whether a row is a moment of covariates, which no model estimates."""
         own = self.covariates[row.level - 1]
         if row.op == "~1":
-            return row.lhs in own and (row.level == 2 or row.lhs not in self.at(2))
+            at_home = row.level == 2 or row.lhs not in self.at(2)
+            return row.lhs in own and at_home and row.lhs not in self.loose_means
         return row.op == "~~" and row.lhs in own and row.rhs in own
 
     def rows(self, level: int, group: str = "", covary: bool = True) -> list[Parameter]:
@@ -91,7 +98,9 @@ def with_covariates(table: Table, layout: Layout) -> Table:
         return table
     rows = []
     for label, own in table.groups.items():
-        rows += [row for row in own.rows if not layout.is_covariate_row(row)]
+        loose = {Parameter(name, "~1", "", 2).key for name in layout.loose_means}
+        kept = (row for row in own.rows if not layout.is_covariate_row(row))
+        rows += [row._replace(label=None) if row.key in loose else row for row in kept]
         for level in (1, 2):
             rows += filter(layout.is_covariate_row, layout.rows(level, label, covary=False))
     return Table(tuple(rows), table.definitions, table.constraints)

@@ -21,7 +21,9 @@ class Outputs:
     def __init__(self, structure: Structure, settings: ModelSettings) -> None:
         self.structure, self.settings, table = structure, settings, structure.table
         # A value that is fixed, but not at zero, has a standardised value that is estimated.
-        self.std_rows = [i for i, row in enumerate(table.rows) if row.value != 0]
+        self.std_rows = [
+            i for i, row in enumerate(table.rows) if row.value != 0 and i not in structure.held
+        ]
         self.shares = Shares(structure, settings.diagnostics)
         self.hypotheses = {
             f"wald_{name}": Hypothesis(structure, text, f"wald.{name}")

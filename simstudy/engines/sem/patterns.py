@@ -55,7 +55,7 @@ def patterns_of(values: Floats, bounds: Ints, lent: Floats, by_row: bool) -> Pat
         cells,
         scatter,
         observed,
-        1.0 * rows,
+        rows.astype(float),
         unpack(np.transpose(pooled), p),
         np.r_[np.zeros(varying), lent],
     )

@@ -1,6 +1,5 @@
 """Presets, written out as the lavaan syntax that is then used like any other."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
@@ -16,7 +15,12 @@ def model_syntax(settings: ModelSettings, columns: Sequence[str], groups: Sequen
     factors = _model_factors(settings, columns)
     if not groups:
         return _one_group(settings, factors, "", 0)
-    texts = [_one_group(settings, factors, label, i + 1) for i, label in enumerate(groups)]
+    names = ["".join(label.split()) for label in groups]
+    plain = all(IS_NAME(f"icc.g{name}") for name in names)  # or else `icc` goes by number
+    texts = [
+        _one_group(settings, factors, name if plain else str(i), i)
+        for i, name in enumerate(names, 1)
+    ]
     return group_blocks(tuple(groups), texts)
 
 
@@ -79,7 +83,7 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
         second += [f"fs =~ NA*{' + '.join(items)}", f"fs ~~ {variance('fs', '')}*fs"]
         second += [f"fs ~~ 0*fb{f}" for f in factors]
     second += [f"{item} ~~ 0*{item}" for item in zero]
-    group = ".g" + re.sub(r"[^\w.]", "_", "".join(label.split())) if label else ""
+    group = f".g{label}" if label else ""
     defined = [
         f"icc{f}{group} := vb{f}{of_variances} / (vb{f}{of_variances} + {variance('fw', f)})"
         for f in factors

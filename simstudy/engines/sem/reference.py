@@ -151,7 +151,8 @@ def least_deviance(sample: Sample) -> Floats:
         out[own] = classes.number[own] * (
             log_det + k * np.log(2 * np.pi * np.e / classes.number[own])
         )
-    return sample.base + np.add.reduceat(out, classes.offsets[:-1])
+    with np.errstate(invalid="ignore"):  # for a data set that cannot be fitted
+        return sample.base + np.add.reduceat(out, classes.offsets[:-1])
 
 
 def semidefinite(sample: Sample, robust: bool, wanted: Bools) -> Saturated:

@@ -99,9 +99,10 @@ def compile_model(text: str, settings: ModelSettings, groups: tuple[str, ...]) -
             factor_order(own.at(level))
     if syntax_of(text).levels and structure.layout.levels == 1:
         raise InputError("level 2 has no variable of its own or in common with level 1. Name one.")
-    if settings.population_size and not structure.layout.both:
+    for name in structure.items[: structure.layout.only_within * bool(settings.population_size)]:
         raise InputError(
-            "population_size corrects variables of both levels, and the model has none."
+            f"population_size needs each cluster's own mean of '{name}', which is named at level 1 "
+            "only. Name it at level 2 too."
         )
     structure.space(settings.search.bounded)
     if settings.algorithm == "em":

@@ -98,8 +98,9 @@ class Structure:
             for g, own in enumerate(table.groups.values())
         ]
         self._spaces: dict[bool, Space] = {}
-        self.npar = len(self.space(False).kept)
-        self.df = len(self.labels) * layout.moments - len(self.held) - self.npar
+        groups, estimated = len(self.labels), len(self.space(False).kept)
+        self.npar = estimated - groups * len(layout.loose_means)  # no moment of a covariate counts
+        self.df = groups * layout.moments - len(self.held) - estimated
 
     @classmethod
     def conditional(cls, table: Table, layout: Layout) -> "Structure":

@@ -20,18 +20,18 @@ CHUNK = 256  # clusters
 
 class Terms(NamedTuple):
     offsets: Ints  # (R + 1,)
+    single: Bools  # (R,), whether each term is one cluster, whose square is that of its deviation
     size: Floats  # (terms,), the cluster size n
     weight: Floats  # (terms,), in the place of 1
     deviation: Floats  # (terms, p)
     square: Floats  # (terms, pairs)
     scatter: Floats  # (terms, pairs)
-    single: Bools  # (R,), whether each term is one cluster, whose square is that of its deviation
 
 
 def no_terms(p: int) -> Terms:
     none, pairs = np.empty(0), np.empty((0, p * (p + 1) // 2))
     return Terms(
-        np.empty(0, np.int64), none, none, np.empty((0, p)), pairs, pairs, np.empty(0, bool)
+        np.empty(0, np.int64), np.empty(0, bool), none, none, np.empty((0, p)), pairs, pairs
     )
 
 
@@ -45,9 +45,8 @@ def class_terms(classes: Classes, mean: Floats) -> Terms:
         deviation[:, :, None] * shift[:, None]
     )
     parts = deviation, square, np.where(own, scatter, 0)
-    return Terms(
-        classes.offsets, size, weight, *map(np.ascontiguousarray, parts), np.zeros(len(mean), bool)
-    )
+    single = np.zeros(len(mean), bool)
+    return Terms(classes.offsets, single, size, weight, *map(np.ascontiguousarray, parts))
 
 
 def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
@@ -61,12 +60,11 @@ def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
     offsets = np.r_[0, np.cumsum(counts)][np.searchsorted(owners, np.arange(sets + 1))]
     rows = _condensed(clusters, mean, order, bounds, owners, offsets[-1])
     parts = rows[:, 0], *np.split(rows[:, 1:], [p, p + pairs], axis=1)
-    return Terms(
-        offsets,
-        np.repeat(sizes, counts).astype(float),
-        *map(np.ascontiguousarray, parts),
+    single, size = (
         np.diff(offsets) == np.diff(clusters.offsets),
+        np.repeat(sizes, counts).astype(float),
     )
+    return Terms(offsets, single, size, *map(np.ascontiguousarray, parts))
 
 
 @helper_in_place

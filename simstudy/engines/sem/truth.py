@@ -9,6 +9,7 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.sem import ram
+from simstudy.engines.sem.constraints import gaps
 from simstudy.engines.sem.population_moments import population_of_syntax
 from simstudy.engines.sem.solution import standardised
 from simstudy.engines.sem.structure import Levels, Structure
@@ -38,7 +39,9 @@ def true_values(
     structure: Structure, population_text: str, labels: tuple[str, ...], with_std: bool
 ) -> dict[str, float]:
     """Return the value of each row of the model that the population, of these groups, gives one."""
-    model, names = _merged(structure.table.rows), [row.name for row in structure.table.rows]
+    table, names = structure.table, [row.name for row in structure.table.rows]
+    equalities = tuple(line for line in table.constraints if line.op == "==")
+    model = Table(_merged(table.rows).rows, table.definitions, equalities)
     population = _merged(population_of_syntax(population_text, labels)[0].rows)
     first, second = (
         ram.implied(own, np.empty((1, 0))) for own in ram.build(population, population.observed)
@@ -65,6 +68,14 @@ def true_values(
 
     with np.errstate(all="ignore"):
         found = dict(zip(names, map(rescaled, model.rows), strict=True))
+    intercepts = {row.label for row in model.rows if row.op == "~1"}
+    placing = [line for line in equalities if intercepts & {*line.lhs.names, *line.rhs.names}]
+    if not (np.abs(gaps(model, placing, np.array([list(found.values())]))) < 1e-10).all():
+        moved = {row.key: math.nan for row in model.rows if row.op == "~1"}  # to another origin
+        meant |= moved
+        found |= {
+            name: math.nan for name, row in zip(names, model.rows, strict=True) if row.key in moved
+        }
     if with_std and not flattened:
         own = np.array([list(stated.values())])
         std = standardised(population, population.observed, [(first, second)], own)[0]
@@ -85,7 +96,7 @@ def _predicted(table: Table) -> set[tuple[int, str]]:
 
 
 def _totals(model: Table, population: Table, levels: Levels) -> tuple[Values, Values]:
-    """Return the means, covariances and correlations of variables that the model leaves unpredicted.
+    """Return the moments, and correlations, of variables that the model leaves unpredicted.
 
     In a saturated level, `y1 ~~ y1` is the item's whole variance. The population's parameter of
     that name is only its residual.
@@ -156,7 +167,8 @@ def _moved_means(model: Table, means: dict[str, float], stated: Values) -> Value
 def _scale_factors(model: Table, population: Table, stated: Values, scale: Scale) -> None:
     """Add the model's factors to `scale`.
 
-    A marker decides first, then loadings tied to a factor that has its scale, then a variance.
+    A marker decides first, then loadings tied to a factor that has its scale, then a variance,
+    then an equality.
     """
     loadings = [row for row in model.rows if row.op == "=~"]
     unscaled = {
@@ -194,10 +206,20 @@ def _scale_factors(model: Table, population: Table, stated: Values, scale: Scale
         fixed = next(row.value for row in model.rows if row.key == key)
         return [math.sqrt(stated[key] / fixed)] if fixed and fixed > 0 else []
 
+    def by_equality(own: list[Parameter]) -> list[float]:
+        """Effect coding: loadings whose sum is set."""
+        slopes = {row.label: slope(row) for row in own if row.label}
+        units = []
+        for lhs, _, rhs, _ in model.constraints:
+            if slopes.keys() >= {*lhs.names, *rhs.names}:
+                level, whole = (lhs(at) - rhs(at) for at in (dict.fromkeys(slopes, 0.0), slopes))
+                units += [float(level / ((level - whole) or math.nan))] if level else []
+        return agreed(units)
+
     while unscaled:
         candidates = (
             (factor, unit)
-            for rule in (by_marker, by_ties, by_variance)
+            for rule in (by_marker, by_ties, by_variance, by_equality)
             for factor, own in unscaled.items()
             if not any((row.level, row.rhs) in unscaled for row in own)
             for unit in rule(own)
