@@ -9,10 +9,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import simstudy
-from simstudy.core import Batch
+from simstudy.core import Batch, Truth
 from simstudy.engines.mixed.design import Sample
+from simstudy.engines.mixed.estimator import MixedEstimator
 from simstudy.engines.mixed.formula import parse
 from simstudy.engines.mixed.search import Search
+from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.engines.mixed.structure import Structure
 from simstudy.numerics.newton import Query
 
@@ -238,9 +240,48 @@ def test_comparisons():
         (fit(GROWTH, reml=False), "differ in 'reml'"),
         (fit("y ~ time + (time | site)"), "terms that the general one lacks"),
         (fit("y ~ time + (x | subject)", holed), "different data"),
+        (fit(GROWTH, DATA.assign(time=DATA["time"] * 7)), "different data"),
     ]:
         with pytest.raises(ValueError, match=cause):
             simstudy.compare(small, other)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "nested"),
+    [
+        ("x", "center(x, site) + mean(x, site)", True),
+        ("time + I(time^2)", "factor(time)", True),
+        ("time * f", "scale(time) * f + x", True),
+        ("x", "center(x, site) + mean(x, subject)", False),
+        ("0 + x", "0 + center(x) + time", False),
+        ("x:time", "center(x):time + f", False),
+        ("factor(time)", "time * f * x", False),
+        ("1 + (0 + f | rater)", "x * time + (0 + f || rater) + (1 | subject)", False),
+    ],
+)
+def test_recoded_terms_are_compared_only_if_nested(small, large, nested):
+    a, b = (fit(f"y ~ {terms} + (1 | site)", reml=False) for terms in (small, large))
+    if nested:
+        gain = a.statistics["deviance"] - b.statistics["deviance"]
+        assert simstudy.compare(a, b)["chisq_diff"] == pytest.approx(gain)
+    else:
+        with pytest.raises(ValueError, match="terms that the general one lacks"):
+            simstudy.compare(a, b)
+
+
+def test_few_unequal_groups_give_the_highest_maximum():
+    rng, sizes = np.random.default_rng(6), np.array([40, 25, 2, 1, 1])
+    g = np.repeat(np.arange(5), sizes)
+    y = rng.normal(size=(400, 5))[:, g] + rng.normal(size=(400, 69))
+    model = MixedEstimator(ModelSettings(syntax="y ~ (1 | g)", reml=False), ("g", "y"))
+    got = model.fit(Batch.of([pd.DataFrame({"g": g, "y": own}) for own in y]), Truth())
+    means = np.add.reduceat(y, sizes.cumsum() - sizes, axis=1) / sizes
+    ratios = np.r_[0, np.geomspace(1e-3, 100, 200)][:, None, None]
+    weights = sizes / (1 + sizes * ratios)
+    centre = (weights * means).sum(2, keepdims=True) / weights.sum(2, keepdims=True)
+    squares = ((y - means[:, g]) ** 2).sum(1) + (weights * (means - centre) ** 2).sum(2)
+    grid = np.log1p(sizes * ratios).sum(2) + 69 * (1 + np.log(2 * np.pi * squares / 69))
+    assert (-2 * got.measures["loglik"] < grid.min(0) + 1e-6).all()
 
 
 @pytest.mark.parametrize(
@@ -251,6 +292,7 @@ def test_comparisons():
         ("y ~ x + one + (1 | site)", "term 'one' is zero, or collinear"),
         ("y ~ x + (x + I(2*x) | site)", "random effect 'I(2*x)' of 'site'"),
         ("y ~ x + (1 | site) + (x | site)", "var((Intercept)|site) twice"),
+        ("y ~ f:factor(time) + (1 | site)", "as f * g or 0 + f:g"),
         ("y ~ x", "no random term"),
         ("y ~ x + 1 | site", "brackets of its own"),
         ("y ~ x * (1 | site)", "brackets of its own"),
@@ -275,6 +317,7 @@ def test_fits_that_fail_say_why():
     rows = fit("y ~ x + (1 | site) + (1 | subject:time)")
     assert rows.status == "not_identified" and "var((Intercept)|subject:time)" in rows.message
     assert "not_identified" in rows.summary()
+    assert "put the outer grouping first" in fit("y ~ x + (1 | subject/site)").message
     exact = fit("y ~ 1 + (1 | subject)", DATA.assign(y=np.sin(DATA["subject"])))
     assert exact.status == "not_converged" and "no residual variance" in exact.message
     capped = fit(GROWTH, max_iterations=1)

@@ -143,9 +143,53 @@ def test_true_values_go_by_meaning():
     assert same.values["icc(team)"] == pytest.approx(2.12 / 3.12)
     assert truth(source, "y ~ x * w + (x | team)").null_true is False
     centred = truth(source, "y ~ scale(x) * w + (scale(x) | org/team)")
-    assert centred.null_true is None
+    assert centred.null_true is True
     assert not {"(Intercept)", "w", "scale(x)", "var((Intercept)|org)"} & centred.values.keys()
     assert truth(population(CROSSED), CROSSED["syntax"]).values["fq"] == 0.3
+
+
+def test_true_values_follow_a_recoding():
+    cells = {"fp": 1, "fq": 2, "fr": 4, "var(fq|a)": 3, "cov(fp,fq|a)": 0.5}
+    source = population(CROSSED, syntax="y ~ 0 + f + (0 + f | a)", values=cells)
+    contrasts = truth(source, "y ~ f + (f | a)")
+    wanted = {"(Intercept)": 1, "fq": 1, "fr": 3, "var(fq|a)": 3, "cov((Intercept),fq|a)": -0.5}
+    assert {name: contrasts.values[name] for name in wanted} == pytest.approx(wanted)
+    assert contrasts.null_true is True
+
+    source = population(TEAMS, syntax="y ~ x + w + (1 | team)", values={"x": 0.4, "w": 0.5})
+    split = truth(source, "y ~ center(x, team) + mean(x, team) + w + (1 | team)")
+    assert list(split.values.values())[:4] == [0, pytest.approx(0.4), pytest.approx(0.4), 0.5]
+    assert split.null_true is True
+    centred = truth(source, "y ~ center(x) + w + (1 | team)").values
+    assert centred["center(x)"] == pytest.approx(0.4) and "(Intercept)" not in centred
+    within = truth(source, "y ~ center(x, team) + w + (1 | team)")
+    assert within.null_true is False and "center(x,team)" not in within.values
+
+
+@pytest.mark.parametrize("mean", [0, 1e8])
+def test_a_null_models_grouping_holds_the_levels_above_it(mean):
+    source = population(
+        TEAMS,
+        syntax="y ~ w + (1 | team)",
+        predictors={"w": "org"},
+        values={"(Intercept)": mean, "w": 0.5, "var((Intercept)|team)": 0.1},
+    )
+    values = truth(source, "y ~ 1 + (1 | team)").values
+    assert_allclose([values["var((Intercept)|team)"], values["var(Residual)"]], [0.35, 1])
+
+
+def test_a_treatment_is_balanced_over_cells_of_one_row():
+    source = population(
+        CROSSED,
+        syntax="y ~ w + (1 | a) + (1 | b)",
+        filled=1,
+        units={"a": 10, "b": 6, "row": 60},
+        predictors={"w": {"level": "row", "treatment": "balanced"}},
+        values={"w": 2},
+    )
+    assert {frame["w"].sum() for frame in source.draw(streams(*range(9))).frames()} == {30}
+    values = truth(source, "y ~ 1 + (1 | a) + (1 | b)").values
+    assert values["var(Residual)"] == pytest.approx(1 + 60 / 59)
 
 
 def test_a_study_from_design_to_report(tmp_path):
@@ -248,6 +292,12 @@ def test_a_fit_becomes_a_population(syntax, tmp_path):
         ({"values": TEAMS["values"] | {"var(x|team)": 1}}, "Did you mean 'var(x|team:org)'"),
         ({"values": TEAMS["values"] | {"cov((Intercept),x|org)": 1}}, "are impossible"),
         ({"values": TEAMS["values"] | {"var(x|org)": -1}}, "are impossible"),
+        ({"values": {"var((Intercept)|org:team)": 1}}, "mean 'var((Intercept)|team:org)'"),
+        ({"values": {"w:x": 1}}, "Did you mean 'x:w'"),
+        ({"values": {"sd(x|org)": 1}}, "Give variances"),
+        ({"syntax": "y ~ (1 | team/org)"}, "outer one first, as in org/team"),
+        ({"syntax": "y ~ 0.3*x + (1 | org)"}, "Move it to a population's values"),
+        ({"crossed": True, "units": {"org": 8, "team": 4, "row": 5}}, "total number of rows"),
         ({"filled": 0.5}, "a setting of crossed units"),
         ({"skewness": {"teams": 1}}, "which is no level"),
     ],

@@ -4,12 +4,13 @@ from collections.abc import Hashable
 from typing import Any
 
 from simstudy.core import InputError, Origin, Settings, Stack
-from simstudy.engines.mixed.estimator import MixedEstimator, term_meaning
+from simstudy.engines.mixed.estimator import MixedEstimator
 from simstudy.engines.mixed.formula import EXAMPLE, parse, tidy
+from simstudy.engines.mixed.nesting import term_meaning
 from simstudy.engines.mixed.population import MixedPopulation
 from simstudy.engines.mixed.settings import ModelSettings, PopulationSettings, read_predictor
 
-REVISION = 1
+REVISION = 2
 ISOLATED = False
 PLOTS = {"variance": Stack("share", "share of the variance", "Each level's share of the variance")}
 

@@ -21,17 +21,14 @@ from simstudy.core import (
 from simstudy.engines.mixed import export, replica, summary
 from simstudy.engines.mixed.design import Header, Sample, declared_levels
 from simstudy.engines.mixed.fitting import Fitted
-from simstudy.engines.mixed.formula import Term, parse
+from simstudy.engines.mixed.formula import parse
+from simstudy.engines.mixed.nesting import covariances, spans, term_meaning
 from simstudy.engines.mixed.population import MixedPopulation
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.engines.mixed.structure import Structure
-from simstudy.engines.mixed.truth import meaning, truth_of
+from simstudy.engines.mixed.truth import truth_of
 
 ANY_LEVEL = "\0"
-
-
-def term_meaning(term: Term) -> Hashable:
-    return meaning(tuple((atom, atom.function or None) for atom in term))
 
 
 class MixedEstimator:
@@ -61,9 +58,7 @@ class MixedEstimator:
 
     def _check_truth(self) -> None:
         names = patterns = self.structure.names(self.settings.explained)
-        if (
-            not self.declared
-        ):  # any column may turn out to be a factor, whose levels follow its name
+        if not self.declared:  # any column may be a factor, whose levels follow its name
             levels = {atom: ("", ANY_LEVEL) for atom in self.formula.atoms if atom.column}
             patterns = Structure(self.formula, levels).names(self.settings.explained)
         known = re.compile("|".join(map(re.escape, patterns)).replace(ANY_LEVEL, ".*"))
@@ -89,18 +84,9 @@ class MixedEstimator:
     def truth(self, population: Population) -> Truth:
         truth = Truth()
         if isinstance(population, MixedPopulation) and self.declared:
-            truth = truth_of(self.structure, population)
+            truth = truth_of(self.structure, population, self.settings.explained)
         values = {name: value for name, value in truth.values.items() if name in (self.names or ())}
         return Truth(values | self.settings.truth, truth.null_true)
-
-    def _terms(self) -> tuple[set[Hashable], set[tuple[Hashable, Hashable]]]:
-        """Return the fixed terms, and the pairs of terms that may covary in each grouping."""
-        random: set[tuple[Hashable, Hashable]] = set()
-        for part in self.formula.random:
-            terms = list(map(term_meaning, part.terms))
-            pairs = [(a, b) for a in terms for b in terms if part.correlated or a == b]
-            random |= {(self.partitions[part.grouping], pair) for pair in pairs}
-        return set(map(term_meaning, self.formula.fixed)), random
 
     def check_nested_in(self, general: Estimator) -> None:
         if not isinstance(general, MixedEstimator):
@@ -109,16 +95,22 @@ class MixedEstimator:
             raise InputError("the two models have different outcomes. Give both the same.")
         if self.settings.reml != general.settings.reml:
             raise InputError("the two models differ in 'reml'. Give both the same.")
-        (fixed, random), (all_fixed, all_random) = self._terms(), general._terms()
+        fixed, all_fixed = (set(map(term_meaning, m.formula.fixed)) for m in (self, general))
         theirs = {split: partition for partition, split in general.splits.items()}
         same = {own: theirs.get(split, own) for own, split in self.splits.items()}
-        random = {(same.get(partition, partition), pair) for partition, pair in random}
+        partitions = {grouping: same.get(own, own) for grouping, own in self.partitions.items()}
+        # How a factor is coded matters only where its effects are uncorrelated.
+        by_term = all(part.correlated for part in general.formula.random)
+        random = covariances(self.structure, partitions, by_term)
+        all_random = covariances(general.structure, general.partitions, by_term)
         if self.settings.reml and fixed != all_fixed:
             raise InputError(
                 "REML likelihoods of models with different fixed effects cannot be compared. Fit "
                 "both with reml = false."
             )
-        if not (fixed <= all_fixed and random <= all_random):
+        if not (
+            all(spans(general.formula, t) for t in self.formula.fixed) and random <= all_random
+        ):
             raise InputError(
                 "the restricted model has terms that the general one lacks, so their likelihood "
                 "ratio is no test. Name the smaller model first, or compare them by AIC or BIC."
@@ -153,6 +145,8 @@ class MixedEstimator:
             "conditional_modes": partial(summary.conditional_modes, fitted),
             "population": partial(replica.as_population, fitted),
         }
-        fingerprint = np.r_[len(outcome), outcome.var(), np.abs(outcome).mean()]
+        # REML's likelihood also depends on the volume that the fixed columns span.
+        volume = np.log(fitted.found.facts.fixed_root[0].diagonal()[:-1]).sum() * self.settings.reml
+        fingerprint = np.r_[len(outcome), outcome.var(), np.abs(outcome).mean(), volume]
         parameters = {"parameter": list(fit.estimates.names), **parameters}
         return Report(fit, statistics, parameters, fingerprint, methods)

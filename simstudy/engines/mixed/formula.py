@@ -153,6 +153,10 @@ def _terms(text: str) -> tuple[Term, ...]:
         f"each random term in brackets of its own, {EXAMPLE}."
     )
     if not re.fullmatch(r"(?: v\d+ |\^\s*[1-4](?!\d)|[01](?!\d)|[-+*/:()\s])+", masked):
+        if re.search(r"(?<![\w^])[\d.]+\s*\*", masked):
+            raise InputError(
+                f"'{text.strip()}' has a coefficient. Move it to a population's values."
+            )
         raise unreadable
     if any(len(re.findall(r"[*^]|:\s*\(", part)) > MAX_PRODUCTS for part in _split(masked, "+")):
         raise InputError(f"'{text.strip()}' expands to too many terms. Use fewer interactions.")

@@ -62,7 +62,10 @@ class Units:
         self.sizes, self.crossed = dict(settings.units), settings.crossed
         *self.names, last = (name for name, _ in settings.units)
         if last != ROW or len(self.sizes) < len(settings.units):
-            raise InputError(f"units must name each level once, and end with '{ROW}'.")
+            raise InputError(
+                f"units must name each level once, from the top down, and end with '{ROW}', which "
+                f"stands for the observations, as in {{ org = 10, team = 5, {ROW} = 8 }}."
+            )
         self.totals = [size for size in self.sizes.values() if isinstance(size, int)]
         for name in self.names if self.crossed else self.names[:1]:
             if not isinstance(size := self.sizes[name], int) or size < 2:
@@ -86,6 +89,11 @@ class Units:
                 f"of rows, as in {{ team = 20, dept = 10, {ROW} = 200 }}."
             )
         self.cells, self.rows = math.prod(self.totals[:-1]), float(self.totals[-1])
+        if self.rows <= max(self.totals[:-1]):
+            raise InputError(
+                f"with crossed units, {ROW} = {self.rows:.0f} is the total number of rows. Use "
+                "more rows than any grouping has units."
+            )
         if self.cells > 1e18:
             raise InputError("the units cross in over 1e18 cells. Use fewer.")
         self.used = min(max(round(self.cells * filled), 2), self.totals[-1])

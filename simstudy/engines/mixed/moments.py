@@ -105,9 +105,10 @@ class Moments:
     def whole(self) -> dict[Key, float]:
         """The outcome's variance at each level, that of predictors and random slopes included."""
         population, fixed, parts = self.population, slice(1, self.slots.start), dict[Key, float]()
+        slopes = np.where(list(map(bool, population.structure.fixed)), population.fixed, 0)
         for shared in self.units.shared_sets():
             products = self.products(shared)
-            moment = _weighted(np.outer(population.fixed, population.fixed), products[fixed, fixed])
+            moment = _weighted(np.outer(slopes, slopes), products[fixed, fixed])
             moment += sum(part for key, part in self.by_level(products).items() if key <= shared)
             moment += population.residual * (ROW in shared)
             rest = moment - sum(part for key, part in parts.items() if key < shared)

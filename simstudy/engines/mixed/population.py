@@ -8,8 +8,8 @@ import numpy as np
 
 from simstudy.core import Batch, Columns, Floats, InputError, Settings, suggest
 from simstudy.engines.mixed.design import Design, Header, declared_levels
-from simstudy.engines.mixed.formula import RESIDUAL, parse
-from simstudy.engines.mixed.layout import Layout, Streams, Units
+from simstudy.engines.mixed.formula import RESIDUAL, VARIABLE, parse
+from simstudy.engines.mixed.layout import Key, Layout, Streams, Units
 from simstudy.engines.mixed.predictors import source_of
 from simstudy.engines.mixed.settings import ROW, PopulationSettings, read_predictor
 from simstudy.engines.mixed.structure import INTERCEPT, Column, Structure
@@ -36,7 +36,10 @@ class MixedPopulation:
         self.structure = Structure(self.formula, levels)
         self.keys = [self.units.key(grouping) for grouping in self.structure.groupings]
         if len(set(self.keys)) < len(self.keys):
-            raise InputError("the formula names one grouping in two ways. Write both alike.")
+            raise InputError(
+                "two of the formula's groupings have the same units. Name each level once, and in "
+                f"a/b put the outer one first, as in {'/'.join(self.units.names)}."
+            )
         self.fixed, self.covariance, self.residual = self._values()
         self.shapes = [self._shape(level) for level in self.structure.level_names]
 
@@ -76,11 +79,8 @@ class MixedPopulation:
                 value = given.pop(structure.pair_name(j, i), float(i == j))
             covariance[i, j] = covariance[j, i] = value
         residual = given.pop(structure.variance_names[-1], 1.0)
-        known = (*structure.fixed_names, *structure.variance_names)
         for name in (name for name in given if name not in structure.fixed_names):
-            raise InputError(
-                f"values names '{name}', which the formula lacks. {suggest(name, known)}"
-            )
+            raise InputError(f"values names '{name}', which the formula lacks. {self._meant(name)}")
         if unset := [n for n in structure.fixed_names if n not in given and n != INTERCEPT]:
             raise InputError(f"values lacks {', '.join(unset)}. Give each fixed effect a value.")
         if not residual > 0:
@@ -94,6 +94,20 @@ class MixedPopulation:
                     "are impossible. Use variances of 0 or more, and smaller covariances."
                 )
         return np.array([given.get(n, 0.0) for n in structure.fixed_names]), covariance, residual
+
+    def _meant(self, name: str) -> str:
+        """Suggest a parameter: first one with the same terms and units, in any order."""
+
+        def parts(text: str) -> tuple[list[str], Key]:
+            terms, _, grouping = text.partition("|")
+            levels = set(VARIABLE.findall(grouping)) & set(self.units.names)
+            return sorted(VARIABLE.findall(terms)), self.units.key(levels)
+
+        if name.startswith(("sd(", "cor(")):
+            return "Give variances and covariances, as var(...) and cov(...)."
+        known = (*self.structure.fixed_names, *self.structure.variance_names)
+        alike = [other for other in known if parts(other) == parts(name)]
+        return f"Did you mean '{alike[0]}'?" if alike else suggest(name, known)
 
     def _shape(self, level: str) -> Cubic:
         moments, known = [], self.structure.level_names

@@ -1,5 +1,6 @@
 """Draw a population's predictors."""
 
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +18,14 @@ def _check_level(name: str, level: str, known: list[str]) -> None:
         raise InputError(
             f"the predictor '{name}' cannot vary at '{level}'. {suggest(level, known)}"
         )
+
+
+@cache
+def _quadrature(nodes: int) -> Pairs:
+    """Return Gauss and Hermite's rule for two independent standard normal numbers."""
+    points, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    chances = np.outer(weights, weights).ravel() / weights.sum() ** 2
+    return np.repeat(points, nodes), np.tile(points, nodes), chances
 
 
 class Gaussian:
@@ -49,12 +58,10 @@ class Gaussian:
             out += part[layout[name].of_rows]
 
     def pairs(self, shared: Key, nodes: int) -> Pairs:
-        """Return Gauss and Hermite's rule for two rows that share these levels."""
+        """Return a quadrature rule for two rows that share these levels."""
         rho = min(sum(share for name, share in self.shares.items() if name in shared), 1)
-        points, weights = np.polynomial.hermite_e.hermegauss(nodes)
-        u, v = np.repeat(points, nodes), np.tile(points, nodes)
+        u, v, chances = _quadrature(nodes)
         other = rho * u + (1 - rho**2) ** 0.5 * v
-        chances = np.outer(weights, weights).ravel() / weights.sum() ** 2
         return self.mean + self.sd * u, self.mean + self.sd * other, chances
 
 
@@ -94,25 +101,28 @@ class Assigned(Listed):
                 "add to 1."
             )
         self.cuts = self.shares.cumsum()[:-1]
+        # Cells with fewer rows than arms cannot be balanced, so the whole data set is.
+        self.pooled = units.crossed and self.level == ROW and units.rows < arms * units.used
 
     def draw(self, layout: Layout, streams: Streams, out: Floats) -> None:
         level = layout[self.level]
         chance = level.uniform(streams)
         if self.balanced:  # a systematic sample from a random start, in a random order
-            parents = np.repeat(np.arange(len(level.sizes)), level.sizes)
-            start = level.uniform(streams)[level.sizes.cumsum() - 1]
+            sizes = level.counts if self.pooled else level.sizes
+            parents = np.repeat(np.arange(len(sizes)), sizes)
+            start = level.uniform(streams)[sizes.cumsum() - 1]
             order = np.lexsort((chance, parents))
-            chance[order] = (positions(level.sizes) + start[parents]) / level.sizes[parents]
+            chance[order] = (positions(sizes) + start[parents]) / sizes[parents]
         out[:] = self.values[np.searchsorted(self.cuts, chance, "right")][level.of_rows]
 
     def pairs(self, shared: Key, nodes: int) -> Pairs:
         chances, units = np.outer(self.shares, self.shares), self.units
-        parent = units.key([self.level]) - {self.level}
+        parent = units.key([] if self.pooled else [self.level]) - {self.level}
         if self.level in shared:
             chances = np.diag(self.shares)
         elif self.balanced and shared >= parent:
             size = units.sizes[self.level]
-            if units.crossed and self.level == ROW:
+            if units.crossed and self.level == ROW and not self.pooled:
                 size = round(units.rows / units.used) if units.rows % units.used == 0 else 0
             if not isinstance(size, int) or not size:
                 chances *= np.nan

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.mixed.chart import centred_on, covers_cone, symmetric
 from simstudy.engines.mixed.design import Matrices
 from simstudy.engines.mixed.likelihood import Point, evaluate
@@ -15,6 +15,9 @@ from simstudy.numerics.newton import End, Query, minimise
 
 ROUND = 12  # steps, after which a fit gets new coordinates around where it is
 UNINFORMED = 1e-9  # the share of a parameter's information that must be its own
+# Several maxima arise where few units inform a variance, and are unequal or leave few rows over.
+FEW_UNITS, UNEQUAL = 10, 0.85  # the effective units: their number, and their share of all
+OTHER_STARTS = (0.0, 30.0)  # multiples of I
 
 
 class Optimum(NamedTuple):
@@ -44,6 +47,7 @@ class Search:
         culprit = np.full(count, -1)
         self.found = Optimum(sets, facts, point, df, value, end, iterations, culprit, covariance)
         self.diagonal = np.equal(*structure.plan.pairs.T)
+        self.units = data.counts.T[sets][:, structure.owners]  # of each slot
 
     def answer(self, fits: Ints, query: Query) -> None:
         evaluate(self.reduced, fits, self.structure.plan.pairs, self.reml, query, self.found.point)
@@ -68,6 +72,26 @@ class Search:
         residual = 1 - (point.trace[fits, None] @ step)[:, 0] / found.df[fits, None]
         entries = self.diagonal + step[..., 0] / np.maximum(residual, 1e-3)
         return fits, symmetric(self.structure, entries)
+
+    def is_rugged(self) -> Bools:
+        """Say where the likelihood may have several maxima, from the traces at the start."""
+        point = self.found.point
+        trace = point.trace + self.reml * np.einsum("racc->ra", point.pull[..., :-1, :-1])
+        effective = (trace**2 / np.maximum(point.gross, 1e-300))[:, self.diagonal]
+        few_rows = self.found.df - self.units.sum(axis=1) < FEW_UNITS
+        uneven = (effective < UNEQUAL * self.units) | few_rows[:, None]
+        return (uneven & (effective < FEW_UNITS)).any(axis=1)
+
+    def try_again(self, fits: Ints, matrix: Floats, limit: int) -> None:
+        """Minimise from another start, and keep the better minimum."""
+        found = self.found
+        arrays = found.value, found.end, found.iterations, found.covariance, *found.point
+        before = [array[fits] for array in arrays]
+        found.value[fits], found.iterations[fits] = np.nan, 0
+        self.descend(fits, np.tile(matrix, (len(fits), 1, 1)), limit)
+        worse = (found.end[fits] != End.minimum) | (found.value[fits] > before[0] - 1e-6)
+        for array, saved in zip(arrays, before, strict=True):
+            array[fits[worse]] = saved[worse]
 
     def descend(self, fits: Ints, matrix: Floats, limit: int) -> None:
         """Minimise from the semidefinite matrices nearest to `matrix`."""
@@ -96,5 +120,10 @@ def maximise(
     structure: Structure, data: Matrices, reml: bool, limit: int, modes: bool = False
 ) -> Optimum:
     search = Search(structure, data, reml, modes)
-    search.descend(*search.start(), limit)
+    fits, matrix = search.start()
+    rugged = search.is_rugged()
+    search.descend(fits, matrix, limit)
+    doubtful = np.flatnonzero(rugged & (search.found.end == End.minimum))
+    for size in OTHER_STARTS if len(doubtful) else ():
+        search.try_again(doubtful, size * np.eye(len(structure.slots)), limit)
     return search.found

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from simstudy.core import Bools, Ints, Status, Texts
+from simstudy.core import Ints, Status, Texts
 from simstudy.engines.mixed.chart import FURTHEST
 from simstudy.engines.mixed.reduction import MAX_LINKED, Fault
 from simstudy.engines.mixed.search import Optimum
 from simstudy.engines.mixed.structure import Structure, column_name
+from simstudy.numerics.endings import name_marked
 from simstudy.numerics.newton import End
 
 
@@ -35,22 +36,20 @@ def _fault(structure: Structure, fault: int, culprit: int) -> tuple[Status, str]
             f"the outcome '{structure.formula.outcome.name}' is constant, or the fixed effects "
             "give it exactly, so no variance is left to estimate. Check the data."
         )
+    remedy = "Remove it."
+    if sum(level is not None for _, level in structure.fixed[culprit]) > 1:
+        remedy = "Write crossed factors as f * g or 0 + f:g, and merge levels if a cell is empty."
     return Status.not_identified, (
         f"the term '{structure.fixed_names[culprit]}' is zero, or collinear with the terms before "
-        "it. Remove it."
+        f"it. {remedy}"
     )
 
 
-def _singular(structure: Structure, marked: Bools) -> str:
-    parts = [
-        f"{structure.pair_name(block.start, block.start)} is zero"
-        if block.stop - block.start == 1
-        else f"the covariance matrix of {structure.level_names[structure.owners[block.start]]} "
-        "lacks full rank"
-        for block, singular in zip(structure.blocks, marked, strict=True)
-        if singular
-    ]
-    return f"The fit is singular: {'; '.join(parts)}."
+def _singularity(structure: Structure, block: slice) -> str:
+    if block.stop - block.start == 1:
+        return f"{structure.pair_name(block.start, block.start)} is zero"
+    level = structure.level_names[structure.owners[block.start]]
+    return f"the covariance matrix of {level} lacks full rank"
 
 
 def classify(structure: Structure, found: Optimum, limit: int) -> tuple[Ints, Texts]:
@@ -64,10 +63,11 @@ def classify(structure: Structure, found: Optimum, limit: int) -> tuple[Ints, Te
         message = message.put(where, text)
 
     sizes = found.point.theta[:, np.equal(*structure.plan.pairs.T)]
-    singular = np.logical_or.reduceat(sizes == 0, structure.plan.blocks[:-1], axis=1)
-    for marked in set(map(tuple, singular[converged & singular.any(axis=1)].tolist())):
-        sets = found.sets[converged & (singular == marked).all(axis=1)]
-        mark(sets, Status.boundary, _singular(structure, np.array(marked)))
+    singular = np.zeros((len(status), len(structure.blocks)), bool)
+    singular[found.sets] = np.logical_or.reduceat(sizes == 0, structure.plan.blocks[:-1], axis=1)
+    status[singular.any(axis=1)] = Status.boundary
+    causes = [_singularity(structure, block) for block in structure.blocks]
+    message = name_marked(message, singular, causes, "The fit is singular: {}.")
     mark(
         found.sets[~converged],
         Status.not_converged,
@@ -84,6 +84,16 @@ def classify(structure: Structure, found: Optimum, limit: int) -> tuple[Ints, Te
             Status.not_identified,
             f"These data cannot tell {structure.variance_names[a]} from the other variances or the "
             "fixed effects. Remove that random effect, or use more rows for each unit.",
+        )
+    alike = (
+        np.triu(facts.inside & facts.inside.mT, 1)[found.sets] & (found.culprit >= 0)[:, None, None]
+    )
+    for k, n in np.argwhere(alike.any(axis=0)):
+        mark(
+            found.sets[alike[:, k, n]],
+            Status.not_identified,
+            f"The groupings '{structure.level_names[k]}' and '{structure.level_names[n]}' have the "
+            "same units. Remove one; in a/b, put the outer grouping first.",
         )
     for fault, culprit in np.unique(np.c_[facts.fault, facts.culprit][facts.fault > 0], axis=0):
         sets = np.flatnonzero((facts.fault == fault) & (facts.culprit == culprit))
