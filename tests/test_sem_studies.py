@@ -1,5 +1,9 @@
 """Studies with groups, covariates, messy populations and diagnostics."""
 
+import gc
+import weakref
+
+import conftest
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +11,8 @@ from conftest import assert_same_tables, draw, run
 from test_sem_models import COVARIATES, FACTORS, ONE_LEVEL, POPULATION, values
 
 import simstudy
+from simstudy.core import Truth
+from simstudy.engines import sem
 
 
 def study(out, population, replications, comparisons=None, **models):
@@ -200,6 +206,22 @@ def test_a_null_that_depends_on_the_answers_units_is_undecided(tmp_path):
     )
     nulls = results.tests.query("test == 'chisq'").set_index("model")["null_true"]
     assert pd.isna(nulls["equal"]) and nulls["free"]
+
+
+@pytest.mark.parametrize("options", [{"estimator": "MLR"}, {"algorithm": "em", "tolerance": 0.1}])
+def test_a_batch_is_freed_without_waiting_for_the_garbage_collector(options):
+    source, streams = conftest.population(
+        preset="configural", clusters=30, cluster_size={"min": 3, "max": 9}
+    )
+    batch = source.draw(streams(3))
+    rows = weakref.ref(batch.arrays.values.base)
+    gc.disable()
+    try:
+        sem.estimator({"preset": "configural", **options}, batch.columns).fit(batch, Truth())
+        del batch
+        assert rows() is None
+    finally:
+        gc.enable()
 
 
 def test_likert_items_keep_only_true_values_without_units(tmp_path):

@@ -69,9 +69,7 @@ def _expect(problem: Problem, sets: Ints, theta: Floats) -> tuple[Floats, list[C
     for sample, levels in zip(problem.samples, implied, strict=True):
         mean, within, between = Moments.of(levels, p)
         at = as_theta(full, Moments(mean + problem.offsets[sets], within, between))
-        if _expect not in sample.shared:
-            sample.shared[_expect] = Problem(full, [sample])
-        answer = sample.shared[_expect].derivatives(sets, at)
+        answer = Problem(full, [sample]).derivatives(sets, at)
         deviance += answer.value
         by_mean, by_covariance = np.zeros((len(sets), p, 1)), np.zeros((2, len(sets), p, p))
         for level, ram in enumerate(full.levels[0]):

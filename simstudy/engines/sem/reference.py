@@ -78,26 +78,31 @@ def estimable(sample: Sample) -> Bools:
 
 
 class _Fits:
-    """Saturated fits as they come in. Traces are taken only if they are `robust`."""
+    """Saturated fits as they come in. Traces are taken only if they are `robust`.
+
+    The sample keeps them, so they must not keep it: a cycle would hold its rows in memory.
+    """
 
     def __init__(self, sample: Sample, robust: bool) -> None:
         count, p = sample.grand_mean.shape
         blanks = np.full((count, p), np.nan), *np.full((2, count, p, p), np.nan)
         self.out = Saturated(*np.full((2, count), np.nan), *blanks)
-        self.sample, self.robust, self.done = sample, robust, ~estimable(sample)
-        self.problem = Problem(saturated_structure(sample.layout), [sample])
+        self.robust, self.done = robust, ~estimable(sample)
 
-    def record(self, sets: Ints, deviance: Floats, moments: Moments, bread: Floats | None) -> None:
+    def record(
+        self, sample: Sample, sets: Ints, deviance: Floats, moments: Moments, bread: Floats | None
+    ) -> None:
         """Without `bread`, the trace uses the expected information."""
         for target, source in zip(
             (self.out.deviance, *self.out.moments), (deviance, *moments), strict=True
         ):
             target[sets] = source
         if self.robust and len(sets):
-            problem, structure = self.problem, self.problem.structure
+            structure = saturated_structure(sample.layout)
+            problem = Problem(structure, [sample])
             theta = as_theta(structure, moments)
             fixed = _covariate_rows(structure.layout)
-            simple = self.sample.complete[sets] & (bread is None and not len(fixed))
+            simple = sample.complete[sets] & (bread is None and not len(fixed))
             for chosen, q in ((simple, 0), (~simple, structure.free)):
                 for own in chunks(np.flatnonzero(chosen), structure):
                     implied = structure.implied(theta[own], observable=True)
@@ -124,19 +129,19 @@ def unrestricted(sample: Sample, robust: bool) -> Saturated:
     """Fit the saturated model in which B need not be semidefinite."""
     fits, layout = _fits(sample, "unrestricted", robust), sample.layout
     if not fits.done.all():
-        problem, (_, within, between) = fits.problem, sample.moments
+        structure, (_, within, between) = saturated_structure(layout), sample.moments
         size = layout.population_size
         of_means = within + sample.mean_size[:, None, None] * (
             between - within / size if size else between
         )
         spanned = ~fits.done & is_definite(of_means[:, layout.only_within :, layout.only_within :])
         sets = np.flatnonzero(spanned & sample.closed_form)
-        fits.record(sets, least_deviance(sample)[sets], sample.moments.take(sets), None)
-        for sets in chunks(np.flatnonzero(spanned & ~sample.closed_form), problem.structure):
-            found = problem.maximise(sets, Search())
+        fits.record(sample, sets, least_deviance(sample)[sets], sample.moments.take(sets), None)
+        for sets in chunks(np.flatnonzero(spanned & ~sample.closed_form), structure):
+            found = Problem(structure, [sample]).maximise(sets, Search())
             good = found.end == End.minimum
-            moments = problem.structure.moments(found.theta[good])[0]
-            fits.record(sets[good], found.value[good], moments, found.covariance[good])
+            moments = structure.moments(found.theta[good])[0]
+            fits.record(sample, sets[good], found.value[good], moments, found.covariance[good])
         fits.done[:] = True
     return fits.out
 
@@ -172,7 +177,11 @@ def semidefinite(sample: Sample, robust: bool, wanted: Bools) -> Saturated:
     plain = not sample.layout.population_size and sample.layout.varying == len(sample.layout.items)
     solved = (sample.closed_form & plain & ~np.isnan(free.deviance))[missing]
     fits.record(
-        missing[solved], (free.deviance + loss)[missing[solved]], near.take(missing[solved]), None
+        sample,
+        missing[solved],
+        (free.deviance + loss)[missing[solved]],
+        near.take(missing[solved]),
+        None,
     )
     if solved.all():
         return fits.out
@@ -188,7 +197,7 @@ def semidefinite(sample: Sample, robust: bool, wanted: Bools) -> Saturated:
         found = problem.maximise(sets, Search(), start[sets])
         good = np.isin(found.end, (End.minimum, End.flat))  # L may be undetermined; B is not
         moments = product.moments(problem.whole(sets[good], found.theta[good]))[0]
-        fits.record(sets[good], found.value[good], moments, None)
+        fits.record(sample, sets[good], found.value[good], moments, None)
     return fits.out
 
 
