@@ -16,7 +16,7 @@ from simstudy.core.fits import (
     Test,
     Truth,
 )
-from simstudy.core.process import WORKER_FLAG, rare_collections
+from simstudy.core.process import WORKER_FLAG, keep_freed_memory, rare_collections
 from simstudy.core.protocols import (
     Bounding,
     Code,
@@ -60,6 +60,7 @@ __all__ = [
     "Unrepeatable",
     "check_columns",
     "describe",
+    "keep_freed_memory",
     "rare_collections",
     "suggest",
 ]

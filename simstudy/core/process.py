@@ -5,8 +5,20 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 WORKER_FLAG = "SIMSTUDY_WORKER"  # set in a process that may be ended to stop a hang
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each batch's arrays back to the system, only to fault them in again.
+
+    It keeps freed blocks up to the size of the largest that it has seen freed, at most 32 MiB.
+    """
+    import numpy as np
+
+    np.empty(33_000_000, np.uint8)
 
 
 @contextmanager

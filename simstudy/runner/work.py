@@ -23,6 +23,7 @@ from simstudy.core import (
     Truth,
     Unrepeatable,
     describe,
+    keep_freed_memory,
     rare_collections,
 )
 from simstudy.design import seeds
@@ -220,6 +221,7 @@ def workshop_of(cell: Cell) -> Workshop:
 
 def perform(blocks: Iterable[Block]) -> Finished:
     """Work through blocks for up to TASK_SECONDS, but at least through one batch."""
+    keep_freed_memory()
     with _ONE_AT_A_TIME, one_thread(), rare_collections():
         started, left = time.perf_counter(), deque(blocks)
         outcomes: list[Outcome] = []

@@ -14,7 +14,7 @@ from simstudy.engines.sem.derive import run_means
 from simstudy.engines.sem.layout import Layout
 from simstudy.engines.sem.packing import pack, square, unpack
 from simstudy.engines.sem.patterns import Patterns, patterns_of
-from simstudy.engines.sem.population import Drawn
+from simstudy.engines.sem.population_draws import Drawn
 from simstudy.engines.sem.population_moments import CLUSTER, GROUP
 from simstudy.engines.sem.selection import Request, Rows, group_labels, select
 from simstudy.engines.sem.structure import Moments
@@ -225,22 +225,24 @@ def samples_of(batch: Batch, request: Request) -> dict[str, Sample]:
 
 
 def _from_statistics(drawn: Drawn | None, request: Request) -> dict[str, Sample]:
-    """Return the samples of a batch that was drawn by its statistics, if those are enough."""
+    """Return the samples from the statistics that a population offers, if those are enough."""
     layout, samples = request.layout, {}
     if not drawn or request.derive or request.needs_rows or layout.levels == 1:
         return {}
-    if (request.cluster, request.group) != (CLUSTER, None if "" in drawn.groups else GROUP):
+    if (request.cluster, request.group) != (CLUSTER, None if "" in drawn.labels else GROUP):
         return {}
     if not set(layout.items) <= set(drawn.items):
         return {}
-    order = [drawn.items.index(name) for name in layout.items]
-    pairs = pack(square(len(drawn.items))[np.ix_(order, order)])
-    for label, own in drawn.groups.items():
-        size, mean, scatter = (np.concatenate([s[k] for s in own], dtype=float) for k in (0, 1, 3))
-        if scatter[:, np.diag(square(len(drawn.items)))[order[layout.varying :]]].any():
+    order, places = [drawn.items.index(name) for name in layout.items], square(len(drawn.items))
+    for label, clusters in zip(drawn.labels, drawn.draws.clusters, strict=True):
+        offsets, size, mean, scatter = clusters
+        if scatter[:, np.diag(places)[order[layout.varying :]]].any():
             return {}  # a between variable varies, which the rows will show
-        offsets = np.cumsum([0, *(len(s.size) for s in own)])
-        clusters = Clusters(offsets, size, mean.take(order, axis=1), scatter.take(pairs, axis=1))
+        if layout.items != drawn.items:
+            pairs = pack(places[np.ix_(order, order)])
+            clusters = Clusters(
+                offsets, size, mean.take(order, axis=1), scatter.take(pairs, axis=1)
+            )
         samples[label] = Sample(layout, reduction.classes_of(clusters), None, clusters)
     return samples
 

@@ -1,14 +1,15 @@
 """Populations of one or two levels and any number of groups, given as lavaan syntax with values."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, Columns, Deferred, Floats, InputError, Ints, Settings
+from simstudy.core import Batch, Columns, Deferred, InputError, Ints, Settings
 from simstudy.engines.sem.population_answers import Answers
+from simstudy.engines.sem.population_draws import ByRows, ByStatistics, Drawn
 from simstudy.engines.sem.population_moments import (
     CLUSTER,
     GROUP,
@@ -22,14 +23,6 @@ from simstudy.engines.sem.population_moments import (
 from simstudy.engines.sem.population_scores import Scores
 from simstudy.engines.sem.population_settings import SyntaxPopulation
 from simstudy.sampling.sizes import MAX_VALUES, are_drawn, check_sizes, members
-from simstudy.sampling.wishart import Summary, rows_of
-
-
-class Drawn(NamedTuple):
-    """The statistics of a batch whose rows are deferred."""
-
-    items: tuple[str, ...]
-    groups: dict[str, tuple[Summary, ...]]  # by label, those of each data set
 
 
 class Group:
@@ -101,6 +94,7 @@ class SemPopulation:
                     f"set. Use fewer {'or smaller clusters' if self.levels == 2 else 'rows'}."
                 )
         self.coarsened = self._answers.coarsened  # the Likert items, which are in other units
+        self._by_statistics = settings.by_statistics
         self.answer_scales = tuple(self._answers.scales)
 
     @cached_property
@@ -137,59 +131,27 @@ class SemPopulation:
             [g.sizes(g.clusters, stream) if g.drawn else g.fixed_sizes for g in self._groups]
             for stream in streams
         ]
-        lengths = np.array([[observed.sum() for observed, _ in own] for own in sizes])
-        whole_numbers = tuple(
-            name for name in self.columns[: -len(self.items)] if name not in self._group_codes[1]
+        scores, (codes, labels), p = (
+            [g.scores for g in self._groups],
+            self._group_codes,
+            len(self.items),
         )
-        if not self.settings.by_statistics:
-
-            def fill(r: int, g: int, out: Floats, first: int) -> None:
-                self._groups[g].scores.fill(streams[r], *sizes[r][g], out, first)
-                scores = out[1:, first : first + lengths[r, g]]
-                self._answers.record(streams[r], scores, sizes[r][g][0])
-
-            return Batch(self.columns, self._laid_out(lengths, fill), whole_numbers)
-
-        drawn = [
-            [
-                group.scores.summary(stream, *size)
-                for group, size in zip(self._groups, own, strict=True)
-            ]
-            for stream, own in zip(streams, sizes, strict=True)
-        ]
-
-        def expand(r: int, g: int, out: Floats, first: int) -> None:
-            own, size = out[:, first : first + lengths[r, g]], drawn[r][g].size
-            own[0], own[1:] = (
-                np.repeat(np.arange(len(size)) + 1, size),
-                rows_of(streams[r], drawn[r][g]),
-            )
-
-        weight = 5.0 * len(self.items) * sum(group.clusters for group in self._groups)
-        data = Deferred(lengths.sum(axis=1), lambda: self._laid_out(lengths, expand), weight)
-        batch = Batch(self.columns, data, whole_numbers)
-        batch.shared[Drawn] = Drawn(
-            self.items, dict(zip(self.groups, zip(*drawn, strict=True), strict=True))
+        draws = (
+            ByStatistics(streams, sizes, scores)
+            if self._by_statistics
+            else ByRows(streams, sizes, scores, self._answers)
         )
+        numbered = tuple(name for name in self.columns[:-p] if name not in labels)
+
+        def rows() -> Columns:
+            return Columns(draws.table(len(self.columns), codes), draws.offsets, labels)
+
+        if self.levels == 1 or self._answers.missing:
+            return Batch(self.columns, rows(), numbered)
+        weight = (p + 4) * (1 + self._by_statistics) * sum(group.clusters for group in self._groups)
+        batch = Batch(self.columns, Deferred(np.diff(draws.offsets), rows, weight), numbered)
+        batch.shared[Drawn] = Drawn(self.items, tuple(self.groups), draws)
         return batch
-
-    def _laid_out(self, lengths: Ints, fill: Callable[[int, int, Floats, int], None]) -> Columns:
-        """Return the rows that `fill` writes for each data set and group, from a given row on."""
-        offsets, (codes, labels) = np.r_[0, np.cumsum(lengths.sum(axis=1))], self._group_codes
-        # The last rows of `values` are the cluster and the items. One level has no use for that
-        # cluster: it is left out, or overwritten by the group.
-        p = len(self.items)
-        values = np.empty((max(len(self.columns), p + 1), offsets[-1]))
-        out, first = values[-p - 1 :], 0
-        for r, own in enumerate(lengths.tolist()):
-            earlier = 0
-            for g, length in enumerate(own):
-                fill(r, g, out, first)
-                if codes:
-                    out[0, first : first + length] += earlier
-                    values[0, first : first + length] = codes[g]
-                first, earlier = first + length, earlier + self._groups[g].clusters
-        return Columns(values[-len(self.columns) :], offsets, labels)
 
     @cached_property
     def _group_codes(self) -> tuple[list[int], dict[str, Any]]:
