@@ -54,6 +54,16 @@ def diagonal(arrow: Arrow | None, k: int) -> int:
 
 
 @helper_in_place
+def block_count(arrow: Arrow | None) -> int:
+    if arrow is None:
+        return 1
+    count = 0
+    for j in arrow.diagonal:
+        count += j == 0
+    return count
+
+
+@helper_in_place
 def factor(arrow: Arrow | None, a: Floats) -> bool:
     """Overwrite `a` with its Cholesky factor; say whether it is positive definite."""
     if arrow is None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.numerics.arrow import Arrow, column, copies, diagonal, factor, invert, solve
+from simstudy.numerics.arrow import Arrow, block_count, column, copies, diagonal, factor, invert, solve
 from simstudy.numerics.compiled import helper_in_place, kernel
 
 MAX_ITERATIONS = 250
@@ -393,8 +393,10 @@ def propose(
     fit.length, fit.corrections = 0.0, 0
     for k in range(len(step)):
         fit.length += step[k] ** 2
-    fit.valley = fit.length > max(30 * fit.promised, 0.1)
-    query.exact[f] = not fit.valley and (fit.exact or fit.promised < 10)
+    # Each block adds to the fall, and makes a direction that only one of them pins down flatter.
+    blocks = block_count(arrow)
+    fit.valley = fit.length > blocks * max(30 * fit.promised, 0.1)
+    query.exact[f] = not fit.valley and (fit.exact or fit.promised < 10 * blocks)
     return End.running.value
 
 
