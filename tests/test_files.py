@@ -140,6 +140,53 @@ def test_doubts_are_told(text, message, saved):
         read_data(saved(text))
 
 
+def survey(ids=str):
+    return "school,y\n" + "".join(f"{ids(i // 3)},{i % 5}\n" for i in range(30))
+
+
+@pytest.mark.parametrize("ids", [str, "s{}".format])
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "Mean,2\nSD,1.4\n",
+        "Total,60\nSource: us,\n",
+        "Std. Dev.,1.4\n",
+        "Summe,60\nMittelwert,2\n",
+        ",60\nSource: us,\n",
+    ],
+)
+def test_summaries_at_the_foot_are_refused(foot, ids, saved):
+    with pytest.raises(InputError, match="row 3[23], .*Delete it"):
+        read_data(saved(survey(ids) + foot), labels="school")
+
+
+@pytest.mark.parametrize("foot", ["SD,1.4\n", "Moyenne,2\n", "Mean,1\nMean,3\n"])
+def test_words_below_numeric_ids_are_refused(foot, saved):
+    with pytest.raises(InputError, match="row 32, .*a summary or a note"):
+        read_data(saved(survey() + foot), labels="school")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        survey("s{}".format) + "SD,1\n",
+        survey("s{}".format) + "Means,1\nMeans,2\n",
+        survey() + "10b,1\n",
+        survey() + "other,1\nother,2\n",
+        survey() + "other,1\n11,2\n",
+    ],
+)
+def test_last_clusters_with_odd_labels_are_data(text, saved):
+    assert len(read_data(saved(text), labels="school")) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("codes", [(-99, -98), (888,), (-9, 999), (97, 98, 99)])
+def test_each_undeclared_code_is_told(codes, saved):
+    with pytest.warns(UserWarning, match="far from") as told:
+        read_data(saved("a\n1\n2\n3\n" + "".join(f"{code}\n" for code in codes)))
+    assert [int(str(warning.message).split("'")[3]) for warning in told] == list(codes)
+
+
 def test_missing_codes(saved):
     path = saved("id;y;x\n99;99,0;refused\n-9;0,5;99\n3;-9;4\n")
     with pytest.warns(UserWarning, match="'99' in row 2, which is read as a label"):

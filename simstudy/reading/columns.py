@@ -17,7 +17,12 @@ from simstudy.reading.header import name_of
 from simstudy.reading.numbers import MISSING, OTHER, TWO_WAYS, count, matches
 from simstudy.reading.options import Code
 
-USUAL_CODES = (9, 99, 999, 9999, 99999)
+# With either sign: 7 to 9, 95 to 99, 995 to 999, and so on; and 66, 777, 8888 and their like.
+USUAL_CODES = (
+    *(7, 8, 9),
+    *(10**digits - less for digits in range(2, 7) for less in range(1, 6)),
+    *(int(digit * digits) for digits in range(2, 7) for digit in "678"),
+)
 ID = r"^(0\d+|\d{16,})$"
 PLAIN = r"^-?(0|[1-9]\d{0,14})(\.0+|\.\d*[1-9])?$"  # as a label, no other text is this number
 
@@ -184,14 +189,20 @@ class Column:
         return [code for code in self.number_codes if code < 0]
 
     def _doubt_undeclared(self, values: Floats) -> None:
-        for end in (np.fmin.reduce(values), np.fmax.reduce(values)):
-            if abs(end) in USUAL_CODES and self.doubt:
-                rest = values[np.isfinite(values) & (values != end)]
-                if len(rest) and 0 < 2 * np.ptp(rest) < np.abs(rest - end).min():
-                    self.doubt(
-                        f"{self.place(values == end)}, far from its other values. If that stands "
-                        "for a missing value, declare it as a missing code."
-                    )
+        ends = np.fmin.reduce(values), np.fmax.reduce(values)
+        if not self.doubt or not any(abs(end) in USUAL_CODES for end in ends):
+            return
+        usual = np.isin(np.abs(values), USUAL_CODES)
+        rest = values[np.isfinite(values) & ~usual]
+        if len(rest) and rest.min() == rest.max():
+            rest = values[np.abs(values) < 10]
+        if len(rest) and (reach := 2 * np.ptp(rest)):
+            far = usual & ((values < rest.min() - reach) | (values > rest.max() + reach))
+            for code in np.unique(values[far])[:5]:
+                self.doubt(
+                    f"{self.place(values == code)}, far from its other values. If that stands "
+                    "for a missing value, declare it as a missing code."
+                )
 
     def _words(self, texts: Any) -> Any:
         is_number = matches(texts, numbers.NUMBER) if self.number_codes else None

@@ -1,7 +1,6 @@
 """A data file as a data frame."""
 
 import os
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,11 +14,11 @@ from simstudy.core import InputError, suggest
 from simstudy.design.reader import plain
 from simstudy.reading.columns import Column, is_text, without
 from simstudy.reading.delimited import read_delimited
+from simstudy.reading.footer import check_foot
 from simstudy.reading.libraries import read_labelled, read_parquet, read_workbook
 from simstudy.reading.options import ROW, Cells, Options, listed
 
 MAX_BYTES = 2_000_000_000
-TOTALS = r"(?i)(grand )?(totals?|sums?|means?|averages?):?"
 Reader = Callable[[Path, Options], Cells]
 FORMATS: dict[tuple[str, ...], tuple[Reader, tuple[str, ...]]] = {
     (".parquet", ".pq"): (read_parquet, ()),
@@ -94,7 +93,7 @@ def read_file(
         frame = pd.DataFrame(dict(enumerate(read)), copy=False)
         frame.columns, frame.index = cells.names, pd.Index(cells.rows, name=ROW)
         if not cells.typed:
-            _check_no_totals(frame)
+            check_foot(frame, lambda name: is_label(name) or name in listed(options.labels))
     except InputError as error:
         raise InputError(f"{os.fspath(path)[:300]}: {error}") from None
     return frame, doubts
@@ -129,22 +128,3 @@ def _filled(cells: Cells) -> Cells:
         columns = [column.filter(filled) for column in columns]
     names = [cells.names[i] for i in kept]
     return cells._replace(names=names, columns=columns, rows=cells.rows[filled])
-
-
-def _check_no_totals(frame: pd.DataFrame) -> None:
-    """Refuse a last row that sums up the others, by its label or by its numbers."""
-    for name, column in frame.items():
-        last, above = column.iloc[-1], column.iloc[:-1]
-        if isinstance(last, str):
-            sums_up = re.fullmatch(TOTALS, last) and not (above == last).any()
-        else:
-            sums_up = (
-                np.isfinite(last)
-                and abs(last) > 3 * above.abs().max()
-                and abs(above.sum() - last) < 1e-6 * abs(last)
-            )
-        if sums_up:
-            raise InputError(
-                f"row {frame.index[-1]}, where '{name}' is {last}, sums up the rows above. "
-                "Delete it."
-            )
