@@ -1,7 +1,11 @@
 """The decorators for numba kernels, and where their machine code is cached."""
 
 import hashlib
+import os
+import stat
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -30,8 +34,26 @@ def cache_folder(package: Path) -> str:
         for source in map(Path.read_bytes, sorted(folder.glob("*.py"))):
             if b"@kernel" in source or b"@helper" in source:
                 digest.update(source)
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("simstudy")
-    return str(Path(root, digest.hexdigest()[:16]))
+    name = digest.hexdigest()[:16]
+    folder = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("simstudy"), name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        folder = _temporary_folder() / name
+    return str(folder)
+
+
+@cache
+def _temporary_folder() -> Path:
+    """Return a folder that no other user can write to, since what it holds will be run."""
+    with suppress(OSError, AttributeError):  # Windows has no getuid
+        folder = Path(tempfile.gettempdir(), f"simstudy-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o22:
+            return folder
+    return Path(tempfile.mkdtemp(prefix="simstudy-"))
 
 
 def kernel(function: Function) -> Function:
