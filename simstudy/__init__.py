@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from simstudy.summary.formats import table
     from simstudy.summary.tabular import differences, performance
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Fit",
     "InputError",
