@@ -307,6 +307,16 @@ def test_an_impossible_population_is_refused(changes, said):
         population(TEAMS, **changes)
 
 
+@pytest.mark.parametrize(
+    ("section", "said"), [("populations", 'engine is "sem" unless'), ("models", 'engine = "mixed"')]
+)
+def test_a_forgotten_engine_is_named(section, said, tmp_path):
+    study = design(TEAMS, p={"syntax": TEAMS["syntax"]})
+    del study[section]["p"]["engine"]
+    with pytest.raises(ValueError, match=said):
+        run(study, tmp_path)
+
+
 def test_the_order_of_units_is_part_of_a_population(tmp_path):
     table, model = {"syntax": "y ~ (1 | a) + (1 | b)"}, {"syntax": "y ~ (1 | a)"}
     run(design(table | {"units": {"a": 4, "b": 3, "row": 2}}, 2, m=model), tmp_path)

@@ -26,6 +26,7 @@ class Template:
         self.place, self.origin, self.is_model = f"{section}.{name}", origin, section == "models"
         self.table = {key: value for key, value in table.items() if key != "engine"}
         self.engine_name = table.get("engine", engines.DEFAULT)
+        self.names_engine = "engine" in table
         self._specs: dict[tuple[Label, ...], Spec] = {}
         offered = {key for factor in grid for key in factor.keys}
         try:
@@ -56,7 +57,10 @@ class Template:
                 live = validate(table, self.origin)
             except InputError as error:
                 where = {f.name: labels[f.name] for f in self.factors if f.shown}
-                raise InputError(f"{self.place}{in_cell(where)}: {error}") from None
+                text = f"{self.place}{in_cell(where)}: {error}"
+                if not self.names_engine and "unknown key" in text:
+                    text += f' The engine is "{self.engine_name}" unless this table sets another.'
+                raise InputError(text) from None
             code = "".join(value.digest for value in live.values() if isinstance(value, Code))
             own = getattr(self.engine, "revision_of", None)
             self._specs[levels] = Spec(

@@ -224,6 +224,8 @@ def _relations(
     operators = list(OPERATOR.finditer(statement))
     if not operators:
         raise InputError("there is no operator. Use =~, ~, ~~ or :=, or end the line above with +.")
+    if re.search(r"\([^()]*\|[^()]*\)", statement):
+        raise InputError('this is an lme4 formula. Use engine = "mixed".')
     for found in operators:
         if "".join(found[0].split()) not in ("=~", "~", "~~"):
             raise InputError(f"the operator '{found[0]}' is not supported. Use =~, ~, ~~ or :=.")
