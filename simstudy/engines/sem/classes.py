@@ -81,6 +81,7 @@ def reduce_rows(values: Floats, columns: Ints, bounds: Ints) -> tuple[Floats, Fl
 def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> None:
     """Fill `classes`: cluster j belongs to class member[j], and its deviations to within[j]."""
     p = clusters.mean.shape[1]
+    gap = np.empty(p)
     for j in range(len(member)):
         classes.number[within[j]] += clusters.size[j] - 1
         classes.number[member[j]] += 1
@@ -90,13 +91,13 @@ def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> No
         for i in range(p):
             classes.centre[s, i] /= max(classes.number[s], 1.0)
     for j in range(len(member)):
-        s, w, pair = member[j], within[j], 0
+        s, w, pair = np.uint64(member[j]), np.uint64(within[j]), np.uint64(0)
         for i in range(p):
-            deviation = clusters.size[j] * (clusters.mean[j, i] - classes.centre[s, i])
+            gap[i] = clusters.mean[j, i] - classes.centre[s, i]
             for k in range(i + 1):
-                classes.scatter[s, i, k] += deviation * (clusters.mean[j, k] - classes.centre[s, k])
+                classes.scatter[s, i, k] += clusters.size[j] * gap[i] * gap[k]
                 classes.scatter[w, i, k] += clusters.scatter[j, pair]
-                pair += 1
+                pair += np.uint64(1)
     for s in range(len(classes.number)):
         for i in range(p):
             for k in range(i):
@@ -115,7 +116,7 @@ def classes_of(clusters: Clusters) -> Classes:
     within = np.repeat(np.arange(sets) * span, np.diff(clusters.offsets))
     keys = within + sizes
     changes = np.flatnonzero(np.diff(keys, prepend=-1))
-    distinct = np.unique(np.concatenate([within[changes], keys[changes]]))
+    distinct, runs = np.union1d(within[changes], keys[changes]), np.diff(changes, append=len(keys))
     count, p = len(distinct), clusters.mean.shape[1]
     classes = Classes(
         np.searchsorted(distinct, np.arange(sets + 1) * span),
@@ -124,7 +125,10 @@ def classes_of(clusters: Clusters) -> Classes:
         np.zeros((count, p)),
         np.zeros((count, p, p)),
     )
-    pool(clusters, np.searchsorted(distinct, within), np.searchsorted(distinct, keys), classes)
+    first, own = (
+        np.repeat(np.searchsorted(distinct, key[changes]), runs) for key in (within, keys)
+    )
+    pool(clusters, first, own, classes)
     return classes
 
 

@@ -20,6 +20,7 @@ from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.lanes import WIDTH, Lanes
 from simstudy.numerics.newton import Query
 
+SLOTS = 12  # classes for each pass over the Hessian
 LOG_2PI = math.log(2 * math.pi)
 SIZE, NUMBER, PRESENT, LARGEST, EXACT, VALUE, SPIKE = range(7)  # single numbers of each lane
 
@@ -119,9 +120,9 @@ def fill_vectors(
 
 @helper_in_place
 def fill_products(
-    model: Model, vectors: Lanes, count: int, m: Lanes, row: Lanes, out: Lanes
+    model: Model, vectors: Lanes, count: int, m: Lanes, row: Lanes, out: Lanes, slot: int
 ) -> None:
-    """Write x' M y for each pair of the first `count` vectors."""
+    """Write x' M y to out[x, y, slot], for each pair of the first `count` vectors."""
     entries, length = model.support
     for x in range(count):
         for k in range(len(row)):
@@ -133,22 +134,25 @@ def fill_products(
             total = lanes.splat(0.0)
             for e in range(length[y]):
                 total += vectors[y, entries[y, e]] * row[entries[y, e]]
-            out[x, y] = out[y, x] = total
+            out[x, y, np.uint64(slot)] = out[y, x, np.uint64(slot)] = total
 
 
 @helper_in_place
-def add_pairs(directions: np.ndarray, count: int, a: Lanes, u: Lanes, half_hessian: Lanes) -> None:
-    """Add each pair of directions' second differential, from the vectors' products by A and U."""
+def add_pairs(
+    directions: np.ndarray, count: int, a: Lanes, u: Lanes, slots: int, half_hessian: Lanes
+) -> None:
+    """Add each pair of directions' second differential, from some classes' products by A and U."""
     for i in range(count):
         one = directions[i]
         s, t = one.u, one.v
         for j in range(i + 1):
-            two = directions[j]
+            two, term = directions[j], lanes.splat(0.0)
             x, y = two.u, two.v
-            term = (a[s, x] * u[t, y] + a[t, y] * u[s, x]) + (a[s, y] * u[t, x] + a[t, x] * u[s, y])
-            half_hessian[one.column, two.column] += term * (
-                one.weight * two.weight * (0.5 if i == j else 1.0)
-            )
+            for k in range(slots):
+                straight = a[s, x, k] * u[t, y, k] + a[t, y, k] * u[s, x, k]
+                term += straight + (a[s, y, k] * u[t, x, k] + a[t, x, k] * u[s, y, k])
+            weight = one.weight * two.weight * (0.5 if i == j else 1.0)
+            half_hessian[one.column, two.column] += weight * term
 
 
 @kernel
@@ -171,7 +175,9 @@ def evaluate(
     a, u = lanes.matrix(p + 1, p + 1), lanes.matrix(p + 1, p + 1)
     terms = Terms(lanes.zeros(p), lanes.matrix(p, p), lanes.matrix(p, p), a, u)
     vectors, row = lanes.matrix(m, p + 1), lanes.zeros(p + 1)
-    by_a, by_u = lanes.matrix(m, m), lanes.matrix(m, m)
+    slots = SLOTS if len(classes.size) > 2 * (len(classes.offsets) - 1) else 1
+    by_a = lanes.zeros(m * m * slots).reshape(m, m, slots)
+    by_u = lanes.zeros(m * m * slots).reshape(m, m, slots)
     g, gradient, half_hessian = lanes.matrix(p, 2 * p + 1), lanes.zeros(q), lanes.matrix(q, q)
     fits, data = np.empty(WIDTH, np.int64), np.empty(WIDTH, np.int64)
     paddings = model.absent.copy()
@@ -198,9 +204,11 @@ def evaluate(
             add_class(implied, mu, paddings[min(s, 1)], own, terms, g)
             counts = (m, len(model.directions)) if s else model.within  # class 0 has n = 0
             fill_vectors(model, implied, counts[0], own[SIZE], vectors)
-            fill_products(model, vectors, counts[0], a, row, by_a)
-            fill_products(model, vectors, counts[0], u, row, by_u)
-            add_pairs(model.directions, counts[1], by_a, by_u, half_hessian)
+            slot = max(s - 1, 0) % SLOTS
+            fill_products(model, vectors, counts[0], a, row, by_a, slot)
+            fill_products(model, vectors, counts[0], u, row, by_u, slot)
+            if s % SLOTS == 0 or s == most - 1:
+                add_pairs(model.directions, counts[1], by_a, by_u, slot + 1, half_hessian)
         for level in range(2):
             fill_slopes(model, level, implied[level], g, slopes)
             add_level(model, level, implied[level], slopes, own[EXACT], gradient, half_hessian)

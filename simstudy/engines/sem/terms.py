@@ -12,10 +12,12 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.classes import Classes, Clusters
 from simstudy.engines.sem.packing import pack
-from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics import lanes
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.lanes import WIDTH, Lanes
 from simstudy.numerics.linalg import cholesky_semidefinite
 
-CHUNK = 256  # clusters
+CHUNK = 8  # times eight clusters
 
 
 class Terms(NamedTuple):
@@ -58,53 +60,90 @@ def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
     owners, sizes = np.divmod(keys[order[bounds[:-1]]], span)
     counts = np.minimum(np.diff(bounds), 1 + p + 2 * pairs)
     offsets = np.r_[0, np.cumsum(counts)][np.searchsorted(owners, np.arange(sets + 1))]
-    rows = _condensed(clusters, mean, order, bounds, owners, offsets[-1])
-    parts = rows[:, 0], *np.split(rows[:, 1:], [p, p + pairs], axis=1)
-    single, size = (
-        np.diff(offsets) == np.diff(clusters.offsets),
-        np.repeat(sizes, counts).astype(float),
+    count, single = offsets[-1], np.diff(offsets) == np.diff(clusters.offsets)
+    blanks = (
+        np.empty(count),
+        np.empty((count, p)),
+        np.empty((count, pairs)),
+        np.empty((count, pairs)),
     )
-    return Terms(offsets, single, size, *map(np.ascontiguousarray, parts))
+    terms = Terms(offsets, single, np.repeat(sizes, counts).astype(float), *blanks)
+    _condense(clusters, mean, order, bounds, owners, terms)
+    return terms
 
 
 @helper_in_place
-def _fill(clusters: Clusters, mean: Floats, members: Ints, out: Floats) -> None:
-    p, pairs = len(mean), clusters.scatter.shape[1]
-    for t in range(len(members)):
-        j, pair = np.uint64(members[t]), 0
-        out[t, 0] = 1.0
+def _load(clusters: Clusters, mean: Floats, members: Ints, out: Lanes) -> None:
+    """Write the statistics (1, d, d d', S) of up to eight clusters; other lanes get zeros."""
+    p, pairs, pair = len(mean), clusters.scatter.shape[1], 0
+    if len(members) < WIDTH:
+        lanes.clear(out)
+    for lane in range(len(members)):
+        j = np.uint64(members[lane])
+        lanes.put(out, 0, lane, 1.0)
         for i in range(p):
-            out[t, 1 + i] = clusters.mean[j, i] - mean[i]
+            lanes.put(out, 1 + i, lane, clusters.mean[j, i] - mean[i])
+        for i in range(pairs):
+            lanes.put(out, 1 + p + pairs + i, lane, clusters.scatter[j, i])
+    for i in range(p):
+        for k in range(i + 1):
+            out[1 + p + pair] = out[1 + i] * out[1 + k]
+            pair += 1
+
+
+@helper_in_place
+def _write(row: Floats, terms: Terms, t: int) -> None:
+    p, pairs = terms.deviation.shape[1], terms.square.shape[1]
+    terms.weight[t] = row[0]
+    for i in range(p):
+        terms.deviation[t, i] = row[1 + i]
+    for i in range(pairs):
+        terms.square[t, i], terms.scatter[t, i] = row[1 + p + i], row[1 + p + pairs + i]
+
+
+@helper
+def _root(clusters: Clusters, mean: Floats, members: Ints, width: int) -> Floats:
+    """Return the Cholesky factor of the sums of products of these clusters' statistics."""
+    chunk, sums = lanes.matrix(CHUNK, width), lanes.zeros(width * (width + 1) // 2)
+    for first in range(0, len(members), CHUNK * WIDTH):
+        count, pair = min(CHUNK, (len(members) - first + WIDTH - 1) // WIDTH), 0
+        for t in range(count):
+            _load(clusters, mean, members[first + t * WIDTH :][:WIDTH], chunk[t])
+        for i in range(width):
             for k in range(i + 1):
-                out[t, 1 + p + pair] = out[t, 1 + i] * out[t, 1 + k]
-                out[t, 1 + p + pairs + pair] = clusters.scatter[j, pair]
+                total = sums[pair]
+                for t in range(count):
+                    total += chunk[t, i] * chunk[t, k]
+                sums[pair] = total
                 pair += 1
+    root = np.zeros((width, width))
+    for i in range(width):
+        for k in range(i + 1):
+            for lane in range(WIDTH):
+                root[i, k] += lanes.get(sums, i * (i + 1) // 2 + k, lane)
+    cholesky_semidefinite(root)
+    return root
 
 
 @kernel
-def _condensed(
-    clusters: Clusters, mean: Floats, order: Ints, bounds: Ints, owners: Ints, count: int
-) -> Floats:
-    """Return the terms of the classes order[bounds[s]:bounds[s + 1]], one in each row."""
+def _condense(
+    clusters: Clusters, mean: Floats, order: Ints, bounds: Ints, owners: Ints, terms: Terms
+) -> None:
+    """Fill the terms of each class s, whose clusters are order[bounds[s]:bounds[s + 1]]."""
     width = 1 + mean.shape[1] + 2 * clusters.scatter.shape[1]
-    out, chunk, done = np.empty((count, width)), np.empty((CHUNK, width)), 0
+    eight, row, done = lanes.zeros(width), np.empty(width), 0
     for s in range(len(owners)):
-        members = order[bounds[s] : bounds[s + 1]]
-        if len(members) <= width:
-            _fill(clusters, mean[owners[s]], members, out[done : done + len(members)])
-            done += len(members)
-            continue
-        sums = np.zeros((width, width))
-        for first in range(0, len(members), CHUNK):
-            rows = chunk[: min(CHUNK, len(members) - first)]
-            _fill(clusters, mean[owners[s]], members[first : first + len(rows)], rows)
-            products = np.dot(rows.T, rows)
+        members, centre = order[bounds[s] : bounds[s + 1]], mean[owners[s]]
+        if len(members) > width:
+            root = _root(clusters, centre, members, width)
+            for t in range(width):
+                for i in range(width):
+                    row[i] = root[i, t]
+                _write(row, terms, done + t)
+        for t in range(len(members) if len(members) <= width else 0):
+            if t % WIDTH == 0:
+                _load(clusters, centre, members[t : t + WIDTH], eight)
             for i in range(width):
-                for k in range(i + 1):
-                    sums[i, k] += products[i, k]
-        cholesky_semidefinite(sums)
-        for t in range(width):
-            for i in range(width):
-                out[done + t, i] = sums[i, t]
-        done += width
-    return out
+                row[i] = lanes.get(eight, i, t % WIDTH)
+            _write(row, terms, done + t)
+        done += min(len(members), width)
