@@ -127,8 +127,7 @@ class Bench(NamedTuple):
         )
         return gap <= SLACK
 
-    def study(self, name: str) -> bool:
-        case = CASES[name]
+    def study(self, name: str, case: Case) -> bool:
         self.run(case, 2)
         seconds, results = self.timed(lambda: self.run(case, case.replications))
         if (converged := results.convergence()["converged"].iloc[0]) < 1:
@@ -177,7 +176,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         bench = Bench(arguments.rscript, Path(temporary), arguments.cpu)
         others = {"single": bench.single, "million": bench.million}
-        agreed = [others[n]() if n in others else bench.study(n) for n in arguments.only]
+        agreed = [others[n]() if n in others else bench.study(n, CASES[n]) for n in arguments.only]
     return 0 if all(agreed) else 1
 
 

@@ -14,7 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.numerics.arrow import Arrow, block_count, column, copies, diagonal, factor, invert, solve
+from simstudy.numerics.arrow import (
+    Arrow,
+    block_count,
+    column,
+    copies,
+    diagonal,
+    factor,
+    invert,
+    solve,
+)
 from simstudy.numerics.compiled import helper_in_place, kernel
 
 MAX_ITERATIONS = 250

@@ -1,0 +1,33 @@
+"""Run every speed benchmark, one after the other. It takes about half an hour.
+
+python benchmarks/all.py --rscript PATH --numpyro PYTHON
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rscript", default="Rscript", help="with lavaan, lme4 and lmerTest")
+    parser.add_argument("--numpyro", default=sys.executable, help="a Python with NumPyro and ArviZ")
+    arguments = parser.parse_args()
+    with_r = ["--rscript", arguments.rscript]
+    benchmarks = dict.fromkeys(("headline", "sem", "sizes", "mixed"), with_r)
+    benchmarks |= {"dsem": ["--python", arguments.numpyro]}
+    benchmarks |= {
+        name: [] for name in ("statespace", "stages", "interfaces", "runner", "analysis")
+    }
+    failed = []
+    for name, options in benchmarks.items():
+        print(f"\n== {name}", flush=True)
+        script = Path(__file__).with_name(f"{name}.py")
+        failed += [name] * bool(subprocess.run([sys.executable, script, *options]).returncode)
+    print(f"\nFailed: {', '.join(failed)}" if failed else "\nAll ran.")
+    return len(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
