@@ -4,16 +4,24 @@ python benchmarks/interfaces.py [--only sem ...]
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
-from common import SIMSTUDY, machine, measure, stopwatch
+from common import SIMSTUDY, machine, measure
 
-import simstudy
-
+# This process stays small, since a child's peak memory is never below its parent's.
+WARM_FIT = """
+import pathlib, sys, timeit, simstudy
+folder, engine = pathlib.Path(sys.argv[1]), sys.argv[2]
+data = simstudy.run(folder / "design.toml", folder / "warm", 1, 1, overwrite=True).data(1)
+data.to_csv(folder / "data.csv", index=False)
+fit = lambda: simstudy.fit(folder / "model.txt", data, engine)
+print(len(data), min(timeit.repeat(fit, number=1, repeat=3)))
+"""
 VAR = "f =~ {0}y1 + {0}y2 + {0}y3 + {0}y4 + {0}y5 + {0}y6\nf ~ {1}lag(f)"
 SERIES = """
 level: 1
@@ -83,12 +91,8 @@ def time_engine(engine: str, scale: int, folder: Path) -> None:
         "models": {"m": {"engine": engine, "syntax": study.syntax}},
     }
     design.write_text(tomli_w.dumps(table))
-    data = simstudy.run(design, folder / "warm", 1, 1, overwrite=True, progress=False).data(1)
-    data.to_csv(folder / "data.csv", index=False)
     (folder / "model.txt").write_text(study.syntax)
-    simstudy.fit(study.syntax, data, engine)
-    with stopwatch() as warm:
-        simstudy.fit(study.syntax, data, engine)
+    rows, warm = measure(sys.executable, "-c", WARM_FIT, folder, engine)[2].split()[-2:]
     commands = {
         "run": (design, "--out", out, "--workers", 1),
         "fit": (folder / "model.txt", folder / "data.csv", "--engine", engine),
@@ -99,10 +103,8 @@ def time_engine(engine: str, scale: int, folder: Path) -> None:
     times = "; ".join(
         f"{name} {seconds:.1f} s, {memory:.0f} MB" for name, (seconds, memory) in found.items()
     )
-    print(
-        f"{engine}, {len(data):,} rows: one warm fit {1e3 * warm[0]:.1f} ms; {study.replications} replications: {times}",
-        flush=True,
-    )
+    print(f"{engine}, {int(rows):,} rows: one warm fit {1e3 * float(warm):.1f} ms")
+    print(f"    {study.replications} replications: {times}", flush=True)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 python benchmarks/stages.py
 """
 
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ import numpy as np
 from common import HEADLINE, machine, stopwatch
 
 import simstudy
-from simstudy.engines.sem import estimator, fitting, goodness, outputs, population_draws, problem
+from simstudy.engines.sem import fitting, goodness, outputs, population_draws, problem
 from simstudy.runner import execution
 from simstudy.sampling.ziggurat import standard_normal
 
@@ -21,7 +22,7 @@ REPLICATIONS, NUMBERS, MODELS = 3000, (200 + 200 * 20) * 5, 6
 # A stage's time leaves out that of the stages that it calls, unless it counts as a whole.
 STAGES = [
     ("drawing", population_draws.ByRows, "fill", False),
-    ("reducing", estimator, "samples_of", False),
+    ("reducing", sys.modules["simstudy.engines.sem.estimator"], "samples_of", False),
     ("start values", problem.Problem, "start", False),
     ("first search", problem.Problem, "maximise", False),
     ("second search", fitting, "search_again", True),
