@@ -24,7 +24,7 @@ from simstudy.engines.statespace.population import StatespacePopulation
 from simstudy.engines.statespace.sample import placed, sample_of
 from simstudy.engines.statespace.settings import SUBJECT, ModelSettings
 from simstudy.engines.statespace.single import factor_scores, parameter_columns, population_of
-from simstudy.engines.statespace.solution import names_of, solve
+from simstudy.engines.statespace.solution import solve
 from simstudy.engines.statespace.truth import truth_of
 from simstudy.series import Series
 from simstudy.syntax.values import defined
@@ -62,7 +62,7 @@ class StatespaceEstimator:
                 "the model compares subjects. Set subject to the column that identifies them."
             )
         check_columns(self.observed, columns)
-        self.names = None if self.model.by_subject else names_of(example)
+        self.names = None if self.model.by_subject else example.names
         if self.names:
             self._check_truth(self.names)
 
@@ -103,7 +103,7 @@ class StatespaceEstimator:
             idle = tuple(name for name in population.covariates if name not in self.observed)
             found = truth_of(self.model.structure(self.labels, idle), population)
         structure = self.model.structure(self.labels)
-        self.names, table = names_of(structure), structure.table
+        self.names, table = structure.names, structure.table
         self._check_truth(self.names)
         values = {**found.values, **self.settings.truth}
         rows = np.array([[values.get(row.name, np.nan) for row in table.rows]])

@@ -32,25 +32,28 @@ def factor_units(
     """
     numbers, fixed = structure.parameters[:2]
     units = {name: np.full(values.shape[:2], unit) for name, unit in observed.items()}
-    settled: dict[int, Floats] = {}  # loadings in the model's units, by their place in theta
+    # The loadings in the model's units, by their place in theta; the last place is for fixed ones.
+    loadings = np.zeros((len(values), structure.size + 1))
+    settled = np.zeros(structure.size + 1, bool)
     with np.errstate(all="ignore"):
         for factor, own in structure.loadings.items():
             unit = units[factor] = np.full(values.shape[:2], np.nan)
             variance = structure.index(factor, "~~")
+            slopes = values[..., own]
+            for k, i in enumerate(own):
+                slopes[..., k] /= units[structure.rows[i].rhs]
             for g in range(len(numbers)):
-                slopes = {i: values[:, g, i] / units[structure.rows[i].rhs][:, g] for i in own}
-                by_marker = [fixed[g, i] / slopes[i] for i in own if fixed[g, i]]
-                by_ties = [
-                    settled[numbers[g, i]] / slopes[i] for i in own if numbers[g, i] in settled
-                ]
-                if by_marker or by_ties:
-                    unit[:, g] = choose(np.stack(by_marker or by_ties, axis=-1))
+                markers, ties = fixed[g, own] != 0, settled[numbers[g, own]]
+                if markers.any():
+                    unit[:, g] = choose((fixed[g, own] / slopes[:, g])[:, markers])
+                elif ties.any():
+                    unit[:, g] = choose((loadings[:, numbers[g, own]] / slopes[:, g])[:, ties])
                 elif fixed[g, variance] > 0:
                     unit[:, g] = np.sqrt(values[:, g, variance] / fixed[g, variance])
                 unit[~np.isfinite(unit[:, g]) | (unit[:, g] == 0), g] = np.nan
-                for i in own:
-                    if numbers[g, i] >= 0:
-                        settled.setdefault(numbers[g, i], slopes[i] * unit[:, g])
+                new = ~ties & (numbers[g, own] >= 0)
+                places = numbers[g, own][new]
+                loadings[:, places], settled[places] = slopes[:, g, new] * unit[:, g, None], True
     return units
 
 

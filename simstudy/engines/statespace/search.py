@@ -77,7 +77,7 @@ class Search:
             iterations += other.iterations
         # What the barrier holds off the boundary shrinks with its weight, here to a tenth.
         before, after = (shocks.log_determinant(theta) for theta in path[-2:])
-        variances = [k for k, row in structure.first_rows.items() if row.is_variance]
+        variances = structure.variances
         other.theta[:, variances] *= path[-1][:, variances] > path[-2][:, variances] / 2
         other = other._replace(value=other.value + WEIGHTS[-1] * after, iterations=iterations)
         other.end[(other.end == End.minimum) & (iterations > self.limit)] = End.limit

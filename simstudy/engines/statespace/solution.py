@@ -15,12 +15,6 @@ from simstudy.numerics.statistics import delta_method, wald
 from simstudy.syntax.values import defined
 
 
-def names_of(structure: Structure) -> tuple[str, ...]:
-    table = structure.table
-    free = (row.name for row in table.rows if row.value is None)
-    return (*free, *(definition.name for definition in table.definitions))
-
-
 def solve(
     structure: Structure, sample: Sample, settings: ModelSettings, truth: Mapping[str, float]
 ) -> tuple[BatchFit, Floats]:
@@ -43,7 +37,7 @@ def _estimates(structure: Structure, found: Minimum) -> Estimates:
     table, diagonal = structure.table, structure.parameters.arrow.diagonal
     numbers = structure.numbers[structure.numbers >= 0]
     est, se = found.theta[:, numbers], np.sqrt(found.covariance[:, numbers, diagonal[numbers]])
-    se[(est == 0) & [row.is_variance for row in table.rows if row.value is None]] = np.nan  # bound
+    se[(est == 0) & np.isin(numbers, structure.variances)] = np.nan  # bound
     if table.definitions:
         labels = {name for line in table.definitions for name in line.expression.names}
         pairs = zip(structure.numbers.tolist(), table.rows, strict=True)
@@ -62,4 +56,4 @@ def _estimates(structure: Structure, found: Minimum) -> Estimates:
         value, error = delta_method(function, *around, list(range(len(used))))
         est, se = np.hstack([est, value]), np.hstack([se, error])
     se[found.end != End.minimum] = np.nan
-    return wald(names_of(structure), est, se)
+    return wald(structure.names, est, se)

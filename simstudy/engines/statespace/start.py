@@ -3,7 +3,7 @@ regressions on the lagged moments. Arrays have the axes (R, groups, ...)."""
 
 import numpy as np
 
-from simstudy.core import Bools, Floats
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.statespace.moments import Moments
 from simstudy.engines.statespace.scale import factor_units, in_units, middle
 from simstudy.engines.statespace.structure import Structure
@@ -11,6 +11,8 @@ from simstudy.engines.statespace.system import KINDS, PATH, ends
 
 CAUTIONS = (0.3, 0.6, 1.0, 10.0, 1000.0)  # to try in turn while a start is infeasible
 CONGRUENT = 0.9
+SMALLEST = 0.05  # standardised loading, for any might be a marker
+EM_STEPS = 3
 Terms = list[tuple[int, int]]  # variables and their lags
 
 
@@ -24,13 +26,40 @@ def principal_axis(covariance: Floats) -> tuple[Floats, Floats]:
         reduced[..., range(n), range(n)] = loadings**2
         roots, vectors = np.linalg.eigh(reduced)
         loadings = (vectors[..., -1] * np.sqrt(roots[..., -1:])).clip(-0.95, 0.95)
-    loadings = np.where(np.abs(loadings) < 0.05, 0.05, loadings)
+    loadings = np.where(np.abs(loadings) < SMALLEST, SMALLEST, loadings)
     return loadings * np.sign(loadings[..., :1]) * sd, (1 - loadings**2) * variance
+
+
+def _any_tied(numbers: Ints) -> bool:
+    """Say whether a later group shares one of the first group's parameters (groups, n)."""
+    return bool((numbers[1:] == numbers[0])[:, numbers[0] >= 0].any())
 
 
 def _mean_of_groups(array: Floats) -> Floats:
     """Average over axis 1 in an order that does not depend on the other axes."""
     return np.cumsum(array, axis=1)[:, -1:] / array.shape[1]
+
+
+def tied_axis(
+    covariance: Floats, loadings: Floats, residuals: Floats, tied_residuals: bool
+) -> tuple[Floats, Floats]:
+    """Take EM steps towards one factor's ML loadings, which all groups share, and residual
+    variances. Each group has its own variance of the factor."""
+    total = np.diagonal(covariance, axis1=-2, axis2=-1)
+    least = SMALLEST * np.sqrt(_mean_of_groups(total))
+    for _ in range(EM_STEPS):
+        weights = np.ascontiguousarray(loadings / residuals)
+        error = 1 / np.vecdot(weights, np.ascontiguousarray(loadings))[..., None]
+        weights *= error  # of Bartlett's score, which has that error variance
+        across = np.vecdot(covariance, weights[..., None, :])
+        spread = np.maximum(np.vecdot(across, weights)[..., None], error / 0.7)
+        # The factor's expected product with each item, and its expected square.
+        across, square = (1 - error / spread) * across, spread - error
+        loadings = _mean_of_groups(across / residuals) / _mean_of_groups(square / residuals)
+        loadings = np.where(np.abs(loadings) < least, least, loadings)
+        residuals = np.maximum(total - 2 * loadings * across + loadings**2 * square, 0.1 * total)
+        residuals = _mean_of_groups(residuals) if tied_residuals else residuals
+    return loadings, residuals
 
 
 class Proxies:
@@ -61,10 +90,14 @@ class Proxies:
         indicators = [structure.rows[i].rhs for i in own]
         at = [self.place[name] for name in indicators]
         block = np.ascontiguousarray(lagged[:, :, 0, at][..., at])
-        tied = (numbers[1:, own] == numbers[0, own])[:, numbers[0, own] >= 0].any()
+        tied = _any_tied(numbers[:, own])
         loadings, residuals = principal_axis(_mean_of_groups(block) if tied else block)
-        if tied:
-            loadings, residuals = self._tied_axis(at, block, loadings, residuals)
+        if tied and self.follow is None:
+            errors = numbers[:, [structure.index(name, "~~") for name in indicators]]
+            loadings, residuals = tied_axis(block, loadings, residuals, _any_tied(errors))
+            self.errors |= {i: residuals[..., k] for k, i in enumerate(at)}
+        elif tied:
+            loadings, residuals = self._own_axis(at, block, loadings, residuals)
         loadings, weights = (
             np.ascontiguousarray(loadings),
             np.ascontiguousarray(loadings / residuals),
@@ -88,18 +121,16 @@ class Proxies:
                 self.mean[..., i] - np.where(numbers[:, c] < 0, fixed[:, c], origin)
             )
 
-    def _tied_axis(
+    def _own_axis(
         self, at: list[int], block: Floats, loadings: Floats, residuals: Floats
     ) -> tuple[Floats, Floats]:
-        """Return the pooled axis, or that of the subject with rank `follow` in likeness to it."""
+        """Return the axis of the subject with rank `follow` in likeness to the pooled one."""
         own, own_residuals = principal_axis(block)
         self.errors |= {i: own_residuals[..., k] for k, i in enumerate(at)}
         sd = np.sqrt(loadings**2 + residuals)
         a, b = np.ascontiguousarray(own / sd), np.ascontiguousarray(loadings / sd)
         congruence = np.abs(np.vecdot(a, b)) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
         self.least_congruence = np.minimum(self.least_congruence, congruence.min(axis=1))
-        if self.follow is None:
-            return loadings, residuals
         pick = np.arange(len(own)), congruence.argsort(axis=1)[:, self.follow]
         return own[pick][:, None], own_residuals[pick][:, None]
 
@@ -117,9 +148,10 @@ class Proxies:
 
 def subjects_disagree(structure: Structure, moments: Moments) -> Bools:
     """Say where tied loadings may have several maxima, each of which suits other subjects."""
-    if len(structure.labels) == 1:
+    numbers = structure.parameters.numbers
+    if not any(_any_tied(numbers[:, own]) for own in structure.loadings.values()):
         return np.zeros(len(moments.mean), bool)
-    return Proxies(structure, moments).least_congruence < CONGRUENT
+    return Proxies(structure, moments, 0).least_congruence < CONGRUENT
 
 
 def start_values(
@@ -184,7 +216,7 @@ def start_values(
     theta = structure.theta(
         in_units(structure, values, {name: np.nan_to_num(u, nan=1.0) for name, u in units.items()})
     )
-    theta[:, [k for k, row in structure.first_rows.items() if row.is_variance]] *= max(caution, 1.0)
+    theta[:, structure.variances] *= max(caution, 1.0)
     for k, row in zip(structure.numbers.tolist(), structure.table.rows, strict=True):
         if k >= 0 and row.start is not None:
             theta[:, k] = row.start

@@ -21,10 +21,9 @@ SHOCKS = "The covariance matrix of the innovations and residuals"
 def classify(
     structure: Structure, maxima: Maxima, faults: Texts, limit: int
 ) -> tuple[Ints, Texts, Texts]:
-    (found, on_boundary, surpassed), first = maxima, structure.first_rows
-    names = [first[k].name if k in first else "" for k in range(structure.size)]
+    found, on_boundary, surpassed = maxima
+    names, variances = structure.first_names, structure.variances
     status, message = endings(found, names, limit, FAILURES | OWN_FAILURES)
-    variances = sorted(k for k, row in first.items() if row.is_variance)
     estimates, names = found.theta[:, variances], [names[k] for k in variances]
 
     improper = (status == Status.ok) & ~on_boundary & ~is_proper(structure, found)

@@ -105,6 +105,22 @@ class Structure:
         return self.place[1, op, name, name if op == "~~" else ""]
 
     @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the free rows, and then of the definitions."""
+        free = (row.name for row in self.table.rows if row.value is None)
+        return (*free, *(definition.name for definition in self.table.definitions))
+
+    @cached_property
+    def first_names(self) -> list[str]:
+        """A name for each place in theta."""
+        return [self.first_rows[k].name if k in self.first_rows else "" for k in range(self.size)]
+
+    @cached_property
+    def variances(self) -> list[int]:
+        """The places of the variances in theta."""
+        return sorted(k for k, row in self.first_rows.items() if row.is_variance)
+
+    @cached_property
     def first_rows(self) -> dict[int, Parameter]:
         """Each parameter's first row, by its place in theta."""
         pairs = zip(self.numbers.tolist()[::-1], self.table.rows[::-1], strict=True)
