@@ -20,9 +20,19 @@ class Series(NamedTuple):
     first_time: Floats  # of each subject
 
 
+def _times(batch: Batch, time: str) -> Floats:
+    try:
+        return batch.numbers(time)
+    except InputError as error:
+        raise InputError(
+            f"{str(error).rpartition('. ')[0]}. Count occasions in whole numbers: turn dates into "
+            "days since the first."
+        ) from None
+
+
 def series_of(batch: Batch, names: Sequence[str], subject: str | None, time: str) -> Series:
     """Place the columns `names`. Without `subject`, each data set is one subject."""
-    times, offsets = batch.numbers(time), batch.arrays.offsets
+    times, offsets = _times(batch, time), batch.arrays.offsets
     ids = np.ones(len(times)) if subject is None else batch.codes(subject)
     if not np.diff(offsets).all():
         raise InputError("the data have no rows.")
@@ -52,7 +62,8 @@ def series_of(batch: Batch, names: Sequence[str], subject: str | None, time: str
         whose = "" if subject is None else f" for {subject} {batch.label(subject, ids[at])}"
         raise InputError(
             f"{time} {times[at]:.0f} is repeated{whose}, in {batch.place(order[at - 1])} and "
-            f"{batch.place(order[at])}. Keep one row for each subject and time."
+            f"{batch.place(order[at])}. Keep one row for each subject and time"
+            + (", and set subject to the subjects' column." if subject is None else ".")
         )
     if gaps.sum() > MAX_STEPS:
         raise InputError(
