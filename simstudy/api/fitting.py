@@ -1,5 +1,6 @@
 """Fit one model to one data set, and compare two fits."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -106,19 +107,43 @@ class Fit:
             ]
         )
 
-    def table(self, name: str = "parameters", format: str = "csv") -> str:
-        """Return the `parameters` or the `statistics` as CSV, with all digits, or as text."""
+    def _frame(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
+        from simstudy.summary.selection import check_among
+
+        values = pd.Series(self.statistics, dtype=object).drop("trace", errors="ignore")
+        makers: dict[str, Callable[..., Any]] = {
+            "parameters": lambda: self.parameters,
+            "statistics": lambda: values.rename_axis("statistic").reset_index(name="value"),
+        }
+        for key, method in self._report.methods.items():
+            if "DataFrame" in str(inspect.signature(method).return_annotation):
+                makers[key] = getattr(self, key)
+        check_among("table", "table", [name], tuple(makers))
+        takes = inspect.signature(self._report.methods.get(name, makers[name]))
+        try:
+            takes.bind(**options)
+        except TypeError as error:
+            known = ", ".join(takes.parameters) or "no options"
+            raise InputError(f"the table '{name}' takes {known}: {error}.") from None
+        frame: pd.DataFrame = makers[name](**options)
+        return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+
+    def table(self, name: str = "parameters", format: str = "csv", **options: Any) -> str:
+        """Return a table as CSV, with all digits, or as text.
+
+        It is `parameters`, `statistics`, or what a method of this fit returns for the `options`.
+        """
         from simstudy.summary.formats import inert
         from simstudy.summary.selection import check_among
 
-        check_among("table", "table", [name], ("parameters", "statistics"))
         check_among("format", "format", [format], ("text", "csv"))
-        frame = self.parameters.map(inert) if format == "csv" else self.parameters
-        if name == "statistics":
-            values = pd.Series(self.statistics, dtype=object).drop("trace", errors="ignore")
-            frame = values.rename_axis("statistic").reset_index(name="value")
+        frame = self._frame(name, options).copy()
+        for column in frame.select_dtypes("Int64"):
+            frame[column] = frame[column].astype(object).where(frame[column].notna(), "")
         if format == "csv":
-            return frame.to_csv(index=False, lineterminator="\n")
+            for column in frame.select_dtypes(exclude="number"):
+                frame[column] = pd.Series(map(inert, frame[column]), frame.index, object)
+            return frame.rename(columns=inert).to_csv(index=False, lineterminator="\n")
         return frame.to_string(index=False, na_rep="", float_format="{:.3f}".format) + "\n"
 
     def _repr_html_(self) -> str:

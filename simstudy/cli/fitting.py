@@ -20,11 +20,6 @@ class Format(StrEnum):
     csv = "csv"
 
 
-class Table(StrEnum):
-    parameters = "parameters"
-    statistics = "statistics"
-
-
 def fit(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A syntax file, a preset's name, or syntax.")
@@ -54,7 +49,15 @@ def fit(
     decimal: Annotated[str | None, typer.Option(help="A point or a comma.")] = None,
     format: Annotated[Format, typer.Option(help="CSV holds one table.")] = Format.text,
     table: Annotated[
-        Table | None, typer.Option(help="[default: the summary; in CSV, parameters]")
+        str | None,
+        typer.Option(
+            help="parameters, statistics, or one of the engine's, such as factor_scores. "
+            "[default: the summary; in CSV, parameters]"
+        ),
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="KEY=VALUE", help="An argument of the table's method."),
     ] = None,
 ) -> None:
     """Fit one model to a data file. Exit with 1 if the fit does not converge."""
@@ -63,15 +66,13 @@ def fit(
     given |= {"sheet": sheet, "header": header, "encoding": encoding}
     given |= {"separator": separator, "decimal": decimal}
     given = {key: value for key, value in given.items() if value is not None}
-    for key, (value, *more) in pairs("--set", settings).items():
-        if more or key.strip() in (*given, *ARGUMENTS):
-            raise simstudy.InputError(f"'{key}' is given twice. Keep one.")
-        given[key.strip()] = _value(key, value.strip())
+    given |= _values("--set", settings, (*given, *ARGUMENTS))
+    arguments = _values("--with", options, ("self", "name", "format"))
     fitted = simstudy.fit(_model(model), data, **given)
-    if format == Format.text and table is None:
+    if format == Format.text and table is None and not arguments:
         print(fitted.summary())
     else:
-        print(fitted.table(str(table or Table.parameters), str(format)), end="")
+        print(fitted.table(table or "parameters", str(format), **arguments), end="")
         print(*fitted.notes, sep="\n", file=sys.stderr)
     raise typer.Exit(0 if fitted.converged else 1)
 
@@ -83,7 +84,16 @@ def _model(given: str) -> str | Path:
     return given if given.isidentifier() or "~" in given or ":" in given else Path(given)
 
 
-def _value(key: str, text: str) -> Any:
+def _values(option: str, given: list[str] | None, taken: tuple[str, ...]) -> dict[str, Any]:
+    values = {}
+    for key, (value, *more) in pairs(option, given).items():
+        if more or key.strip() in taken:
+            raise simstudy.InputError(f"'{key}' is given twice. Keep one.")
+        values[key.strip()] = _value(f"{option} {key}", value.strip())
+    return values
+
+
+def _value(place: str, text: str) -> Any:
     """Read a value as in a design. Plain text needs no quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
@@ -91,7 +101,7 @@ def _value(key: str, text: str) -> Any:
         if not text.startswith(("[", "{")):
             return text
         raise simstudy.InputError(
-            f"--set {key} is not valid TOML. Quote the whole for the shell, and each name in it, "
+            f"{place} is not valid TOML. Quote the whole for the shell, and each name in it, "
             """as in --set 'free_loadings=["y1", "y2"]'."""
         ) from None
 
