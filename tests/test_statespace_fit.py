@@ -1,11 +1,17 @@
 """Single fits: defaults, the invariance ladder, other programs, and bad input."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
-from statespace_cases import column, diary, draw, fit, var
+from statespace_cases import column, diary, draw, fit, source, var
+from typer.testing import CliRunner
 
 import simstudy
+from simstudy import engines
+from simstudy.cli import app
+from simstudy.core import Status, Truth
 
 LADDER = ["configural", "weak", "strong", "strict", "ergodic"]
 ONE = "e =~ e1 + e2 + e3\ne ~ lag(e)\n"
@@ -169,6 +175,64 @@ def test_a_trend_in_a_factor_equals_one_around_which_it_moves(one):
     np.testing.assert_allclose(scores.f + column(inside)["e1~1"], scores.e1, atol=1e-9)
 
 
+def test_compared_models_need_the_same_covariates():
+    """Or else z, which tells about the unseen x, would seem to have an effect."""
+    data = draw(diary(3) + "e ~ 1*x\nx ~~ 0.8*z", occasions=400)
+    data.loc[::4, "x"] = np.nan
+    general = fit(ONE + "e ~ x\ne2 ~ z", data)
+    with pytest.raises(ValueError, match=r"only one of the models has the covariate z.*0\*z"):
+        simstudy.compare(fit(ONE + "e ~ x", data), general)
+    test = simstudy.compare(fit(ONE + "e ~ x\ne1 ~ 0*z", data), general)
+    wald = (column(general)["e2~z"] / column(general, "se")["e2~z"]) ** 2
+    assert test["chisq_diff"] == pytest.approx(wald, rel=0.02)
+
+
+def test_a_fit_says_which_unseen_covariates_count():
+    data = draw(diary(3) + "e ~ 0.5*x", occasions=80)
+    assert fit(ONE + "e ~ x", data).warnings == ""
+    data = data.drop(index=[5, 6])
+    assert fit(ONE + "e ~ x", data).warnings.startswith("'x' is unseen on 2 of 80 occasions")
+    assert fit(ONE + "e ~ time\ne2 ~ x", data).warnings == ""
+    data.loc[9, "x"] = np.nan
+    assert "on 1 of 80" in fit(ONE + "e2 ~ x", data).warnings
+
+
+def test_a_trend_is_no_population(one):
+    with pytest.raises(ValueError, match="'day' is a trend"):
+        fit(ONE + "e ~ day", one.rename(columns={"time": "day"}), time="day").population()
+
+
+def test_a_failure_names_a_predictor_far_from_zero(one):
+    fitted = fit("e1 ~ lag(e1)", one.assign(e1=one.e1 + 1e8))
+    assert (fitted.converged, fitted.message[:16]) == (False, "The mean of 'e1'")
+
+
+def test_messages_about_a_pair_name_its_columns(three):
+    data = three.assign(e2=three.e2.where(three.subject != "kim", 3))
+    row = fit(ONE, data).ladder(pairs=True).iloc[5]
+    assert (row.second, "for subject second" in row.message) == ("kim", True)
+
+
+def test_the_command_prints_the_ladder(three, tmp_path):
+    three.assign(subject="=" + three.subject).to_csv(tmp_path / "diary.csv", index=False)
+
+    def command(options):
+        words = ["fit", ONE, str(tmp_path / "diary.csv"), "--engine", "statespace", "--table"]
+        return CliRunner().invoke(app, words + options.split())
+
+    text = command("ladder --with pairs=true --format csv").stdout
+    table, wanted = pd.read_csv(io.StringIO(text)), fit(ONE, three).ladder(pairs=True)
+    np.testing.assert_allclose(table.pvalue, wanted.pvalue, rtol=1e-6)
+    assert text.splitlines()[1].startswith("'=zoe,'=al,configural,ok,20,")
+    assert "<NA>" not in command("ladder").stdout
+    for options, words in (
+        ("population", "Choose from: parameters, statistics, ladder, factor_scores"),
+        ("ladder --with pair=true", "takes pairs"),
+        ("ladder --with pairs=no", "Use true or false"),
+    ):
+        assert words in str(command(options).exception)
+
+
 def test_the_ladder_tests_only_nested_rungs(three):
     ladder = fit(var(0) + "e ~ 0.3*lag(a)", three).ladder()
     assert "nested" in ladder.message[1]
@@ -249,12 +313,23 @@ def test_variances_are_bounded_where_free_ones_give_no_maximum():
     assert default.statistics["loglik"] == bounded.statistics["loglik"]
 
 
+def test_bounds_that_were_not_asked_for_are_always_told():
+    population = source(diary(3).replace("0.8*", "0.45*"), occasions=25, missing=0.2)
+    model = engines.get("statespace").estimator({"syntax": var(1, 3)}, population.columns)
+    fits = model.fit(population.draw([np.random.default_rng(r) for r in range(40)]), Truth())
+    told = ["bounded" in fits.warnings[r] for r in range(40)]
+    assert any(told)
+    assert told == (fits.status == Status.boundary).tolist()
+
+
 @pytest.mark.parametrize(
     ("change", "settings", "words"),
     [
         (lambda d: d.assign(time=d.time.replace(5, 4)), {}, "time 4 is repeated for subject zoe"),
         (lambda d: d.assign(time=d.time.replace(5, 4.5)), {}, "'time' is 4.5 in row 5"),
         (lambda d: d.rename(columns={"time": "day"}), {}, "Set time to"),
+        (lambda d: d.rename(columns={"subject": "id"}), {}, "set subject to"),
+        (lambda d: d.assign(time=pd.to_datetime(d.time, unit="D")), {}, "turn dates into days"),
         (lambda d: d, {"subject": "id"}, "no column 'id'"),
         (lambda d: d.drop(columns="subject"), {"invariance": "weak"}, "Set subject to"),
         (lambda d: d.assign(e2=3), {}, "'e2' does not vary"),
@@ -283,6 +358,7 @@ def test_bad_data_and_settings_are_named(three, change, settings, words):
         (var(0) + "e ~ a\na ~ e", "cause each other"),
         ("level: 1\n" + ONE, "no 'level:' blocks"),
         (ONE + "e2 ~ c(1, 2)*1", "c\\(\\) has 2 entries"),
+        ("time =~ e1 + e2 + e3", "'time' is the time column"),
         ("e =~ e1 + e2", "df is negative"),
         (f"group: zoe\n{ONE}group: al\n{ONE}group: kim\ne =~ e1 + e2", "kim does not model 'e3'"),
     ],

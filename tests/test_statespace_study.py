@@ -123,6 +123,35 @@ def test_the_null_is_true_up_to_the_rung_that_holds(syntax, last_true):
         assert {name: found[3].values[name] for name in wanted} == pytest.approx(wanted)
 
 
+def test_subjects_may_differ_in_their_covariates():
+    population = source(ONE + "f ~ 0.5*x\nx ~ c(0, 2)*1\nx ~~ c(1, 3)*x", subjects=2, occasions=50)
+    found = truth(MODEL + "f ~ x", population)
+    assert (found.null_true, found.values["f~x"]) == (True, pytest.approx(0.4))
+
+
+def test_shared_parameters_keep_the_values_on_which_subjects_agree():
+    found = truth(MODEL, source(ONE + "f ~~ c(1, 4)*f", subjects=2, occasions=50))
+    assert (found.null_true, "f~~f" in found.values) == (False, False)
+    assert [found.values[name] for name in ("f=~y2", "f~lag(f)")] == pytest.approx([0.75, 0.5])
+
+
+def test_the_time_is_a_covariate_without_effect():
+    found = truth(MODEL + "f ~ time", source(ONE, occasions=50))
+    assert (found.null_true, found.values["f~time"], found.values["f~lag(f)"]) == (True, 0, 0.5)
+
+
+def test_an_item_without_its_factor_has_no_true_lag_of_zero():
+    assert truth("y1 ~ lag(y1)", source(ONE, occasions=50)).values == {}
+
+
+def test_many_subjects_need_no_more_than_four_steps():
+    population = source(diary(), subjects=30, occasions=90)
+    batch = population.draw([np.random.default_rng(seed) for seed in range(8)])
+    for rung in ("weak", "strong"):
+        fits = estimator(var(1), population, invariance=rung).fit(batch, Truth())
+        assert fits.measures["iterations"].max() <= 4
+
+
 @pytest.mark.parametrize("rung", [None, "strong"])
 def test_a_fit_ignores_its_batch_mates_to_the_last_bit(rung):
     population = source(

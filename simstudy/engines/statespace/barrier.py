@@ -55,6 +55,7 @@ class Shocks:
     def log_determinant(self, theta: Floats) -> Floats:
         return self._factored(theta)[0]
 
+    @np.errstate(over="ignore", invalid="ignore")  # the search stalls if a variance vanishes
     def add_barrier(self, query: Query, weight: float) -> None:
         fits, arrow = query.active, self.structure.parameters.arrow
         logs, inverse = self._factored(query.point[fits])

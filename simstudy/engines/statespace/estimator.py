@@ -23,7 +23,12 @@ from simstudy.engines.statespace.model import Model
 from simstudy.engines.statespace.population import StatespacePopulation
 from simstudy.engines.statespace.sample import placed, sample_of
 from simstudy.engines.statespace.settings import SUBJECT, ModelSettings
-from simstudy.engines.statespace.single import factor_scores, parameter_columns, population_of
+from simstudy.engines.statespace.single import (
+    factor_scores,
+    parameter_columns,
+    population_of,
+    unseen_covariates,
+)
 from simstudy.engines.statespace.solution import solve
 from simstudy.engines.statespace.truth import truth_of
 from simstudy.series import Series
@@ -55,7 +60,8 @@ class StatespaceEstimator:
                     f"the data have no column '{name}'. Set {key} to the name of the {key} column. "
                     + suggest(name, columns)
                 )
-            if name in example.items or (key == "subject" and name in example.covariates):
+            modelled = example.items if key == "time" else example.observed
+            if name in (*modelled, *example.table.latent):
                 raise InputError(f"'{name}' is the {key} column. Take it out of the model.")
         if self.subject is None and self.model.by_subject:
             raise InputError(
@@ -107,16 +113,8 @@ class StatespaceEstimator:
         self._check_truth(self.names)
         values = {**found.values, **self.settings.truth}
         rows = np.array([[values.get(row.name, np.nan) for row in table.rows]])
-        values = (
-            dict(
-                zip(
-                    (d.name for d in table.definitions),
-                    defined(table, rows)[0].tolist(),
-                    strict=True,
-                )
-            )
-            | values
-        )
+        for line, value in zip(table.definitions, defined(table, rows)[0].tolist(), strict=True):
+            values.setdefault(line.name, value)
         return replace(
             found, values={n: values[n] for n in self.names if np.isfinite(values.get(n, np.nan))}
         )
@@ -133,6 +131,13 @@ class StatespaceEstimator:
         if only := ", ".join(sorted(set(mine.items) ^ set(theirs.items))):
             raise InputError(
                 f"only one of the models has {only} as an outcome. Give both the same."
+            )
+        # Covariates stand in for each other's unseen values, even those without an effect.
+        odd = sorted(set(mine.covariates) ^ set(theirs.covariates))
+        if odd and mine.covariates and theirs.covariates:
+            raise InputError(
+                f"only one of the models has the covariate {', '.join(odd)}. Give both the same: "
+                f"a covariate stays in a model with a line such as '{mine.items[0]} ~ 0*{odd[0]}'."
             )
         if mine.npar >= theirs.npar:
             raise InputError(
@@ -169,6 +174,9 @@ class StatespaceEstimator:
         if sample.faults[0]:
             raise InputError(sample.faults[0])
         fit, theta = solve(structure, sample, self.settings, {})
+        if unseen := unseen_covariates(structure, series):
+            warning = f"{fit.warnings[0]} {unseen}".strip()
+            fit = replace(fit, warnings=fit.warnings.put(np.ones(1, bool), warning))
         statistics = {name: values[0] for name, values in fit.measures.items()}
         statistics["subjects"] = len(self.labels)
         items = series.values[:, len(structure.covariates) :]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_PAIRS = 50_000
 STEPS_AT_ONCE = 50_000
+PAIR = ("first", "second")  # columns, and what messages call the two subjects
 MEASURES = ("npar", "loglik", "aic", "bic")
 TEST = {"chisq_diff": "statistic", "df_diff": "df", "pvalue": "pvalue"}
 
@@ -38,6 +39,8 @@ def ladder(
     """Return a row for each rung: for all subjects together, or with `pairs` for each two."""
     import pandas as pd
 
+    if not isinstance(pairs, bool | np.bool_):
+        raise InputError(f"pairs = {pairs!r} is not valid. Use true or false.")
     count = len(labels)
     if count < 2:
         raise InputError(
@@ -54,13 +57,13 @@ def ladder(
     records = []
     for first in range(0, len(teams), at_once):
         own = teams[first : first + at_once]
-        names = ("1", "2") if alike else tuple(labels[s] for s in own[0])
+        names = PAIR if alike else tuple(labels[s] for s in own[0])
         among = labels if model.written_for else ()
         rungs = list(_climb(model, _gathered(series, own), names, among, settings))
         for r, team in enumerate(own):
-            who = {"first": labels[team[0]], "second": labels[team[1]]} if pairs else {}
+            who = dict(zip(PAIR, (labels[s] for s in team), strict=True)) if pairs else {}
             records += [who | rung[r] for rung in rungs]
-    columns = [*("first", "second") * pairs, "invariance", "status", *MEASURES, *TEST, "message"]
+    columns = [*PAIR * pairs, "invariance", "status", *MEASURES, *TEST, "message"]
     return pd.DataFrame(records, columns=columns).astype({"npar": "Int64", "df_diff": "Int64"})
 
 

@@ -48,12 +48,6 @@ def sample_of(series: Series, structure: Structure) -> Sample:
     faults = faults_of(structure, moments, spacing(used, bounds, offsets))
     for part in moments:
         part[faults.codes >= 0] = 0.0
-    lingers = any(
-        row.rhs in structure.covariates
-        and row.value != 0
-        and (row.lag or (row.lhs, 0) in structure.state)
-        for row in structure.table.rows
-    )
-    values, bounds = with_trends(values, bounds, offsets, k, LEAD_IN * lingers)
+    values, bounds = with_trends(values, bounds, offsets, k, LEAD_IN * bool(structure.lingering))
     days = Days(values, bounds, offsets, subject_values(values[:, :k], bounds, offsets))
     return Sample(days, moments, rows, faults)

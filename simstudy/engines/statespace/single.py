@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from simstudy.engines.statespace.sample import sample_of
 from simstudy.engines.statespace.scale import in_units
 from simstudy.engines.statespace.settings import SUBJECT, TIME
 from simstudy.engines.statespace.structure import Structure
+from simstudy.engines.statespace.trends import lines_of
 from simstudy.numerics.newton import Query
 from simstudy.series import Series
 
@@ -29,6 +31,28 @@ def _values(structure: Structure, series: Series, theta: Floats) -> Floats:
         return structure.values(theta)[0]
     source = pooled_values if len(structure.labels) == 1 else subject_values
     return structure.values(theta, source(x, series.bounds, series.offsets))[0]
+
+
+def _trends(structure: Structure, series: Series) -> list[str]:
+    x = series.values[:, : len(structure.covariates)]
+    is_trend = lines_of(x, series.bounds, series.offsets).is_trend[0]
+    return list(compress(structure.covariates, is_trend))
+
+
+def unseen_covariates(structure: Structure, series: Series) -> str:
+    """Say which covariates have unseen values that count, within the series."""
+    empty, trends = np.isnan(series.values), _trends(structure, series)
+    answered, counts = ~empty[:, len(structure.covariates) :].all(axis=1), []
+    for name, unseen in zip(structure.covariates, empty.T, strict=False):
+        count = (unseen if name in structure.lingering else unseen & answered).sum()
+        if count and name not in trends:
+            counts.append(f"'{name}' is unseen on {count} of {len(unseen)} occasions")
+    if not counts:
+        return ""
+    return (
+        f"{', and '.join(counts)}, where a normal AR(1) stands in. If the values are known, as "
+        "for weekends, give them: a row may hold covariates alone."
+    )
 
 
 def _standardised(structure: Structure, values: Floats) -> Floats:
@@ -121,8 +145,12 @@ def population_of(
             f"a fit with the status {Status(fit.status[0]).name} describes no population. "
             f"{fit.message[0]}"
         )
+    for name in _trends(structure, series):
+        raise InputError(
+            f"'{name}' is a trend, and populations are stationary. Fit the model without it."
+        )
     for name in {SUBJECT, TIME} & set(structure.observed):
-        raise InputError(f"'{name}' cannot be a variable of a stationary population. Remove it.")
+        raise InputError(f"a population has its own column '{name}'. Rename that variable.")
     lines = []
     for g, values in enumerate(_values(structure, series, theta).tolist()):
         lines += [f"group: {g + 1}"] * (len(structure.labels) > 1)

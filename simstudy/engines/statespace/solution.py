@@ -29,7 +29,7 @@ def solve(
         "aic": found.value + 2 * npar,
         "bic": found.value + np.log(np.maximum(sample.rows, 1)) * npar,
     }
-    status, message, warnings = classify(structure, maxima, sample.faults, settings.max_iterations)
+    status, message, warnings = classify(structure, maxima, sample, settings)
     return BatchFit(status, message, warnings, measures, _estimates(structure, found)), found.theta
 
 

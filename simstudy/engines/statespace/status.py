@@ -1,7 +1,11 @@
 """Each fit's status, the message that names its cause, and its warnings."""
 
-from simstudy.core import Ints, Status, Texts
+import numpy as np
+
+from simstudy.core import CONVERGED, Ints, Status, Texts
+from simstudy.engines.statespace.sample import Sample
 from simstudy.engines.statespace.search import Maxima, is_proper
+from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.structure import Structure
 from simstudy.numerics.endings import FAILURES, endings, name_marked
 from simstudy.numerics.newton import End
@@ -13,17 +17,16 @@ OWN_FAILURES = {
     "residuals get an impossible covariance matrix. Use fewer lags, more occasions, or "
     'variances other than "free".',
 }
-
-
+FAR = 1000
 SHOCKS = "The covariance matrix of the innovations and residuals"
 
 
 def classify(
-    structure: Structure, maxima: Maxima, faults: Texts, limit: int
+    structure: Structure, maxima: Maxima, sample: Sample, settings: ModelSettings
 ) -> tuple[Ints, Texts, Texts]:
-    found, on_boundary, surpassed = maxima
+    (found, on_boundary, surpassed), faults = maxima, sample.faults
     names, variances = structure.first_names, structure.variances
-    status, message = endings(found, names, limit, FAILURES | OWN_FAILURES)
+    status, message = endings(found, names, settings.max_iterations, FAILURES | OWN_FAILURES)
     estimates, names = found.theta[:, variances], [names[k] for k in variances]
 
     improper = (status == Status.ok) & ~on_boundary & ~is_proper(structure, found)
@@ -35,6 +38,15 @@ def classify(
     message = message.put(on_boundary, f"{SHOCKS} is on its boundary: it is singular.")
     held = on_boundary[:, None] & (estimates == 0)
     message = name_marked(message, held, names, "Variance on its bound of zero: {}.")
+    failed = ~np.isin(status, CONVERGED)
+    for i, name in enumerate(structure.observed):
+        if (name, 0) in structure.state and failed.any():
+            mean, variance = sample.moments.mean[..., i], sample.moments.variance[..., i]
+            message = message.put(
+                failed & ((variance > 0) & (mean**2 > FAR**2 * variance)).any(axis=1),
+                f"The mean of '{name}' is over {FAR} SDs from zero, so its effects can hardly be "
+                "told from intercepts. Centre it.",
+            )
     for code, fault in enumerate(faults.labels):
         message = message.put(faults.codes == code, fault)
     status[faults.codes >= 0] = Status.error
@@ -43,8 +55,8 @@ def classify(
         Texts.none(len(status))
         .put(surpassed, "This is a local maximum: another search led higher, but to no maximum.")
         .put(
-            surpassed & on_boundary,
-            "The likelihood has no maximum with free variances, so they are bounded.",
+            on_boundary & (settings.variances == "auto"),
+            "No maximum was found with free variances, so they are bounded.",
         )
     )
     return status, message, warnings

@@ -121,6 +121,17 @@ class Structure:
         return sorted(k for k, row in self.first_rows.items() if row.is_variance)
 
     @cached_property
+    def lingering(self) -> set[str]:
+        """The covariates whose effects can reach later days."""
+        return {
+            row.rhs
+            for row in self.table.rows
+            if row.rhs in self.covariates
+            and row.value != 0
+            and (row.lag or (row.lhs, 0) in self.state)
+        }
+
+    @cached_property
     def first_rows(self) -> dict[int, Parameter]:
         """Each parameter's first row, by its place in theta."""
         pairs = zip(self.numbers.tolist()[::-1], self.table.rows[::-1], strict=True)
