@@ -98,6 +98,16 @@ def test_configural_is_each_subject_alone(three):
         np.testing.assert_allclose(column(joint, name)[wanted.index + ".gal"], wanted, atol=1e-5)
 
 
+def test_one_subjects_bounds_do_not_bind_the_others():
+    data = draw(diary(3), subjects=20, occasions=30, missing=0.2)
+    alone = [fit(var(1, 3), own, std_lv=True) for _, own in data.groupby("subject")]
+    assert {each.status for each in alone} == {"ok", "boundary", "inadmissible"}
+    joint = fit(var(1, 3), data, invariance="configural")
+    assert (joint.status, "bounded" in joint.warnings) == ("inadmissible", True)
+    wanted = sum(each.statistics["loglik"] for each in alone)
+    assert joint.statistics["loglik"] == pytest.approx(wanted, abs=1e-6)
+
+
 def test_the_ladder_tests_adjacent_rungs_whatever_the_scaling(three):
     fits = [fit(var(1), three, invariance=rung) for rung in LADDER]
     ladder = fits[-1].ladder()

@@ -152,12 +152,13 @@ def test_many_subjects_need_no_more_than_four_steps():
         assert fits.measures["iterations"].max() <= 4
 
 
-@pytest.mark.parametrize("rung", [None, "strong"])
+@pytest.mark.parametrize("rung", [None, "configural", "strong"])
 def test_a_fit_ignores_its_batch_mates_to_the_last_bit(rung):
     population = source(
         diary(9) + "e ~ 0.3*x", subjects=9, occasions={"min": 20, "max": 40}, missing=0.1
     )
-    model = estimator(var(2, 9) + "e ~ x + b*lag(x)\nd := 2*b", population, invariance=rung)
+    shared = "" if rung == "configural" else "+ b*lag(x)\nd := 2*b"
+    model = estimator(var(2, 9) + "e ~ x " + shared, population, invariance=rung)
 
     def fits(seeds, spoil=False):
         batch = population.draw([np.random.default_rng(seed) for seed in seeds])

@@ -35,6 +35,17 @@ class Sample(NamedTuple):
     faults: Texts  # why a data set cannot be fitted at all
 
 
+def by_subject(sample: Sample) -> Sample:
+    """Return each group as a data set of its own, with an even share of the rows."""
+    groups = sample.moments.mean.shape[1]
+    return Sample(
+        sample.days._replace(offsets=np.arange(len(sample.days.bounds))),
+        Moments(*(part.reshape(-1, 1, *part.shape[2:]) for part in sample.moments)),
+        np.repeat(sample.rows / groups, groups),
+        Texts(np.repeat(sample.faults.codes, groups), sample.faults.labels),
+    )
+
+
 def sample_of(series: Series, structure: Structure) -> Sample:
     values, bounds, offsets = series[:3]
     count, k = len(offsets) - 1, len(structure.covariates)

@@ -9,7 +9,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.statespace.barrier import WEIGHTS, Shocks
 from simstudy.engines.statespace.moments import Moments
 from simstudy.engines.statespace.objective import covariates_deviance, descend, objective
-from simstudy.engines.statespace.sample import Sample
+from simstudy.engines.statespace.sample import Sample, by_subject
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.start import CAUTIONS, start_values, subjects_disagree
 from simstudy.engines.statespace.structure import Structure
@@ -22,6 +22,7 @@ BETTER = 1e-4  # a difference of deviances that tells two maxima apart
 class Maxima(NamedTuple):
     found: Minimum  # a data set with a fault ends as infeasible
     on_boundary: Bools
+    improper: Bools
     surpassed: Bools  # whether a search led higher, but to no maximum
 
 
@@ -86,9 +87,7 @@ class Search:
         self.on_boundary[sets] = converged & (after < before - np.log(2))
 
 
-def maximise(
-    structure: Structure, sample: Sample, settings: ModelSettings, truth: Mapping[str, float]
-) -> Maxima:
+def _together(structure: Structure, sample: Sample, settings: ModelSettings) -> Maxima:
     search = Search(structure, sample, settings.max_iterations)
     found = search.found
     for caution in CAUTIONS:
@@ -104,14 +103,52 @@ def maximise(
     elif settings.variances == "auto":
         search.within_bounds(failed, always=False)
     surpassed = (found.end == End.minimum) & (search.least < found.value - BETTER)
+    improper = (found.end == End.minimum) & ~search.on_boundary & ~is_proper(structure, found)
+    return Maxima(
+        found, search.on_boundary, improper, surpassed & (settings.variances != "bounded")
+    )
 
+
+def _one_by_one(alone: Structure, sample: Sample, settings: ModelSettings) -> Maxima:
+    """Search for each subject apart, so that none takes the steps or the bounds of another."""
+    found, *marks = _together(alone, by_subject(sample), settings)
+    count, q = len(sample.rows), alone.size
+    start, theta, value, end, iterations, culprit, unit, covariance = (
+        part.reshape(count, -1) for part in found
+    )
+    worst = np.arange(count), end.argmax(axis=1)
+    joined = Minimum(
+        start,
+        theta,
+        value.cumsum(axis=1)[:, -1],
+        end[worst],
+        iterations.max(axis=1),
+        culprit[worst] + q * worst[1],
+        unit,
+        covariance.reshape(count, -1, q),
+    )
+    on_boundary, improper, surpassed = (
+        mark.reshape(count, -1).any(axis=1) & (joined.end == End.minimum) for mark in marks
+    )
+    return Maxima(joined, on_boundary, improper, surpassed)
+
+
+def maximise(
+    structure: Structure, sample: Sample, settings: ModelSettings, truth: Mapping[str, float]
+) -> Maxima:
+    maxima = (
+        _one_by_one(structure.alone, sample, settings)
+        if structure.alone
+        else _together(structure, sample, settings)
+    )
+    found = maxima.found
     found.value[:] -= covariates_deviance(structure, sample.days, found.theta)
     signs = aligning_signs(structure.reflections, found.theta, truth)
     turned = np.flatnonzero((signs < 0).any(axis=1))
     signs = signs[turned]
     found.theta[turned] *= signs
     found.covariance[turned] *= signs[:, :, None] * signs[:, structure.parameters.arrow.columns]
-    return Maxima(found, search.on_boundary, surpassed & (settings.variances != "bounded"))
+    return maxima
 
 
 def is_proper(structure: Structure, found: Minimum) -> Bools:

@@ -4,7 +4,7 @@ import numpy as np
 
 from simstudy.core import CONVERGED, Ints, Status, Texts
 from simstudy.engines.statespace.sample import Sample
-from simstudy.engines.statespace.search import Maxima, is_proper
+from simstudy.engines.statespace.search import Maxima
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.structure import Structure
 from simstudy.numerics.endings import FAILURES, endings, name_marked
@@ -24,20 +24,18 @@ SHOCKS = "The covariance matrix of the innovations and residuals"
 def classify(
     structure: Structure, maxima: Maxima, sample: Sample, settings: ModelSettings
 ) -> tuple[Ints, Texts, Texts]:
-    (found, on_boundary, surpassed), faults = maxima, sample.faults
+    (found, on_boundary, improper, surpassed), faults = maxima, sample.faults
     names, variances = structure.first_names, structure.variances
     status, message = endings(found, names, settings.max_iterations, FAILURES | OWN_FAILURES)
     estimates, names = found.theta[:, variances], [names[k] for k in variances]
 
-    improper = (status == Status.ok) & ~on_boundary & ~is_proper(structure, found)
-    status[improper], status[on_boundary] = Status.inadmissible, Status.boundary
-    message = message.put(improper, f"{SHOCKS} is not positive semidefinite.")
-    message = name_marked(
-        message, improper[:, None] & (estimates < 0), names, "Negative variance: {}."
-    )
+    status[on_boundary], status[improper] = Status.boundary, Status.inadmissible
     message = message.put(on_boundary, f"{SHOCKS} is on its boundary: it is singular.")
     held = on_boundary[:, None] & (estimates == 0)
     message = name_marked(message, held, names, "Variance on its bound of zero: {}.")
+    message = message.put(improper, f"{SHOCKS} is not positive semidefinite.")
+    negative = improper[:, None] & (estimates < 0)
+    message = name_marked(message, negative, names, "Negative variance: {}.")
     failed = ~np.isin(status, CONVERGED)
     for i, name in enumerate(structure.observed):
         if (name, 0) in structure.state and failed.any():

@@ -132,6 +132,18 @@ class Structure:
         }
 
     @cached_property
+    def alone(self) -> "Structure | None":
+        """The model of one subject, if all have that model and share no parameter."""
+        first, *others = self.table.groups.values()
+        stated = {tuple((r.key, r.value, r.start) for r in own.rows) for own in (first, *others)}
+        shares = self.parameters.arrow.columns.shape[1] * len(self.labels) > self.size
+        if not others or shares or len(stated) > 1:
+            return None
+        one, numbers = Structure(Table(first.rows), (), self.covariates), self.parameters.numbers
+        own, blocks = one.parameters.numbers, one.size * np.arange(len(numbers))[:, None]
+        return one if np.array_equal(numbers, np.where(own < 0, -1, own + blocks)) else None
+
+    @cached_property
     def first_rows(self) -> dict[int, Parameter]:
         """Each parameter's first row, by its place in theta."""
         pairs = zip(self.numbers.tolist()[::-1], self.table.rows[::-1], strict=True)
