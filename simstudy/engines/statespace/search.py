@@ -113,9 +113,8 @@ def _one_by_one(alone: Structure, sample: Sample, settings: ModelSettings) -> Ma
     """Search for each subject apart, so that none takes the steps or the bounds of another."""
     found, *marks = _together(alone, by_subject(sample), settings)
     count, q = len(sample.rows), alone.size
-    start, theta, value, end, iterations, culprit, unit, covariance = (
-        part.reshape(count, -1) for part in found
-    )
+    parts: list[np.ndarray] = [part.reshape(count, -1) for part in found]
+    start, theta, value, end, iterations, culprit, unit, covariance = parts
     worst = np.arange(count), end.argmax(axis=1)
     joined = Minimum(
         start,

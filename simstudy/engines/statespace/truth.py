@@ -76,7 +76,8 @@ def _by_name(
             values[..., i] = np.nan
     observed = {name: np.nan if name in coarsened else 1.0 for name in model.observed}
     values = values.reshape(-1, len(model.labels), values.shape[-1])  # one group, for each kind
-    values = np.vstack(in_units(model, values, factor_units(model, values, observed, majority)))
+    values = in_units(model, values, factor_units(model, values, observed, majority))
+    values = values.reshape(-1, values.shape[-1])
 
     # Where the model fixes an intercept at another value, the free ones take up the difference.
     numbers, fixed = model.parameters[:2]
