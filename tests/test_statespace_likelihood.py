@@ -72,10 +72,10 @@ def deviance_of(model, data, labels=()):
     for k, row in structure.first_rows.items():
         theta[k] *= 0.08 if row.op in ("~", "~~") and not row.is_variance else 1
 
-    def answer(points, exact=True):
+    def answer(points, exact=True, kept=None):
         query = Query.at(np.atleast_2d(points), structure.parameters.arrow)
         query.exact[:] = exact
-        objective(structure, sample_of(series, structure).days, 0 * query.active)(query)
+        objective(structure, sample_of(series, structure).days, 0 * query.active, kept=kept)(query)
         return query
 
     return structure, theta, answer
@@ -114,6 +114,8 @@ def test_the_derivatives_equal_central_differences(name, holes, rung):
     np.testing.assert_allclose(
         here.gradient[0], (up.value - down.value) / 2e-5, rtol=1e-6, atol=1e-5
     )
+    by_smoother = answer(theta, False, np.ones(1, bool))
+    np.testing.assert_allclose(by_smoother.gradient, here.gradient, rtol=1e-9, atol=1e-9)
     curvature = (up.gradient - down.gradient) / 2e-5
     curvature[structure.parameters.padding, structure.parameters.padding] = 1
     stored = np.take_along_axis(curvature, arrow.columns, axis=1)

@@ -11,6 +11,7 @@ from statespace_cases import ENGINE, diary, draw, source, var
 
 from simstudy import engines
 from simstudy.core import Truth
+from simstudy.engines.statespace import objective, pace
 
 ONE = "f =~ 0.8*y1 + 0.6*y2 + 0.5*y3 + 0.7*y4\nf ~ 0.5*lag(f)\n"
 MODEL = "f =~ y1 + y2 + y3 + y4\nf ~ lag(f)\n"
@@ -144,12 +145,23 @@ def test_an_item_without_its_factor_has_no_true_lag_of_zero():
     assert truth("y1 ~ lag(y1)", source(ONE, occasions=50)).values == {}
 
 
-def test_many_subjects_need_no_more_than_four_steps():
-    population = source(diary(), subjects=30, occasions=90)
-    batch = population.draw([np.random.default_rng(seed) for seed in range(8)])
-    for rung in ("weak", "strong"):
-        fits = estimator(var(1), population, invariance=rung).fit(batch, Truth())
-        assert fits.measures["iterations"].max() <= 4
+@pytest.mark.parametrize("rung", ["weak", "strong", "strict", "ergodic"])
+def test_many_subjects_need_four_hessians_and_keeping_one_changes_nothing(rung, monkeypatch):
+    population, evaluate, new = source(diary(), subjects=30, occasions=90), objective.evaluate, []
+    batch = population.draw([np.random.default_rng(1)])
+    model = estimator(var(1), population, invariance=rung)
+
+    def counted(*arguments):
+        new.append(not arguments[5][0])
+        evaluate(*arguments)
+
+    monkeypatch.setattr(objective, "evaluate", counted)
+    paced = model.fit(batch, Truth()).estimates
+    assert sum(new) <= 4
+    monkeypatch.setattr(pace, "NEAR", 0)
+    plain = model.fit(batch, Truth()).estimates
+    assert (abs(paced.est - plain.est) < 2e-5 * plain.se).all()
+    np.testing.assert_allclose(paced.se, plain.se, rtol=1e-5)
 
 
 @pytest.mark.parametrize("rung", [None, "configural", "strong"])

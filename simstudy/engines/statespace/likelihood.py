@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.statespace.kalman import Process, Tape, is_collapsing, run_filter, settle
-from simstudy.engines.statespace.smoother import run_smoother
+from simstudy.engines.statespace.smoother import add_gradient, run_smoother
 from simstudy.engines.statespace.system import System
 from simstudy.engines.statespace.tangents import Rows, differentiate
 from simstudy.numerics.arrow import Arrow
@@ -56,6 +56,7 @@ def evaluate(
     days: Days,
     sets: Ints,
     query: Query,
+    kept: Bools,
     process: Process,
     tape: Tape,
     w: Floats,
@@ -68,7 +69,8 @@ def evaluate(
         deviance, first, exact = 0.0, days.offsets[sets[f]], query.exact[f]
         query.doomed[f] = False
         query.gradient[f].fill(0.0)
-        query.hessian[f].fill(0.0)
+        if not kept[f]:
+            query.hessian[f].fill(0.0)
         for k in parameters.padding:
             query.hessian[f, k, arrow.diagonal[k]] = 1.0
         for s in range(first, days.offsets[sets[f] + 1]):
@@ -89,8 +91,12 @@ def evaluate(
                 deviance = np.nan
                 break
             query.doomed[f] |= is_collapsing(system, process.value, end - begin, tape)
-            if exact:
+            if exact or kept[f]:
                 run_smoother(system, process, powers, end - begin, tape, scores[begin:end])
+            if kept[f]:
+                places = parameters.numbers[group]
+                add_gradient(system, process, end - begin, tape, places, query.gradient[f])
+                continue
             differentiate(system, process, powers, end - begin, tape, w, at, exact)
             gather(parameters.by_lane[group], arrow, w, at, query.gradient[f], query.hessian[f])
         query.value[f] = deviance

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Ints
+from simstudy.core import Bools, Floats, InputError, Ints
 from simstudy.engines.statespace.kalman import empty_process, empty_tape
 from simstudy.engines.statespace.likelihood import Days, evaluate
 from simstudy.engines.statespace.structure import Structure
@@ -20,9 +20,16 @@ def tape_bytes(structure: Structure, days: float) -> float:
 
 
 def objective(
-    structure: Structure, days: Days, sets: Ints, scores: Floats | None = None
+    structure: Structure,
+    days: Days,
+    sets: Ints,
+    scores: Floats | None = None,
+    kept: Bools | None = None,
 ) -> Callable[[Query], None]:
-    """Return the deviance of the data sets `sets`. Exact queries fill `scores` (steps, 2, m)."""
+    """Return the deviance of the data sets `sets`. Exact queries fill `scores` (steps, 2, m).
+
+    Fits that are marked in `kept` at the time of a query keep the Hessian that it holds.
+    """
     system, longest = structure.system, int(np.diff(days.bounds).max())
     if tape_bytes(structure, longest) > MAX_TAPE:
         raise InputError(
@@ -31,7 +38,8 @@ def objective(
         )
     room = empty_process(system), empty_tape(system, longest), *workspace(system)
     out = np.empty((0, 2, system.size)) if scores is None else scores
-    return lambda query: evaluate(system, structure.parameters, days, sets, query, *room, out)
+    keep = np.zeros(len(sets), bool) if kept is None else kept
+    return lambda query: evaluate(system, structure.parameters, days, sets, query, keep, *room, out)
 
 
 def covariates_deviance(structure: Structure, days: Days, theta: Floats) -> Floats:

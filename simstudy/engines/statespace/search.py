@@ -9,6 +9,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.statespace.barrier import WEIGHTS, Shocks
 from simstudy.engines.statespace.moments import Moments
 from simstudy.engines.statespace.objective import covariates_deviance, descend, objective
+from simstudy.engines.statespace.pace import Paced
 from simstudy.engines.statespace.sample import Sample, by_subject
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.start import CAUTIONS, start_values, subjects_disagree
@@ -41,7 +42,7 @@ class Search:
         return np.where(self.usable[sets, None], start, np.nan)
 
     def _from(self, sets: Ints, caution: float, follow: int | None = None) -> Minimum:
-        deviance = objective(self.structure, self.sample.days, sets)
+        deviance = Paced(self.structure, self.sample.days, sets)
         start, rows = self._start(sets, caution, follow), self.sample.rows[sets]
         return descend(self.structure, deviance, start, rows, self.limit)
 

@@ -1,10 +1,10 @@
-"""The backward pass over a filter's tape, and the factor scores that it gives."""
+"""The backward pass over a filter's tape, and the gradient and factor scores that it gives."""
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Floats, Ints
 from simstudy.engines.statespace.kalman import Process, Tape, transform
-from simstudy.engines.statespace.system import System
+from simstudy.engines.statespace.system import COVARIANCE, INTERCEPT, System
 from simstudy.numerics.compiled import helper, helper_in_place
 
 
@@ -92,3 +92,52 @@ def run_smoother(
                 for b in range(m):
                     by_covariance[day, j, a, b] += n[a, b] - r[a] * r[b]
             transform_back(process.transition[j], r, n, work, 0.0)
+
+
+@helper_in_place
+def add_gradient(
+    system: System, process: Process, days: int, tape: Tape, numbers: Ints, gradient: Floats
+) -> None:
+    """Add the gradient that a completed tape gives. `numbers` are the values' places in it."""
+    m, cells = system.size, system.cells
+    for t in range(days):
+        day = tape.like[t]
+        for j in range(len(system.starts) - 1):
+            is_stage, u = j < system.stages, 0.0
+            if not is_stage:
+                if tape.variance[day, j] == 0:
+                    continue
+                u = tape.error[t, j] / tape.variance[day, j]
+                for i in range(m):
+                    u -= tape.gain[day, j, i] * tape.r[t, j, i]
+            for c in range(system.starts[j], system.starts[j + 1]):
+                kind, a, b, k = cells[c].kind, cells[c].a, cells[c].b, numbers[cells[c].source]
+                if k < 0:
+                    continue
+                if kind != COVARIANCE:
+                    by_mean = -2 * (tape.r[t, j, a] if is_stage else u)
+                    gradient[k] += by_mean * (1.0 if kind == INTERCEPT else tape.mean[t, j, b])
+                if kind != INTERCEPT and day == t:
+                    gradient[k] += through_covariance(system, process, tape, t, j, c)
+
+
+@helper_in_place
+def through_covariance(
+    system: System, process: Process, tape: Tape, t: int, j: int, c: int
+) -> float:
+    """Return dF by a covariance or path, through P, summed over the days that are like day t."""
+    kind, a, b, total = system.cells[c].kind, system.cells[c].a, system.cells[c].b, 0.0
+    if j >= system.stages:
+        if kind == COVARIANCE:
+            return float(tape.by_variance[t, j])
+        total = tape.by_variance[t, j] * tape.variance[t, j] * tape.gain[t, j, b]
+        for i in range(system.size):
+            total += tape.by_moment[t, j, i] * tape.covariance[t, j, i, b]
+        return total
+    if kind == COVARIANCE:
+        return float(tape.by_covariance[t, j, a, b]) * (1 + (a != b))
+    for i in range(system.size):
+        for k in range(system.size):
+            moved = process.transition[j, i, k] * tape.covariance[t, j, k, b]
+            total += 2 * tape.by_covariance[t, j, a, i] * moved
+    return total
