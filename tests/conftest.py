@@ -54,6 +54,14 @@ residuals = ["zero", "free"]
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give one process the engines other than sem, so that each engine is compiled only once."""
+    for item in items:
+        apart = item.path.stem.split("_")[1] in ("mixed", "statespace", "dsem")
+        item.add_marker(pytest.mark.xdist_group("engines" if apart else item.path.stem))
+
+
 def small(**changes):
     """Return the small design; a change is named by its path, as models__free__icc=0.2."""
     design = copy.deepcopy(SMALL)
