@@ -11,6 +11,7 @@ from conftest import assert_same_tables, run, small
 
 import simstudy
 from simstudy.design.resolve import resolve
+from simstudy.engines.function.code import _is_users_file
 
 CODE = """
 import functools
@@ -269,3 +270,8 @@ def test_overwrite_keeps_results_if_a_model_lacks_its_columns(unbroken, tmp_path
     with pytest.raises(ValueError, match="no column 'cluster'"):
         run(design_of() | {"models": {"m": {"preset": "shared"}}}, tmp_path, overwrite=True)
     assert simstudy.status(tmp_path).done == 2
+
+
+def test_a_package_that_pythonpath_brings_is_not_the_users_code():
+    assert not _is_users_file("numpy", "/apps/numpy/lib/python3.11/site-packages/numpy/__init__.py")
+    assert _is_users_file("helpers", "/apps/study/helpers.py")

@@ -83,7 +83,9 @@ def _run_file(path: Path) -> dict[str, Any]:
 
 
 def _is_users_file(module: str, file: str) -> bool:
-    return bool(file) and not file.startswith(INSTALLED) and module.partition(".")[0] != "simstudy"
+    # A cluster's environment modules put their site-packages on PYTHONPATH.
+    installed = file.startswith(INSTALLED) or "site-packages" in Path(file).parts
+    return bool(file) and not installed and module.partition(".")[0] != "simstudy"
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
