@@ -4,6 +4,7 @@ from conftest import SMALL, SMALL_TOML, run, small
 
 import simstudy
 from simstudy.design import seeds
+from simstudy.design.build import validated
 from simstudy.design.resolve import resolve
 
 TWO_LEVELS = """level: 1
@@ -186,3 +187,24 @@ def test_a_negative_placeholder_is_raised_as_a_whole():
     text = TWO_LEVELS + "\ny1 ~~ (1 - {between}^2)*y1"
     cell = resolve(small(grid__between=-0.5, **syntax_population(text))).cells[0]
     assert cell.spec.settings["syntax"].endswith("(1 - (-0.5)^2)*y1")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remedy"),
+    [
+        ("[30, 60]", "c(30, 60)", r"'clusters = c\(30, 60\)'.*lists as \[1, 2\]"),
+        ('"MLR"', '["ML", "MLR"]', r'list to \[grid\], and write estimator = "{estimator}"'),
+        ("[grid]", '[grid]\nvariances = ["free"]', 'variances = "{variances}"'),
+        ("[grid]", "[grid]\nsubjects = 9", "of the engine sem"),
+        ("[grid]", 'engine = "sem"\n[grid]', "in each population and model"),
+        ("items = 4", "replications = 4", "whole study, above the first"),
+        ('preset = "configural"\nest', 'syntax = "level 1"\nest', "needs a colon"),
+        ('preset = "configural"\nest', 'syntax = "f ~= y1"\nest', "Write =~"),
+        ('preset = "configural"\nest', 'syntax = "y1 ~ 0.3"\nest', r"0.3\*1"),
+        ('preset = "configural"\nest', 'syntax = "f BY y1 y2"\nest', "=~ for BY"),
+    ],
+)
+def test_an_ordinary_slip_gets_its_remedy(old, new, remedy, design_file):
+    design_file.write_text(design_file.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=remedy):
+        validated(resolve(design_file))

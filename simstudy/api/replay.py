@@ -71,7 +71,7 @@ class Replay:
             faults.append(change)
         raise InputError(
             f"the data cannot be drawn again as they were: {faults[0].rstrip('.')}. Use the "
-            "results that "
+            "version of simstudy and the code that wrote the folder, or the results that "
             "simstudy.run returns for the original design."
         )
 

@@ -1,6 +1,7 @@
 """Read a design from a TOML file or a dict, and check its outline."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,9 +50,13 @@ def read_file(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
+        at = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = ", " + repr(text.split("\n")[int(at[1]) - 1][:80]) if at else ""
         raise InputError(
-            f'this is not valid TOML: {error}. Give each key once, put text in "straight quotes" '
-            "and write numbers as 0.5, not .5 or 0,5. Look for non-breaking spaces in pasted text."
+            f"this is not valid TOML: {error}{line}. Give each key once. Write text in "
+            '"straight quotes", several lines of it in """three""", lists as [1, 2], true and '
+            "false in lower case, and numbers as 0.5, not .5 or 0,5. Look for non-breaking spaces "
+            "in pasted text."
         ) from None
 
 
@@ -74,4 +79,6 @@ def read_outline(table: dict[str, Any]) -> Outline:
     for key in ("seed", "replications", "exclude"):
         if key not in table and any(isinstance(inner, dict) and key in inner for inner in nested):
             raise InputError(f"'{key}' stands inside a table. Move it above the first [table].")
+    if "engine" in table:
+        raise InputError("'engine' stands above the tables. Put it in each population and model.")
     return Outline.read(table)

@@ -55,22 +55,27 @@ class Template:
             try:
                 table = {key: grid[key] for key in sorted(self.set_keys)} | fill(self.table, grid)
                 live = validate(table, self.origin)
+                own = getattr(self.engine, "revision_of", None)
+                revision = own(live) if own else self.engine.REVISION
             except InputError as error:
                 where = {f.name: labels[f.name] for f in self.factors if f.shown}
-                text = f"{self.place}{in_cell(where)}: {error}"
-                if not self.names_engine and "unknown key" in text:
-                    text += f' The engine is "{self.engine_name}" unless this table sets another.'
-                raise InputError(text) from None
+                advice = self._advice(str(error))
+                raise InputError(f"{self.place}{in_cell(where)}: {error}{advice}") from None
             code = "".join(value.digest for value in live.values() if isinstance(value, Code))
-            own = getattr(self.engine, "revision_of", None)
-            self._specs[levels] = Spec(
-                self.engine_name,
-                own(live) if own else self.engine.REVISION,
-                canonical(live),
-                code,
-                live,
-            )
+            self._specs[levels] = Spec(self.engine_name, revision, canonical(live), code, live)
         return self._specs[levels]
+
+    def _advice(self, fault: str) -> str:
+        """Return what the engine cannot know: that a key may belong elsewhere in the design."""
+        if fault.startswith(tuple(f"unknown key '{key}'" for key in Outline.model_fields)):
+            return " It holds for the whole study, above the first [table]."
+        if not self.names_engine and "unknown key" in fault:
+            return f' The engine is "{self.engine_name}" unless this table sets another.'
+        for key, value in self.table.items():
+            if isinstance(value, list) and fault.startswith(f"{key} = ["):
+                here = f', and write {key} = "{{{key}}}" here' if self.is_model else ""
+                return f" To compare values, move the list to [grid]{here}."
+        return ""
 
 
 def in_cell(factors: Mapping[str, Label]) -> str:
@@ -164,9 +169,12 @@ def _check_used(grid: list[Factor], templates: list[Template]) -> None:
     for factor in grid:
         for key in sorted(factor.keys - used):
             settable = sorted({name for template in templates for name in template.settable})
+            named = ", ".join(dict.fromkeys(t.engine_name for t in templates if not t.is_model))
             raise InputError(
-                f"grid.{factor.name}: '{key}' is unused: no population has that setting, and no "
-                f"string holds {{{key}}}. {suggest(key, settable, 'Use it, or remove it.')}"
+                f"grid.{factor.name}: '{key}' is unused: no population (of the engine {named}) has "
+                f"that setting, and no string holds {{{key}}}. {suggest(key, settable)} To vary "
+                f"syntax or a model's setting, write {{{key}}} in it, as in "
+                f'{key} = "{{{key}}}".'
             )
 
 

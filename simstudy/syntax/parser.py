@@ -11,6 +11,17 @@ from simstudy.syntax.expression import NAME, NUMBER, TOKEN, Expression, parse_ex
 
 MAX_CHARACTERS = 1_000_000
 MAX_LAG = 50
+# Statements that are not valid, and show what was meant.
+SLIPS = {
+    r"\([^()]*\|[^()]*\)": 'this is an lme4 formula. Use engine = "mixed".',
+    r"(?i)^\s*(level|group)\s+\w+\s*$": "a block's heading needs a colon, as in 'level: 2'.",
+    r"~=": "the operator is the wrong way round. Write =~.",
+    r"^[^~=]*~\s*-?\d*\.\d*[1-9]\s*$": "an intercept's value needs *1, as in 'y ~ 0.3*1'.",
+    r"(?i)%(within|between)%|\w\s+(on|by|with)\s+\w|\w&\d": (
+        "this is Mplus's syntax. Write 'level: 1' for %WITHIN%, =~ for BY, ~ for ON, ~~ for WITH, "
+        'lag(y) for y&1, and y ~ rv("s")*x for s | y ON x.'
+    ),
+}
 OPERATOR = re.compile(r"=\s*~|<~|~\*~|~~|~|:=|==|<=?|>=?|\||%")
 COMMENT = re.compile("[#!]")
 BLOCK = re.compile(r"(level|group|block|class)\s*:(?!=)\s*(.*)", re.IGNORECASE | re.DOTALL)
@@ -221,11 +232,12 @@ def _definition(statement: str, line: int) -> Definition:
 def _relations(
     statement: str, level: int, line: int, group: str, allowed: Allowed
 ) -> list[Parameter]:
+    for pattern, remedy in SLIPS.items():
+        if re.search(pattern, statement):
+            raise InputError(remedy)
     operators = list(OPERATOR.finditer(statement))
     if not operators:
         raise InputError("there is no operator. Use =~, ~, ~~ or :=, or end the line above with +.")
-    if re.search(r"\([^()]*\|[^()]*\)", statement):
-        raise InputError('this is an lme4 formula. Use engine = "mixed".')
     for found in operators:
         if "".join(found[0].split()) not in ("=~", "~", "~~"):
             raise InputError(f"the operator '{found[0]}' is not supported. Use =~, ~, ~~ or :=.")
