@@ -9,6 +9,7 @@ import pytest
 from conftest import run
 from statespace_cases import ENGINE, diary, draw, source, var
 
+import simstudy
 from simstudy import engines
 from simstudy.core import Truth
 from simstudy.engines.statespace import objective, pace
@@ -134,6 +135,17 @@ def test_shared_parameters_keep_the_values_on_which_subjects_agree():
     found = truth(MODEL, source(ONE + "f ~~ c(1, 4)*f", subjects=2, occasions=50))
     assert (found.null_true, "f~~f" in found.values) == (False, False)
     assert [found.values[name] for name in ("f=~y2", "f~lag(f)")] == pytest.approx([0.75, 0.5])
+
+
+def test_a_model_that_does_not_suit_the_subjects_is_named():
+    design = {
+        "seed": 1,
+        "replications": 1,
+        "populations": {"p": ENGINE | {"syntax": ONE, "subjects": 2, "occasions": 30}},
+        "models": {"m": ENGINE | {"syntax": MODEL + "y1 ~ c(NA, NA, NA)*1"}},
+    }
+    with pytest.raises(ValueError, match=r"models\.m.*has 3 entries"):
+        simstudy.check(design)
 
 
 def test_the_time_is_a_covariate_without_effect():

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from simstudy import engines
-from simstudy.core import Estimator, InputError, Population, describe, rare_collections
+from simstudy.core import Estimator, InputError, Population, Truth, describe, rare_collections
 from simstudy.design import seeds
 from simstudy.design.resolve import in_cell
 from simstudy.design.study import Cell, Study
@@ -63,6 +63,16 @@ def estimators_of(cell: Cell, columns: tuple[str, ...]) -> dict[str, Estimator]:
         with _at(f"comparisons.{name}", cell):
             estimators[restricted].check_nested_in(estimators[general])
     return estimators
+
+
+def truths_of(
+    cell: Cell, estimators: dict[str, Estimator], population: Population
+) -> dict[str, Truth]:
+    truths = {}
+    for name, model in estimators.items():
+        with _at(f"models.{name}", cell):
+            truths[name] = model.truth(population)
+    return truths
 
 
 @rare_collections()

@@ -27,7 +27,7 @@ from simstudy.core import (
     rare_collections,
 )
 from simstudy.design import seeds
-from simstudy.design.build import estimators_of, is_isolated, population_of
+from simstudy.design.build import estimators_of, is_isolated, population_of, truths_of
 from simstudy.design.study import Cell
 from simstudy.numerics.statistics import compare_fits
 from simstudy.numerics.threads import one_thread
@@ -89,7 +89,7 @@ class Workshop:
     def models(self, columns: tuple[str, ...]) -> tuple[dict[str, Estimator], dict[str, Truth]]:
         if columns not in self._built:
             estimators = estimators_of(self.cell, columns)
-            truths = {name: model.truth(self.population) for name, model in estimators.items()}
+            truths = truths_of(self.cell, estimators, self.population)
             for name, (restricted, general) in self.cell.comparisons.items():
                 truths[name] = _compared_truth(truths[restricted], truths[general])
             self._built[columns] = estimators, truths
