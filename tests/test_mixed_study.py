@@ -340,3 +340,14 @@ def test_given_true_values_are_checked_against_any_data():
     assert MIXED.estimator(settings, tuple(DATA)).truth(None).values == {"ftop": 8}
     with pytest.raises(ValueError, match="Did you mean 'icc.site.'"):
         MIXED.estimator(settings | {"truth": {"icc(sight)": 0.1}}, tuple(DATA))
+
+
+def test_a_variance_has_no_power(tmp_path):
+    design = {
+        "seed": 1,
+        "replications": 3,
+        "populations": {"p": TEAMS | {"engine": "mixed"}},
+        "models": {"m": {"engine": "mixed", "syntax": "y ~ x + (1 | org)"}},
+    }
+    power = run(design, tmp_path).performance().set_index("parameter").power
+    assert list(power.dropna().index) == ["(Intercept)", "x"] and len(power) > 2

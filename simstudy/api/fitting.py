@@ -155,7 +155,8 @@ class Fit:
         return card(status, [*notes, statistics], [self.parameters.assign(**numbers)])
 
     def __repr__(self) -> str:
-        return f"<Fit: {self.status}, loglik {self.statistics.get('loglik', np.nan):.3f}>"
+        loglik = self._shown().get("loglik")
+        return f"<Fit: {self.status}, loglik {loglik}>" if loglik else f"<Fit: {self.status}>"
 
 
 def fit(

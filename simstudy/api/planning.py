@@ -177,6 +177,10 @@ def _points(snapshot: Snapshot, question: Question) -> pd.DataFrame:
             f"the null hypothesis of {question.name} is true in this population, so its rejection "
             "rate is a Type I error rate and not power. Choose a population with an effect."
         )
+    if measure == "power" and table["n"].any() and not points["n"].any():
+        raise InputError(
+            f'{question.name} has no p-value, and so no power. Plan for the measure "width".'
+        )
     if question.measure == "coverage" and table["n"].any() and table["true"].isna().all():
         raise InputError(f"{question.name} has no true value. Give it one in the model's `truth`.")
     return points

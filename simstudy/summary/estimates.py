@@ -1,10 +1,12 @@
 """How well parameters are estimated (Morris, White and Crowther 2019, table 6)."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from simstudy import engines
 from simstudy.core import Floats
 from simstudy.summary import pooling
 from simstudy.summary.measures import (
@@ -19,7 +21,7 @@ from simstudy.summary.measures import (
     sd,
     share,
 )
-from simstudy.summary.panels import panels
+from simstudy.summary.panels import Panel, panels
 from simstudy.summary.rates import failures
 from simstudy.summary.selection import Names, Selection, check_alpha
 
@@ -50,9 +52,26 @@ def rejects(a: Arrays, alpha: float) -> Floats:
     absent = np.isnan(a["pvalue"])
     rejected = np.where(absent, np.nan, a["pvalue"] < alpha)
     silent = absent.all(axis=1)
+    if "withheld" in a:
+        silent &= a["withheld"][:, 0] == 0
     if alpha == INTERVAL_ALPHA and "lower" in a and silent.any():
         rejected[silent] = 1 - covers(a, np.zeros(1))[silent]
     return rejected
+
+
+def estimate_panels(selection: Selection) -> Iterator[Panel]:
+    """Yield the estimates. `withheld` is 1 where the lack of a p-value means there is no test."""
+    withheld = {
+        (cell.key, unit)
+        for cell in selection.study.cells
+        for unit in cell.units
+        if cell.models[cell.comparisons.get(unit, [unit])[0]].engine in engines.WITHHOLD_PVALUES
+    }
+    for panel in panels(selection, "estimates", COLUMNS):
+        units = zip(panel.units["cell"].tolist(), panel.units["model"].tolist(), strict=True)
+        panel.arrays["withheld"] = np.array([unit in withheld for unit in units], float)[:, None]
+        yield panel
+        del panel  # before the next is read
 
 
 def _rate(events: Floats) -> Measure:
@@ -108,9 +127,7 @@ def measure_list() -> list[str]:
 
 def performance_by_cell(selection: Selection, alpha: float = 0.05) -> pd.DataFrame:
     check_alpha(alpha)
-    rows = pooling.by_unit(
-        panels(selection, "estimates", COLUMNS), partial(performance_measures, alpha=alpha)
-    )
+    rows = pooling.by_unit(estimate_panels(selection), partial(performance_measures, alpha=alpha))
     rows = pooling.with_failed_cells(
         rows, failures(selection), "parameter", selection.names("estimates")
     )

@@ -74,9 +74,13 @@ def differences(
     check_among("of", "table", [of], ["estimates", "tests"])
     check_among("reference", "model", [reference], selection.models)
     name, of_tests = NAME_COLUMNS[of], of == "tests"
-    columns = ("pvalue", "null_true") if of_tests else estimates.COLUMNS
+    found = (
+        panels(selection, of, ("pvalue", "null_true"))
+        if of_tests
+        else estimates.estimate_panels(selection)
+    )
     rows = pooling.by_unit(
-        (_paired(panel, reference, name) for panel in panels(selection, of, columns)),
+        (_paired(panel, reference, name) for panel in found),
         partial(_rate_differences if of_tests else estimate_differences, alpha=alpha),
     ).merge(selection.done)
     nulls = ["null_true", f"{REFERENCE}null_true"]
