@@ -56,13 +56,15 @@ def against_nuts(python: str, folder: Path, variants: list[list[str]]) -> None:
     rate = diagnose(ours).ess_bulk.min() / seconds
     print(f"simstudy: least bulk ESS {rate:.0f} a second after warm-up, of {len(ours)} parameters")
     outcomes = [data["o1"][:, 0], data["o2"][:, 0]]
-    np.savez(folder / "data.npz", y=[data["y1"], data["y2"]], outcomes=outcomes)
+    structure, precision = chains[0].structure, chains[0].prior.precision
+    sds = {r.name: precision[structure.cell(r)] ** -0.5 for r in structure.free if r.op == "~"}
+    np.savez(folder / "data.npz", y=[data["y1"], data["y2"]], outcomes=outcomes, **sds)
     script = Path(__file__).with_name("dsem_numpyro.py")
     for flags in variants:
         command = [python, script, folder / "data.npz", folder / "nuts.npz", *flags]
         subprocess.run(command, check=True, env=os.environ | ONE_THREAD | XLA)
         found = np.load(folder / "nuts.npz")
-        theirs = np.array([found[row.name] for row in chains[0].structure.free])[:, None]
+        theirs = np.array([found[row.name] for row in structure.free])[:, None]
         peer = diagnose(theirs).ess_bulk.min() / found["seconds"]
         sd = ours.std(axis=(1, 2))
         gap = np.abs(np.median(theirs, axis=(1, 2)) - np.median(ours, axis=(1, 2))) / sd

@@ -33,7 +33,7 @@ def first_occasion(f: jax.Array, q: jax.Array, x: jax.Array) -> jax.Array:
     return -0.5 * (jnp.log(size) + (v2 * x[0] ** 2 - 2 * c * x[0] * x[1] + v1 * x[1] ** 2) / size)
 
 
-def model_of(y: np.ndarray, outcomes: np.ndarray, products: bool) -> object:
+def model_of(y: np.ndarray, outcomes: np.ndarray, path_sds: np.ndarray, products: bool) -> object:
     """Return the model of y (2, N, T) and outcomes (2, N)."""
     _, persons, occasions = y.shape
     within = y.var(axis=2, ddof=1).mean(axis=1)
@@ -57,7 +57,7 @@ def model_of(y: np.ndarray, outcomes: np.ndarray, products: bool) -> object:
 
     def model() -> None:
         mean = sample("mean", dist.Normal(centre, 10 * spread))
-        sd = sample("variance", dist.Gamma(2.0, 0.5 / (2.5 * spread) ** 2)) ** 0.5
+        sd = sample("variance", dist.Gamma(1.0, 0.5 / (2.5 * spread) ** 2)) ** 0.5
         root = sd[:, None] * sample("correlation", dist.LKJCholesky(8, 2.0))
         deterministic("covariance", root @ root.T)
         measured = sample("measured", dist.ImproperUniform(dist.constraints.real, (), (4, persons)))
@@ -71,7 +71,7 @@ def model_of(y: np.ndarray, outcomes: np.ndarray, products: bool) -> object:
         factor("first", first_occasion(f, jnp.exp(log_variance), y[..., 0] - mu).sum())
 
         scale = outcomes.std(axis=1)
-        paths = sample("paths", dist.Normal(0, 10 * scale[:, None] / spread))
+        paths = sample("paths", dist.Normal(0, path_sds))
         level = sample("level", dist.ImproperUniform(dist.constraints.real, (), (2,)))
         intercept = deterministic("intercept", level - paths @ mean)
         prior = dist.Normal(outcomes.mean(axis=1), 10 * scale)
@@ -118,7 +118,8 @@ def main() -> None:
         "level": np.zeros(2),
         "correlation": np.eye(8),
     }
-    model = model_of(y, data["outcomes"], options.products)
+    path_sds = np.array([[data[f"{o}~{name}.l2"] for name in EFFECTS] for o in OUTCOMES])
+    model = model_of(y, data["outcomes"], path_sds, options.products)
     kernel = NUTS(model, init_strategy=init_to_value(values=start))
     mcmc = MCMC(kernel, num_warmup=700, num_samples=1, progress_bar=False)
     mcmc.warmup(jax.random.PRNGKey(1))

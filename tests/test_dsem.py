@@ -84,7 +84,7 @@ def test_explosive_persons_are_counted_and_drawn_again():
 
 def test_a_fit_reports_its_draws(fitted):
     found, draws = table(fitted), fitted.draws()
-    assert fitted.status == "ok"
+    assert repr(fitted) == "<Fit: ok>"
     assert found.rhat.max() <= 1.01 and min(found.ess_bulk.min(), found.ess_tail.min()) >= 400
     np.testing.assert_allclose(found.est, draws.median())
     np.testing.assert_allclose(found.se, draws.std())
@@ -177,6 +177,57 @@ def test_a_study_does_not_depend_on_its_batches(tmp_path):
     assert set(whole.indices["index"]) == {"rhat", "ess_bulk", "ess_tail"}
 
 
+def test_a_variance_has_no_power(tmp_path):
+    study = design()
+    study["models"]["other"] = study["models"]["m"] | {"seed": 1}
+    results = run(study, tmp_path)
+    for table, power in (
+        (results.performance(), "power"),
+        (results.differences("m"), "power_difference"),
+    ):
+        is_variance = table.parameter.str.fullmatch(r"(\w+)~~\1\.l2")
+        assert is_variance.any() and table[power].isna().equals(is_variance.astype(bool))
+    with pytest.raises(ValueError, match="no p-value, and so no power"):
+        simstudy.power(design(), "subjects", parameter="ar~~ar.l2", between=(10, 20), workers=1)
+
+
+def test_true_values_are_whole_moments_where_only_one_side_predicts():
+    syntax = WITHIN + "ar ~ 0.3*1 + 0.1*x; x ~ 2*1; ar ~~ 0.02*ar; logv ~~ 0.25*logv; o ~ 0.5*logv"
+    source = dsem.population({"syntax": syntax + "; z ~~ 0.3*y", "subjects": 5, "occasions": 5})
+    model = dsem.estimator({"syntax": WITHIN + "o ~~ logv + ar; y ~ z"}, source.columns)
+    expected = {"ar~1.l2": 0.5, "ar~~ar.l2": 0.03, "o~~o.l2": 1.0625, "o~~logv.l2": 0.125}
+    expected |= {"y~z.l2": 0.3, "y~~y.l2": 0.91, "o~~ar.l2": 0}
+    found = model.truth(source).values
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_badly_measured_effects_leave_an_outcome_its_residual_variance():
+    """The outcome is noise, and eight occasions say next to nothing of a person's six slopes."""
+    data = draw("a ~~ 0*b + 0*c", subjects=60, occasions=8)
+    data["o"] = np.random.default_rng(0).normal(size=60).repeat(8)
+    slopes = [y + x for y in "ab" for x in "abc"]
+    within = "; ".join(f'{y} ~ rv("{y}{x}")*lag({x})' for y, x in slopes)
+    found = fit(data, f"level: 1\n{within}\nlevel: 2\no ~ {' + '.join(slopes)}", ess=50, rhat=1.1)
+    assert table(found).est["o~~o.l2"] > 0.6 * data.o.var()  # wide priors leave 0.4
+
+
+def test_a_trend_does_not_bias_the_autoregression():
+    data = draw("level: 1\ny ~ 0.4*lag(y)\nlevel: 2", subjects=300, occasions=10)
+    data["y"] += 0.5 * data.time  # which y ~ time states as 0.5 (1 - 0.4)
+    data = data[data.index % 7 > 0]
+    found = fit(data, "level: 1\ny ~ lag(y) + time\nlevel: 2", ess=100, rhat=1.05)
+    assert list(table(found).index) == ["y~lag(y)", "y~time", "y~~y", "y~1.l2", "y~~y.l2"]
+    assert (abs(table(found).est - [0.4, 0.3, 1, 3.08, 1]) < 3 * table(found).se).all()
+    assert found.statistics["rows_used"] == len(data)
+    variance = 1 / 0.84 + 0.25 * 8.5
+    expected = [0.4, 0.3 * np.sqrt(8.5 / variance), 1 / variance]
+    np.testing.assert_allclose(found.standardized().est, expected, atol=0.07)
+    with pytest.raises(ValueError, match="no trend"):
+        found.population()
+    with pytest.raises(ValueError, match="'week' changes evenly with time"):
+        fit(data.assign(week=(data.time / 7).round(3)), "y ~ lag(y) + week")
+
+
 def test_true_values_go_by_meaning():
     syntax = """level: 1
         a ~ rv("p")*lag(a) + 0.2*lag(b); a ~~ rv("v")*a + 0.3*b; b ~~ 4*b
@@ -206,6 +257,7 @@ def test_true_values_go_by_meaning():
         (lambda d: d.assign(y=d.y.mask(d.index == 2, np.inf)), "infinite in row 3"),
         (lambda d: d.assign(time=d.time * 60), "at least 2% must"),
         (lambda d: d.assign(o=1), "'o' does not vary"),
+        (lambda d: d.assign(x=d.x + 1e8), "'x' is over 100,000 SDs from zero"),
         (lambda d: d[d.subject < 3], "3 subjects or more"),
         (lambda d: d.drop(columns="time"), "Set time"),
     ],
@@ -221,6 +273,7 @@ def test_bad_data_are_named(data, change, message):
         ("f =~ y + x", {}, "no factors"),
         ("y ~ x; x ~ y", {}, "form a loop"),
         ('y ~ rv("ar")*lag(y)', {}, "needs two levels"),
+        ("y ~ time; time ~ lag(time)", {}, "can only be a trend"),
         ("y ~ 1.1*lag(y)", {}, "explosive"),
         ("y ~ a*lag(y) + a*lag(y, 2)", {}, "ties no parameters"),
         (WITHIN + "y ~~ 0*ar", {}, "whole blocks"),

@@ -49,6 +49,21 @@ def test_stationary_covariance_solves_the_lyapunov_equation(syntax):
     assert 15 < stable < 78
 
 
+def test_a_trend_puts_the_series_on_the_lines_that_they_tend_to():
+    process = read_process("a ~ lag(a, 2) + lag(b) + time; b ~ a + lag(b) + time")
+    assert process.series == ("time", "a", "b")
+    values = np.r_[np.zeros(6), 0.3, -0.2, 0.5, 0.4, 0.6, -0.1][:, None]
+    dynamics = process.dynamics(values, np.eye(3))._replace(trend=0)
+    dynamics.line[:, 0, 0] = 7.0, 1.0
+    stationary_covariance(dynamics)
+    a, b = [0.0, 0.0], [0.0]
+    for time in range(-200, 9):
+        a.append(0.3 * a[-2] - 0.2 * b[-1] + 0.5 * time)
+        b.append(0.4 * a[-1] + 0.6 * b[-1] - 0.1 * time)
+    expected = [[7, a[-2], b[-2]], [1, a[-1] - a[-2], b[-1] - b[-2]]]
+    np.testing.assert_allclose(dynamics.line[..., 0], expected)
+
+
 @pytest.mark.parametrize("length", [40, 501])
 def test_diagnostics_equal_arviz(length):
     with warnings.catch_warnings():
@@ -83,18 +98,22 @@ def test_pvalue_is_below_alpha_exactly_when_the_interval_excludes_zero(count):
     assert excludes.sum() == 2 * ((count - 1) // 40)
 
 
-def test_posterior_with_gaps_equals_integration_over_a_grid():
+@pytest.mark.parametrize("slope", [0, 0.1])
+def test_posterior_with_gaps_equals_integration_over_a_grid(slope):
     """The likelihood is the normal density of the observed values, with covariances phi^gap."""
     time = np.array([1, 2, 3, 6, 7, 9, 10, 11, 15, 16, 17, 18])
     y = np.array([2.5, 1.9, 1.1, -0.4, 0.3, 1.2, 0.8, 1.9, -1.0, -1.4, -0.2, 0.4])
-    syntax = "level: 1\n y ~ lag(y)\nlevel: 2\n y ~~ 0*y\n y ~ 0*1"
+    trend = f"+ {slope}*time\nlevel: 2\n time ~ 0*1" if slope else "\nlevel: 2"
+    syntax = f"level: 1\n y ~ lag(y) {trend}\n y ~~ 0*y\n y ~ 0*1"
     priors = {"y~lag(y)": {"mean": 0.2, "sd": 0.5}, "y~~y": {"mean": 1, "sd": 0.5}}
     data = pd.DataFrame({"subject": 1, "time": time, "y": y})
     fit = simstudy.fit(syntax, data, engine="dsem", priors=priors, ess=10_000)
 
     phi, variance = np.linspace(-0.9975, 0.9975, 400)[:, None], np.linspace(0.02, 5, 500)
     shape = phi[..., None] ** np.abs(time - time[:, None]) / (1 - phi[..., None] ** 2)
-    squares, log_size = np.linalg.solve(shape, y) @ y, np.linalg.slogdet(shape)[1]
+    y = y - slope * (time / (1 - phi) - phi / (1 - phi) ** 2)
+    squares = (np.linalg.solve(shape, y[..., None])[..., 0] * y).sum(axis=1)
+    log_size = np.linalg.slogdet(shape)[1]
     density = np.exp(-0.5 * (squares[:, None] / variance + log_size[:, None])) / variance**6
     density *= stats.norm.pdf(phi, 0.2, 0.5) * stats.gamma.pdf(variance, 4, scale=0.25)
     density /= density.sum()

@@ -9,7 +9,7 @@ from simstudy.engines.dsem.settings import ModelSettings, PopulationSettings
 from simstudy.engines.dsem.structure import structure_of
 from simstudy.syntax.parser import tidy
 
-REVISION = 1
+REVISION = 2
 ISOLATED = False
 
 
@@ -33,7 +33,7 @@ def model_settings(table: Settings, origin: Origin) -> dict[str, Any]:
     settings = ModelSettings.read(table)
     if settings.max_iterations < settings.min_iterations and "min_iterations" in table:
         raise InputError("min_iterations is above max_iterations. Raise max_iterations.")
-    structure_of(tidy(settings.syntax))
+    structure_of(tidy(settings.syntax), settings.time)
     return settings.stated() | {"syntax": tidy(settings.syntax)}
 
 
@@ -49,7 +49,7 @@ def population(settings: Settings) -> DsemPopulation:
 
 def estimator(settings: Settings, columns: tuple[str, ...]) -> DsemEstimator:
     read = ModelSettings.read(settings)
-    structure = structure_of(read.syntax)
+    structure = structure_of(read.syntax, read.time)
     one_series = not (
         structure.process.two_level or "subject" in settings or read.subject in columns
     )

@@ -60,6 +60,10 @@ class Chain:
         self.process = process.dynamics(coefficients, correlation)
         self._start_within(sample, units)
         self.seen = _observations(sample, coefficients[:p], process.lags)
+        if (q := structure.trend) >= 0:
+            self.process = self.process._replace(trend=q)
+            self.process.line[0, q] = self.seen.values[sample.bounds[:-1] * p + q] - coefficients[q]
+            self.process.line[1, q] = 1.0
         self.between = self._start_between(sample, units, equations, covariance)
         d, k = len(self.seen.centre), len(coefficients)
         wide = (np.zeros((*shape, persons)) for shape in ((d, d), (p, p), (d,), (k,), (2, k)))
@@ -96,8 +100,9 @@ class Chain:
         shift = units.spread * self.rng.uniform(-0.5, 0.5, len(out))
         shift[2 * p :] *= p / max(len(out) - 2 * p, p)
         for k in np.flatnonzero(structure.roles == FIXED):
-            row = structure.coefficients[k]
-            out[k], shift[k] = np.log(row.value or 1) if row.is_variance else row.value, 0.0
+            row, shift[k] = structure.coefficients[k], 0.0
+            if not np.isnan(value := row.value or 0.0):
+                out[k] = np.log(value) if row.is_variance else value
         for distance in (1.0, -1.0):  # the second takes the shift back
             out += distance * shift[:, None]
             if np.isfinite(stationary_covariance(self.process)).all():

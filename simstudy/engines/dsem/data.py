@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Batch, Floats, InputError, Ints
+from simstudy.core import Batch, Bools, Floats, InputError, Ints
 from simstudy.engines.dsem.structure import Structure
 from simstudy.series import Series, series_of
 
 CONSTANT = 3  # so many equal values make a constant series
+EVEN = (
+    0.05  # a series whose steps vary by less than this share is a straight line, but for rounding
+)
 LEAST_SUBJECTS = 3
 LEAST_OBSERVED = 0.02
+FARTHEST = 1e5  # SDs between zero and a mean at level 2, beyond which cross-products lose digits
 
 
 class Sample(NamedTuple):
@@ -73,14 +77,42 @@ def _check_persons(
                 raise InputError(f"the covariates {names} are collinear. Take one out.")
 
 
-def _trimmed(values: Floats, bounds: Ints, lags: int) -> tuple[Floats, Ints]:
+def _check_origins(structure: Structure, values: Floats, observed: Floats) -> None:
+    names = (*structure.process.series, *structure.observed)
+    for name, column in zip(names, (*values.T, *observed), strict=True):
+        if name in structure.columns and abs(np.nanmean(column)) > FARTHEST * np.nanstd(column):
+            raise InputError(
+                f"the mean of '{name}' is over {FARTHEST:,.0f} SDs from zero. Subtract a constant."
+            )
+
+
+def _check_trends(structure: Structure, values: Floats, bounds: Ints) -> None:
+    """Refuse time under another name, whose past would be taken for noise about its mean."""
+    if not any(row.lag for row in structure.coefficients):
+        return
+    predicted = {row.lhs for row in structure.coefficients if row.op == "~"}
+    for j, name in enumerate(structure.process.series):
+        if j == structure.trend or name in predicted:
+            continue
+        steps = np.flatnonzero(~np.isnan(values[:, j]))
+        within = np.diff(np.searchsorted(bounds, steps, "right")) == 0
+        rises = (np.diff(values[steps, j]) / np.diff(steps))[within]
+        if len(rises) > CONSTANT and rises.std() < EVEN * abs(rises.mean()):
+            raise InputError(
+                f"'{name}' changes evenly with time, so it is not stationary. For a trend, write "
+                "the time column in its place."
+            )
+
+
+def _trimmed(values: Floats, has: Bools, bounds: Ints, lags: int) -> tuple[Floats, Ints]:
     """Drop the empty occasions at each end, which say nothing, and pad to a whole first state."""
-    steps, has = np.arange(len(values)), ~np.isnan(values).all(axis=1)
+    steps, lengths = np.arange(len(values)), np.diff(bounds)
     first = np.minimum.reduceat(np.where(has, steps, len(steps)), bounds[:-1])
     last = np.maximum.reduceat(np.where(has, steps, -1), bounds[:-1])
     new_bounds = np.r_[0, np.cumsum(np.maximum(last - first + 1, lags))]
     out = np.full((new_bounds[-1], values.shape[1]), np.nan)
-    out[(steps + np.repeat(new_bounds[:-1] - first, np.diff(bounds)))[has]] = values[has]
+    kept = (np.repeat(first, lengths) <= steps) & (steps <= np.repeat(last, lengths))
+    out[(steps + np.repeat(new_bounds[:-1] - first, lengths))[kept]] = values[kept]
     return out, new_bounds
 
 
@@ -119,9 +151,12 @@ def sample_of(
                 f"'{name}' is constant for {whom}{more}, so it has no log variance there: only its "
                 "first value was used."
             )
-    values, bounds = _trimmed(values, bounds, structure.process.lags)
+    _check_origins(structure, values, least[p:])
+    _check_trends(structure, values, bounds)
+    used = np.sum(~np.isnan(values) & (np.arange(p) != structure.trend), axis=1) > 0
+    values, bounds = _trimmed(values, used, bounds, structure.process.lags)
     has = ~np.isnan(values)
-    if (rows := int(has.any(axis=1).sum())) < LEAST_OBSERVED * len(values):
+    if (rows := int(used.sum())) < LEAST_OBSERVED * len(values):
         raise InputError(
             f"only {rows:,} of the {len(values):,} occasions in the series have a value, and "
             f"at least {LEAST_OBSERVED:.0%} must. Count time in steps of the usual interval."

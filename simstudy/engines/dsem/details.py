@@ -93,15 +93,21 @@ class Details:
         covariances = [row for row in self.structure.covariances if row.value is None]
         rows = (*process.coefficients[2 * p :], *process.coefficients[p : 2 * p], *covariances)
         (to, of), (persons, correlations) = process.slopes[2 * p :].T, self._persons
-        draws = np.empty((len(rows), len(correlations)))
+        draws, trend = np.empty((len(rows), len(correlations))), self.structure.trend
         for t, correlation in enumerate(correlations):
             values = np.ascontiguousarray(persons[..., t])
-            variance = stationary_covariance(process.dynamics(values, correlation)).diagonal().T[:p]
+            dynamics = process.dynamics(values, correlation)._replace(trend=trend)
+            dynamics.line[1, trend] = trend >= 0
+            variance = stationary_covariance(dynamics).diagonal().T[:p].copy()
+            if trend >= 0:
+                variance[trend] = 0.0
+                variance += dynamics.line[1] ** 2 * np.exp(values[p + trend])
             slopes = values[2 * p :] * np.sqrt(variance[of % p] / variance[to])
             means = np.r_[slopes, np.exp(values[p : 2 * p]) / variance].mean(axis=1)
             draws[:, t] = np.r_[means, [correlation[process.pair(row)] for row in covariances]]
         names = tuple(row.name for row in rows)
-        return pd.DataFrame({"parameter": names, **_columns(summarise(names, draws))})
+        table = pd.DataFrame({"parameter": names, **_columns(summarise(names, draws))})
+        return table[[row.lhs != self.settings.time for row in rows]].reset_index(drop=True)
 
     def trace_plot(self, parameters: str | Sequence[str] | None = None) -> "Figure":
         """Plot each chain's draws; by default of the 12 parameters that mix worst."""
@@ -125,6 +131,8 @@ class Details:
         Unlike medians, means always make a possible covariance matrix.
         """
         structure, chain = self.structure, self.chains[0]
+        if structure.trend >= 0:
+            raise InputError("a population has no trend. Fit detrended series, without time.")
         means = dict(zip(self.estimates.names, self._draws.mean(axis=(1, 2)), strict=True))
         rows = []
         x = chain.between.data[1 : 1 + len(structure.covariates)]

@@ -44,7 +44,7 @@ class DsemEstimator:
 
     def __init__(self, settings: ModelSettings, subject: str | None) -> None:
         self.settings, self.subject = settings, subject
-        self.structure = structure = structure_of(settings.syntax)
+        self.structure = structure = structure_of(settings.syntax, settings.time)
         self.names = tuple(row.name for row in structure.free)
         self.names += tuple(line.name for line in structure.table.definitions)
         check_priors(structure, settings)

@@ -87,7 +87,9 @@ def fill_gaps(
                 information += window[a, a]
             if t < lags:
                 for b in range(d - p):
-                    score -= process.stationary[at, b, i] * (y[b] - process.coefficients[b % p, i])
+                    line = process.line[0, b % p, i] + b // p * process.line[1, b % p, i]
+                    deviation = y[b] - process.coefficients[b % p, i] - line
+                    score -= process.stationary[at, b, i] * deviation
                 information += process.stationary[at, at, i]
             variance = 1 / information
             y[at] += score * variance + math.sqrt(variance) * rng.standard_normal()

@@ -53,6 +53,7 @@ class Law:
                 "positive semidefinite. Use smaller covariances."
             )
         self.mean, self.root = np.linalg.solve(paths, intercepts), np.linalg.solve(paths, root)
+        self.paths = paths  # which turn the variables into their residuals
         self._read_within()
 
     def _read_within(self) -> None:

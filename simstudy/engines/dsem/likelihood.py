@@ -28,10 +28,19 @@ def _deviations(process: Dynamics, values: Floats, out: Floats) -> None:
 
 
 @helper_in_place
+def _first_deviations(process: Dynamics, seen: Observations, out: Floats) -> None:
+    _deviations(process, seen.first, out)
+    p = len(process.scale)
+    for c in range(len(seen.first) if process.trend >= 0 else 0):
+        add(out[c], -1.0, process.line[0, c % p])
+        add(out[c], -1.0 * (c // p), process.line[1, c % p])
+
+
+@helper_in_place
 def add_first_state(process: Dynamics, seen: Observations, work: Work, out: Floats) -> None:
     """Add -x' V^-1 x / 2 for the centred first state x."""
     x, inverse = work.deviation, process.stationary
-    _deviations(process, seen.first, x)
+    _first_deviations(process, seen, x)
     for a in range(len(inverse)):
         for b in range(a + 1):
             factor = 0.5 if a == b else 1.0
@@ -87,7 +96,7 @@ def _along_mean(process: Dynamics, seen: Observations, work: Work, k: int) -> No
                 weight = factor * seen.windows[i] * effect[m, i]
                 work.score[i] += weight * residual[i] * process.scale[j, i]
                 work.information[i] += weight * effect[j, i]
-    _deviations(process, seen.first, x)
+    _first_deviations(process, seen, x)
     for a in range(k, n, p):
         for b in range(n):
             add_product(work.score, 1.0, process.stationary[a, b], x[b])

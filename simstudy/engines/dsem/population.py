@@ -32,7 +32,10 @@ class DsemPopulation:
         self.settings, self.law = settings, law_of(settings.syntax)
         self.columns = (SUBJECT, TIME, *self.law.process.series, *self.law.observed)
         for name in {SUBJECT, TIME}.intersection(self.columns[2:]):
-            raise InputError(f"'{name}' names a column of its own. Rename that variable.")
+            raise InputError(
+                f"'{name}' names a column of its own, and a population has no trend or effect of "
+                "it. Remove or rename that variable."
+            )
         check_sizes("occasions", settings.occasions, settings.subjects)
         typical = members(
             settings.occasions, min(settings.subjects, 10_000), np.random.default_rng(0)

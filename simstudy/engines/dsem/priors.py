@@ -12,6 +12,7 @@ from simstudy.engines.dsem.structure import Structure
 
 COEFFICIENT_SD = 10.0  # of a normal prior, in units
 SD_SCALE = 2.5  # in units; a variance's prior falls off like a normal density of the SD
+PER_ERROR = 2.0  # units by which an outcome may move, if its random effects move a standard error
 LKJ = 2.0
 FLAT = 1000.0  # how much wider "flat" is
 
@@ -23,6 +24,24 @@ class Units(NamedTuple):
     spread: Floats
     column_centre: Floats
     column_spread: Floats
+    error: Floats  # roughly the standard error of a coefficient, from one person's own data
+
+
+def _unexplained(structure: Structure, sample: Sample) -> Floats:
+    """Return the share of each series' within variance that a pooled regression leaves."""
+    process, lengths = structure.process, np.diff(sample.bounds)
+    p, lags = len(process.series), process.lags
+    centred = (sample.values - np.repeat(sample.means, lengths, axis=0)).ravel()
+    steps = np.arange(len(sample.values))
+    starts = p * (steps[steps - np.repeat(sample.bounds[:-1], lengths) >= lags] - lags)
+    slopes, shares = process.slopes[2 * p :], np.ones(p)
+    for j in np.unique(slopes[:, 0]):
+        rows = centred[starts[:, None] + np.r_[slopes[slopes[:, 0] == j, 1], p * lags + j]]
+        rows = rows[~np.isnan(rows).any(axis=1)]
+        if len(rows) > rows.shape[1] and (sizes := np.linalg.norm(rows, axis=0)).all():
+            x, y = rows[:, :-1] / sizes[:-1], rows[:, -1] / sizes[-1]
+            shares[j] = max(np.sum((y - x @ np.linalg.lstsq(x, y)[0]) ** 2), 1e-12)
+    return shares
 
 
 def units_of(structure: Structure, sample: Sample) -> Units:
@@ -36,7 +55,11 @@ def units_of(structure: Structure, sample: Sample) -> Units:
     }
     for name, values in zip(structure.observed, sample.observed, strict=True):
         known[name] = np.nanmean(values), np.nanstd(values)
-    return Units(centre, spread, *np.array([known[name] for name in structure.columns]).T)
+    counts = sample.counts.mean(axis=0)
+    noise = np.sqrt(_unexplained(structure, sample) / counts)
+    error = np.r_[noise * np.sqrt(within), np.sqrt(2 / counts), noise[slopes[:, 0]] * ratios]
+    columns = np.array([known[name] for name in structure.columns]).T
+    return Units(centre, spread, columns[0], columns[1], error)
 
 
 def check_priors(structure: Structure, settings: ModelSettings) -> None:
@@ -63,15 +86,18 @@ def prior_of(structure: Structure, units: Units, settings: ModelSettings) -> Pri
     shared[p : 2 * p, 1] = 0.5 / (scale * units.spread[:p]) ** 2
     first = len(structure.columns) - m
     centre, spread = units.column_centre[first:], units.column_spread[first:]
-    # The data fix a path from a random effect only in its product with the effect's SD, so the
-    # path's wide prior acts on the SD as 1 / SD. Each such path adds 1/2 to the shape to undo that.
-    is_effect = np.array([name in structure.effects for name in structure.variables], bool)
-    shape = 1 + 0.5 * is_effect * structure.is_free[:, first:].sum(axis=0)
-    if flat:
-        shape = (np.diff(structure.block)[:, 0] + 1) / 2  # uniform over a block's matrices
+    # Under "flat", the shape makes the prior uniform over a block's matrices.
+    shape = (np.diff(structure.block)[:, 0] + 1) / 2 if flat else np.ones(m)
     variance = np.c_[shape, 0.5 / (scale * spread) ** 2]
 
     precision = structure.is_free * (units.column_spread / (width * spread[:, None])) ** 2
+    if not flat:
+        # Wide priors on paths from badly measured effects would let these soak up the outcome's
+        # residual variance, and would pull the effects' own variances toward 0.
+        effects = [structure.columns.index(name) for name in structure.effects]
+        free, errors = structure.is_free[:, effects], units.error[list(structure.effects.values())]
+        shares = free * free.sum(axis=1, keepdims=True)
+        precision[:, effects] = shares * (errors / (PER_ERROR * spread[:, None])) ** 2
     mean, anchor = np.zeros(precision.shape), np.tile(units.column_centre, (m, 1))
     mean[:, 0] = centre
     np.fill_diagonal(anchor[:, first:], 0.0)

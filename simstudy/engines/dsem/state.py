@@ -27,6 +27,8 @@ class Dynamics(NamedTuple):
     correlation: Floats  # (p, p)
     stationary: Floats  # (n, n, N), the state's covariance or its inverse
     square: Floats  # (3, n, n, N), scratch
+    trend: int  # the series that is time itself, or -1
+    line: Floats  # (2, p, N), where the trend puts each centred series at first, and its rise
 
 
 class Observations(NamedTuple):
@@ -113,4 +115,6 @@ def blank_dynamics(coefficients: Floats, slopes: Ints, correlation: Floats, lags
         correlation,
         np.zeros((n, n, persons)),
         np.zeros((3, n, n, persons)),
+        -1,
+        np.zeros((2, p, persons)),
     )

@@ -1,4 +1,7 @@
-"""Each person's stationary distribution: V = F V F' + Q for the state's transition F."""
+"""Each person's stationary distribution: V = F V F' + Q for the state's transition F.
+
+Time is not random, so it adds nothing to V. The series are stationary about the lines it sets.
+"""
 
 import math
 
@@ -34,7 +37,7 @@ def _state_equation(process: Dynamics, transition: Floats, noise: Floats) -> Non
     for j in range(p):
         row = n - p + j
         for c in range(n):
-            assign(transition[row, c], -1.0, process.weights[j, c])
+            assign(transition[row, c], -1.0 * (c % p != process.trend), process.weights[j, c])
         for k in range(j + 1):
             out, correlation = noise[row, n - p + k], process.correlation[j, k]
             for i in range(len(out)):
@@ -43,7 +46,7 @@ def _state_equation(process: Dynamics, transition: Floats, noise: Floats) -> Non
                 assign(noise[n - p + k, row], 1.0, out)
     for j in range(p):
         for k in range(j):
-            if process.used[j, n + k]:
+            if process.used[j, n + k] and k != process.trend:
                 row, source, path = n - p + j, n - p + k, process.weights[j, n + k]
                 for c in range(n):
                     add_product(transition[row, c], -1.0, path, transition[source, c])
@@ -102,9 +105,36 @@ def _solve_by_doubling(f: Floats, v: Floats, half: Floats, more: Floats) -> None
 
 
 @helper_in_place
+def _solve_line(process: Dynamics, order: int) -> None:
+    """Fill the rises (order 1), or from them the starts (0), that leave no innovations."""
+    (p, d), a, b = process.used.shape, process.square[1], process.line[order]
+    for j in range(p):
+        for m in range(p):
+            fill(a[j, m], 1.0 if j == m == process.trend else 0.0)
+        if j != process.trend:
+            fill(b[j], 0.0)
+            for c in range(d):
+                add(a[j, c % p], 1.0, process.weights[j, c])
+                factor = (order - 1.0) * (c // p)
+                add_product(b[j], factor, process.weights[j, c], process.line[1, c % p])
+    for k in range(p):
+        for j in range(p):
+            for i in range(b.shape[1] if j != k and j != process.trend else 0):
+                factor = a[j, k, i] / a[k, k, i]
+                b[j, i] -= factor * b[k, i]
+                for m in range(p):
+                    a[j, m, i] -= factor * a[k, m, i]
+    for j in range(p):
+        for i in range(b.shape[1]):
+            b[j, i] /= a[j, j, i]
+
+
+@helper_in_place
 def solve_stationary(process: Dynamics) -> None:
     """Fill `stationary` with V. It is not finite for a person who has none."""
     f, v = process.square[0], process.stationary
+    for order in range(1, -1 if process.trend >= 0 else 1, -1):
+        _solve_line(process, order)
     _state_equation(process, f, v)
     if len(v) == 1:
         for i in range(v.shape[2]):

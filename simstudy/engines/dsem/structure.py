@@ -8,6 +8,7 @@ import numpy as np
 
 from simstudy.core import InputError
 from simstudy.engines.dsem.process import causal_order, names_in, read_process, refusal
+from simstudy.engines.dsem.settings import TIME
 from simstudy.engines.dsem.state import FIXED, SHARED
 from simstudy.syntax.parser import Parameter
 from simstudy.syntax.table import Table, check_definitions
@@ -27,13 +28,16 @@ def _covariances(names: list[str], level: int) -> list[Parameter]:
 class Structure:
     """A model's parameters, and where each stands in the sampler's arrays."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, time: str = TIME) -> None:
         self.process = process = read_process(text)
         self.coefficients, self.effects = list(process.coefficients), dict(process.effects)
-        predicted = {row.lhs for row in self.coefficients if row.op == "~"}
-        alone = [y for y in process.series if y not in predicted]
-        self.covariances = _with_defaults(list(process.covariances), _covariances(alone, 1))
         stated = [row for row in process.syntax.parameters if row.level == 2]
+        self.trend = process.series.index(time) if time in process.series else -1
+        if self.trend >= 0:
+            stated = self._fix_trend(time, stated)
+        predicted = {row.lhs for row in self.coefficients if row.op == "~"}
+        alone = [y for y in process.series if y not in predicted and y != time]
+        self.covariances = _with_defaults(list(process.covariances), _covariances(alone, 1))
         self.between = self._complete(self._share_means(stated))
         self._lay_out()
 
@@ -45,6 +49,22 @@ class Structure:
         self.table = Table(tuple(rows), process.syntax.definitions)
         self.free = [row for row in rows if row.value is None]
         self._check()
+
+    def _fix_trend(self, time: str, stated: list[Parameter]) -> list[Parameter]:
+        """Give time a fixed mean and variance, where NaN stands for the data's own."""
+        mean = Parameter(time, "~1", "", 2, value=np.nan)
+        for row in self.process.syntax.parameters:
+            if time not in (row.lhs, row.rhs) or (row.is_variance and row.value == 0):
+                continue
+            if row.key == mean.key and row.value is not None:
+                mean = row
+            elif row.op != "~" or row.level == 2 or row.lag or row.lhs == time:
+                raise refusal(row, f"'{time}' can only be a trend, as in 'y ~ {time}'. Remove it.")
+        self.effects.pop(time, None)
+        variance = Parameter(time, "~~", time, 1, value=np.nan)
+        self.coefficients[self.trend] = mean
+        self.coefficients[len(self.process.series) + self.trend] = variance
+        return [row for row in stated if time not in (row.lhs, row.rhs)]
 
     def _share_means(self, stated: list[Parameter]) -> list[Parameter]:
         """Give all persons one mean for a series whose variance at level 2 is fixed at 0."""
