@@ -10,6 +10,7 @@ import numpy as np
 from simstudy.core import Floats, InputError, Ints
 from simstudy.engines.mixed.settings import ROW, PopulationSettings
 from simstudy.sampling.sizes import MAX_VALUES, UniformSizes, are_drawn, check_sizes, members
+from simstudy.sampling.ziggurat import standard_normal
 
 Streams = Sequence[np.random.Generator]
 Key = frozenset[str]  # the levels whose units two rows share
@@ -25,10 +26,8 @@ class Level(NamedTuple):
 
     def normal(self, streams: Streams) -> Floats:
         """Draw a standard normal number for each unit."""
-        out, ends = np.empty(self.counts.sum()), self.counts.cumsum().tolist()
-        for stream, start, stop in zip(streams, [0, *ends], ends, strict=False):
-            stream.standard_normal(out=out[start:stop])
-        return out
+        pairs = zip(streams, self.counts.tolist(), strict=True)
+        return np.concatenate([standard_normal(stream, (count,)) for stream, count in pairs])
 
     def uniform(self, streams: Streams) -> Floats:
         return np.concatenate([s.random(n) for s, n in zip(streams, self.counts, strict=True)])
