@@ -18,7 +18,7 @@ from simstudy.engines.dsem.data import placed, sample_of
 from simstudy.engines.dsem.details import statement
 from simstudy.engines.dsem.posterior import start_chains
 from simstudy.engines.dsem.structure import Structure, structure_of
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 
 LKJ, KEPT, BINS = 3.0, 39, 10
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from simstudy.numerics.arrow import Arrow
-from simstudy.numerics.newton import End, minimise
+from simstudy.numerics.newton import minimise
+from simstudy.numerics.query import End
 
 
 @pytest.mark.parametrize("shape", [(4, 3, 2), (3, 2, 0), (0, 0, 5)])

@@ -16,7 +16,7 @@ from simstudy.engines.mixed.formula import parse
 from simstudy.engines.mixed.search import Search
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.engines.mixed.structure import Structure
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 DATA = pd.read_csv(Path(__file__).parent / "data" / "mixed.csv")
 LME4 = pd.read_csv(Path(__file__).parent / "data" / "lme4.csv")

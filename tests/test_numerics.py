@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from simstudy.numerics.newton import End, minimise
+from simstudy.numerics.newton import minimise
+from simstudy.numerics.query import End
 from simstudy.sampling.ziggurat import standard_normal
 
 

@@ -10,7 +10,7 @@ from simstudy.core import Batch
 from simstudy.engines.statespace.model import Model
 from simstudy.engines.statespace.objective import covariates_deviance, objective
 from simstudy.engines.statespace.sample import placed, sample_of
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 MODELS = {
     "var0": var(0, 3),

@@ -1,6 +1,6 @@
 """What every layer shares: batches of data and of fits, statuses, protocols and errors."""
 
-from simstudy.core.arrays import Bools, Floats, Ints, Texts
+from simstudy.core.arrays import Bools, Floats, Ints, Texts, spread
 from simstudy.core.batch import Batch, Columns, Deferred, check_columns
 from simstudy.core.columns import RESULT_COLUMNS
 from simstudy.core.errors import InputError, Unrepeatable, describe, suggest
@@ -62,5 +62,6 @@ __all__ = [
     "describe",
     "keep_freed_memory",
     "rare_collections",
+    "spread",
     "suggest",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,3 +47,12 @@ class Texts:
 
     def __getitem__(self, index: int) -> str:
         return self.labels[self.codes[index]] if self.codes[index] >= 0 else ""
+
+
+def spread(values: np.ndarray, sets: Ints, count: int) -> Any:
+    """Place the results of some data sets among all `count`; the others get NaN or 0."""
+    if len(sets) == count:
+        return values
+    out = np.full((count, *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0)
+    out[sets] = values
+    return out

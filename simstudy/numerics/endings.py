@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from simstudy.core import Bools, Ints, Status, Texts
-from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.query import End, Minimum
 
 FAILURES = {
     End.flat: "The information matrix is singular: {name} can change without changing the fit. "

@@ -22,7 +22,7 @@ from simstudy.numerics.compiled import helper, helper_in_place
 WIDTH = 8
 Lanes = Any  # in annotations: one such number, or an array of them
 
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -35,17 +35,22 @@ _LANES = _LanesType("lanes")
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, own_type: Any) -> None:
-        super().__init__(manager, own_type, _VECTOR)
+        super().__init__(manager, own_type, VECTOR)
+
+
+def in_every_lane(builder: Any, number: Any) -> Any:
+    """Write the LLVM instructions that repeat a number."""
+    index = ir.IntType(32)
+    first = builder.insert_element(VECTOR(None), number, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any) -> Any:
-    if given == _LANES:
-        return value
-    first = ir.Constant(ir.IntType(32), 0)
-    one = builder.insert_element(
-        _VECTOR(None), context.cast(builder, value, given, types.f8), first
+    return (
+        value
+        if given == _LANES
+        else in_every_lane(builder, context.cast(builder, value, given, types.f8))
     )
-    return builder.shuffle_vector(one, one, ir.VectorType(first.type, WIDTH)(None))
 
 
 def _operation(instruction: str) -> Any:
@@ -56,7 +61,7 @@ def _operation(instruction: str) -> Any:
         vectors = [_as_vector(context, builder, *pair) for pair in pairs]
         if hasattr(builder, instruction):
             return getattr(builder, instruction)(*vectors)
-        name, kind = f"{instruction}.v{WIDTH}f64", ir.FunctionType(_VECTOR, [_VECTOR])
+        name, kind = f"{instruction}.v{WIDTH}f64", ir.FunctionType(VECTOR, [VECTOR])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
 
     if instruction.startswith("llvm."):

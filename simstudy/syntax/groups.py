@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from simstudy.core import InputError
-from simstudy.syntax.parser import Parameter, Syntax, merge
+from simstudy.syntax.parameters import Parameter, Syntax, merge
 
 EQUAL = (
     *("loadings", "intercepts", "means", "regressions", "residuals", "residual_covariances"),

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from simstudy.core import InputError, suggest
 from simstudy.syntax.groups import in_groups, tie_groups
-from simstudy.syntax.parser import Constraint, Definition, Parameter, Syntax
+from simstudy.syntax.parameters import Constraint, Definition, Parameter, Syntax
 
 MAX_VARIABLES = 500
 

@@ -1,4 +1,4 @@
-"""Loops over persons, and the normal proposal that the Metropolis steps share."""
+"""A block's inverse, and the normal proposal that the Metropolis steps share."""
 
 import math
 
@@ -7,55 +7,6 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg import cholesky, solve_cholesky
-
-
-@helper_in_place
-def fill(out: Floats, value: float) -> None:
-    for i in range(len(out)):
-        out[i] = value
-
-
-@helper_in_place
-def assign(out: Floats, factor: float, a: Floats) -> None:
-    for i in range(len(out)):
-        out[i] = factor * a[i]
-
-
-@helper_in_place
-def add(out: Floats, factor: float, a: Floats) -> None:
-    if factor != 0:
-        for i in range(len(out)):
-            out[i] += factor * a[i]
-
-
-@helper_in_place
-def add_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
-    if factor != 0:
-        for i in range(len(out)):
-            out[i] += factor * a[i] * b[i]
-
-
-@helper_in_place
-def dot(a: Floats, b: Floats) -> float:
-    """Return a'b from four running sums, which the processor can advance at once."""
-    s0 = s1 = s2 = s3 = 0.0
-    whole = len(a) & -4
-    for i in range(0, whole, 4):
-        s0 += a[np.uintp(i)] * b[np.uintp(i)]  # an unsigned place needs no test for wrapping
-        s1 += a[np.uintp(i + 1)] * b[np.uintp(i + 1)]
-        s2 += a[np.uintp(i + 2)] * b[np.uintp(i + 2)]
-        s3 += a[np.uintp(i + 3)] * b[np.uintp(i + 3)]
-    for i in range(whole, len(a)):
-        s0 += a[np.uintp(i)] * b[np.uintp(i)]
-    return float((s0 + s1) + (s2 + s3))
-
-
-@helper_in_place
-def total(a: Floats) -> float:
-    out = 0.0
-    for i in range(len(a)):
-        out += a[i]
-    return out
 
 
 @helper_in_place

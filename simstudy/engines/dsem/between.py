@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.algebra import add, dot, draw_step, fill, invert
+from simstudy.engines.dsem.algebra import draw_step, invert
 from simstudy.engines.dsem.state import Between, Prior, Scratch
 from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.vectors import add, dot, fill
 
 
 @helper_in_place

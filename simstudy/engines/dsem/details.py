@@ -13,7 +13,7 @@ from simstudy.engines.dsem.posterior import Posterior
 from simstudy.engines.dsem.settings import ModelSettings
 from simstudy.engines.dsem.stationary import stationary_covariance
 from simstudy.engines.dsem.structure import Structure
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -18,17 +18,7 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.algebra import (
-    add,
-    add_product,
-    assign,
-    dot,
-    draw_step,
-    fill,
-    invert,
-    return_density,
-    total,
-)
+from simstudy.engines.dsem.algebra import draw_step, invert, return_density
 from simstudy.engines.dsem.between import (
     explained,
     pull_on,
@@ -40,6 +30,7 @@ from simstudy.engines.dsem.between import (
 )
 from simstudy.engines.dsem.state import Between, Prior, Scratch, Work
 from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.vectors import add, add_product, assign, dot, fill, total
 
 # Rows of Scratch.matrices: directions as combinations of z, U, the information, the auxiliary
 # variables' precision, and the trial's equations, covariances and their inverse.

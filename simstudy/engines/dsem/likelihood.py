@@ -10,10 +10,10 @@ where C holds the windows' cross-products about the means, and P = diag(scale) R
 import math
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.algebra import add, add_product, assign, fill
 from simstudy.engines.dsem.state import Dynamics, Observations, Work
 from simstudy.engines.dsem.stationary import invert_stationary, place
 from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.vectors import add, add_product, assign, fill
 
 MEMORY = 0.98
 STEEPEST = 20.0  # a greater gain, or none, says nothing of the usual slope

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from simstudy.core import Floats, InputError, Ints
 from simstudy.engines.dsem.state import Dynamics, blank_dynamics
-from simstudy.syntax.parser import Parameter, Syntax, parse
+from simstudy.syntax.order import ordered
+from simstudy.syntax.parameters import Parameter, Syntax
+from simstudy.syntax.parser import parse
 from simstudy.syntax.table import unique
 
 MAX_STATE = 30
@@ -26,11 +27,7 @@ def names_in(rows: list[Parameter]) -> tuple[str, ...]:
 def causal_order(names: tuple[str, ...], paths: list[Parameter], remedy: str) -> tuple[str, ...]:
     """Return the names with each predictor before what it predicts."""
     graph = {name: [row.rhs for row in paths if row.lhs == name] for name in names}
-    try:
-        return tuple(TopologicalSorter(graph).static_order())
-    except CycleError as error:
-        loop = " -> ".join(error.args[1])
-        raise InputError(f"the paths {loop} form a loop. {remedy}") from None
+    return ordered(graph, "the paths {} form a loop. " + remedy)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ Time is not random, so it adds nothing to V. The series are stationary about the
 import math
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.algebra import add, add_product, assign, fill
 from simstudy.engines.dsem.state import Dynamics
 from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.vectors import add, add_product, assign, fill
 
 MAX_DOUBLINGS = 40
 SETTLED = 1e-6  # a doubling that adds this share leaves about its square

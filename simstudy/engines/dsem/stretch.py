@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from simstudy.engines.dsem.algebra import add, assign, dot, fill, total
 from simstudy.engines.dsem.between import pull_on
 from simstudy.engines.dsem.state import Between, Prior, Scratch, Work
 from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.vectors import add, assign, dot, fill, total
 
 
 @helper_in_place

@@ -10,7 +10,7 @@ from simstudy.core import InputError
 from simstudy.engines.dsem.process import causal_order, names_in, read_process, refusal
 from simstudy.engines.dsem.settings import TIME
 from simstudy.engines.dsem.state import FIXED, SHARED
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table, check_definitions
 
 MAX_BETWEEN = 100

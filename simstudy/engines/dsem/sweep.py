@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.dsem.algebra import assign, fill, total
 from simstudy.engines.dsem.between import pull_on, update_between
 from simstudy.engines.dsem.gaps import fill_gaps, reduce_person
 from simstudy.engines.dsem.interweave import judge_together, propose_together
@@ -39,6 +38,7 @@ from simstudy.engines.dsem.within import (
     propose_shared,
 )
 from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.vectors import assign, fill, total
 
 APPROACH = 20  # a chain's first sweeps take every step that is not explosive
 EACH, STRETCH = 0, 2  # a random effect's moves; the one between them is `interweave`

@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.engines.dsem.law import Law
 from simstudy.engines.dsem.structure import Structure
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 
 
 def _shared(law: Law, row: Parameter) -> float | None:

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.algebra import assign, fill, invert, total
+from simstudy.engines.dsem.algebra import invert
 from simstudy.engines.dsem.likelihood import add_first_state
 from simstudy.engines.dsem.state import Dynamics, Observations, Work
 from simstudy.engines.dsem.stationary import invert_stationary
 from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.vectors import assign, fill, total
 
 ROUNDING = 1e-8  # an exact proposal's gain is zero, and should not hang on its last bits
 

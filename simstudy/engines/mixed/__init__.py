@@ -10,7 +10,7 @@ from simstudy.engines.mixed.nesting import term_meaning
 from simstudy.engines.mixed.population import MixedPopulation
 from simstudy.engines.mixed.settings import ModelSettings, PopulationSettings, read_predictor
 
-REVISION = 2
+REVISION = 1
 ISOLATED = False
 PLOTS = {"variance": Stack("share", "share of the variance", "Each level's share of the variance")}
 

@@ -1,4 +1,4 @@
-"""Vectors, and the block-diagonal matrices over the effects that the first grouping leaves."""
+"""The block-diagonal matrices over the effects that the first grouping leaves."""
 
 import math
 from typing import Any, NamedTuple
@@ -36,35 +36,6 @@ class Blocks(NamedTuple):
     slot: Ints
     lead: Ints  # the effects of its own unit are lead[u]:lead[u] + width[u]
     width: Ints
-
-
-@helper_in_place
-def dot(x: Floats, y: Floats) -> float:
-    a = b = c = d = 0.0
-    for k in range(len(x) // 4):
-        a, b = a + x[4 * k] * y[4 * k], b + x[4 * k + 1] * y[4 * k + 1]
-        c, d = c + x[4 * k + 2] * y[4 * k + 2], d + x[4 * k + 3] * y[4 * k + 3]
-    for k in range(len(x) // 4 * 4, len(x)):
-        a += x[k] * y[k]
-    return a + b + c + d
-
-
-@helper_in_place
-def add(out: Floats, weight: float, x: Floats) -> None:
-    for k in range(len(out)):
-        out[k] += weight * x[k]
-
-
-@helper_in_place
-def add_product(out: Floats, weight: float, x: Floats, y: Floats) -> None:
-    for k in range(len(out)):
-        out[k] += weight * x[k] * y[k]
-
-
-@helper_in_place
-def rescale(x: Floats, weight: float) -> None:
-    for k in range(len(x)):
-        x[k] *= weight
 
 
 @helper

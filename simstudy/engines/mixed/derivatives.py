@@ -12,18 +12,12 @@ V_a is Z E Z' or U E U', where E is e_i e_j' + e_j e_i' in each unit, halved for
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.algebra import (
-    add_applied,
-    add_product,
-    dot,
-    multiply,
-    sandwich,
-    unsigned,
-)
+from simstudy.engines.mixed.algebra import add_applied, multiply, sandwich, unsigned
 from simstudy.engines.mixed.reduction import Reduced
 from simstudy.engines.mixed.solve import Solved, add_collected, add_outer
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg import identity
+from simstudy.numerics.vectors import add_product, dot
 
 
 @helper_in_place

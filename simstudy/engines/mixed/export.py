@@ -1,11 +1,10 @@
 """A model as an R script for lme4."""
 
-import json
-
 import numpy as np
 
 from simstudy.engines.mixed.formula import Atom, Term
 from simstudy.engines.mixed.structure import Structure
+from simstudy.syntax.r import quoted
 
 R_STATISTICS = {
     "center": "function(v) v - mean(v, na.rm = TRUE)",
@@ -19,12 +18,8 @@ R_FUNCTIONS = {
 }
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)  # R reads JSON's escapes
-
-
 def _symbol(name: str) -> str:
-    return "`" + _quoted(name)[1:-1].replace("`", r"\`") + "`"
+    return "`" + quoted(name)[1:-1].replace("`", r"\`") + "`"
 
 
 def _r_atom(atom: Atom) -> str:
@@ -45,7 +40,7 @@ def _r_atom(atom: Atom) -> str:
 def lme4_script(structure: Structure, reml: bool, data_file: str) -> str:
     formula = structure.formula
     lines = [
-        f"data[[{_quoted(atom.name)}]] <- with(data, {_r_atom(atom)})"
+        f"data[[{quoted(atom.name)}]] <- with(data, {_r_atom(atom)})"
         for atom in (formula.outcome, *formula.atoms)
         if atom.function or atom.column is None
     ]
@@ -53,7 +48,7 @@ def lme4_script(structure: Structure, reml: bool, data_file: str) -> str:
     lines += [
         "data${0} <- factor(data${0}, c({1}))".format(_symbol(str(atom.column)), texts)
         for atom, levels in structure.levels.items()
-        if not atom.function and (texts := ", ".join(map(_quoted, levels)))
+        if not atom.function and (texts := ", ".join(map(quoted, levels)))
     ]
 
     def name(atom: Atom) -> str:
@@ -76,7 +71,7 @@ def lme4_script(structure: Structure, reml: bool, data_file: str) -> str:
         [
             "# Run this in its own folder.",
             "library(lmerTest)",
-            f'data <- read.csv({_quoted(data_file)}, check.names = FALSE, na.strings = "")',
+            f'data <- read.csv({quoted(data_file)}, check.names = FALSE, na.strings = "")',
             'invisible(Sys.setlocale("LC_COLLATE", "C"))  # the order of a factor\'s levels',
             *lines,
             f"fit <- lmer({model}, data, REML = {str(reml).upper()})",

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.core import BatchFit, Estimates, Floats, Status, Texts
+from simstudy.core import BatchFit, Estimates, Floats, Status, Texts, spread
 from simstudy.engines.mixed.design import Sample
 from simstudy.engines.mixed.formula import Formula, RandomTerm
 from simstudy.engines.mixed.inference import Solution, Table
@@ -12,7 +12,7 @@ from simstudy.engines.mixed.search import maximise
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.engines.mixed.status import classify
 from simstudy.engines.mixed.structure import Structure
-from simstudy.numerics.newton import End
+from simstudy.numerics.query import End
 
 
 class Fitted:
@@ -27,9 +27,7 @@ class Fitted:
         self.solution = Solution(structure, self.data.counts, self.found, settings.reml)
 
     def _spread(self, values: Floats, sets: np.ndarray) -> Floats:
-        out = np.full((len(self.sample.sizes), *values.shape[1:]), np.nan)
-        out[sets] = values
-        return out
+        return spread(values, sets, len(self.sample.sizes))
 
     def _explained(self) -> Table:
         """Compare each level's variance with that in a model of intercepts, on the same rows."""

@@ -12,7 +12,7 @@ from scipy import special
 from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.search import Optimum
 from simstudy.engines.mixed.structure import Structure
-from simstudy.numerics.newton import End
+from simstudy.numerics.query import End
 from simstudy.numerics.statistics import Z_95, quadratic_forms
 
 

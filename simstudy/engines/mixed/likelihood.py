@@ -17,7 +17,7 @@ from simstudy.engines.mixed.reduction import Reduced
 from simstudy.engines.mixed.solve import Solved, solve, whiten
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.linalg import cholesky, inverse_transpose
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 
 class Point(NamedTuple):

@@ -14,10 +14,11 @@ import numpy as np
 from numba.typed import List
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.mixed.algebra import Blocks, add, dot, rescale
+from simstudy.engines.mixed.algebra import Blocks
 from simstudy.engines.mixed.design import Matrices
 from simstudy.engines.mixed.structure import Plan
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.vectors import add, dot, rescale
 
 COLLINEAR = 1e-9  # the part of a column's length that must be its own
 MAX_LINKED = 6000  # effects of U in one block

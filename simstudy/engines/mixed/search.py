@@ -11,7 +11,8 @@ from simstudy.engines.mixed.design import Matrices
 from simstudy.engines.mixed.likelihood import Point, evaluate
 from simstudy.engines.mixed.reduction import Facts, Fault, reduce_all
 from simstudy.engines.mixed.structure import Structure
-from simstudy.numerics.newton import End, Query, minimise
+from simstudy.numerics.newton import minimise
+from simstudy.numerics.query import End, Query
 
 ROUND = 12  # steps, after which a fit gets new coordinates around where it is
 UNINFORMED = 1e-9  # the share of a parameter's information that must be its own

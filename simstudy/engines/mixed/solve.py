@@ -12,19 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.mixed.algebra import (
-    Blocks,
-    add,
-    add_applied,
-    add_product,
-    dot,
-    invert,
-    rescale,
-    sandwich,
-    unsigned,
-)
+from simstudy.engines.mixed.algebra import Blocks, add_applied, invert, sandwich, unsigned
 from simstudy.engines.mixed.reduction import Products, Reduced
 from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.vectors import add, add_product, dot, rescale
 
 
 class Solved(NamedTuple):

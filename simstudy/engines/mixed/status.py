@@ -8,7 +8,7 @@ from simstudy.engines.mixed.reduction import MAX_LINKED, Fault
 from simstudy.engines.mixed.search import Optimum
 from simstudy.engines.mixed.structure import Structure, column_name
 from simstudy.numerics.endings import name_marked
-from simstudy.numerics.newton import End
+from simstudy.numerics.query import End
 
 
 def _fault(structure: Structure, fault: int, culprit: int) -> tuple[Status, str]:

@@ -10,7 +10,7 @@ from simstudy.engines.sem.ram import COVARIANCE, PATH, Implied, blank, imply
 from simstudy.numerics import lanes
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.lanes import WIDTH, Lanes
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 
 class Slopes(NamedTuple):

@@ -91,11 +91,11 @@ def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> No
         for i in range(p):
             classes.centre[s, i] /= max(classes.number[s], 1.0)
     for j in range(len(member)):
-        s, w, pair = np.uint64(member[j]), np.uint64(within[j]), np.uint64(0)
+        own, w, pair = np.uint64(member[j]), np.uint64(within[j]), np.uint64(0)
         for i in range(p):
-            gap[i] = clusters.mean[j, i] - classes.centre[s, i]
+            gap[i] = clusters.mean[j, i] - classes.centre[own, i]
             for k in range(i + 1):
-                classes.scatter[s, i, k] += clusters.size[j] * gap[i] * gap[k]
+                classes.scatter[own, i, k] += clusters.size[j] * gap[i] * gap[k]
                 classes.scatter[w, i, k] += clusters.scatter[j, pair]
                 pair += np.uint64(1)
     for s in range(len(classes.number)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, InputError, Ints
-from simstudy.syntax.parser import Constraint
+from simstudy.syntax.parameters import Constraint
 from simstudy.syntax.table import Table
 from simstudy.syntax.values import defined
 

@@ -14,7 +14,7 @@ from simstudy.engines.sem.ram import COVARIANCE, MEAN, from_cells
 from simstudy.engines.sem.reference import as_theta, saturated_structure
 from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Moments, Structure
-from simstudy.numerics.newton import End, Minimum, Query
+from simstudy.numerics.query import End, Minimum, Query
 
 
 def check_movable(structure: Structure) -> None:

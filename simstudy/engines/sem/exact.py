@@ -14,7 +14,7 @@ from simstudy.engines.sem.problem import Problem
 from simstudy.engines.sem.reference import least_deviance
 from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Moments, Structure
-from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.query import End, Minimum
 
 CLUSTERS = 1000  # in the data set that has the exact moments
 EXACT = 1e-6  # the likelihood ratio on that data set below which the moments are reproduced

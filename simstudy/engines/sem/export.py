@@ -1,7 +1,5 @@
 """A model as an R script for lavaan."""
 
-import json
-
 import numpy as np
 
 from simstudy.engines.sem.derive import MEANS
@@ -10,26 +8,23 @@ from simstudy.engines.sem.selection import Request
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.structure import Structure
 from simstudy.syntax.expression import TOKEN
+from simstudy.syntax.r import quoted
 
 R_FUNCTIONS = {"min": "pmin", "max": "pmax"}
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)  # R reads JSON's escapes
 
 
 def _formula(text: str, cluster: str) -> str:
     """Write a formula of `derive` in R."""
     means = {
-        f".{kind}.{name}": f"ave(data[[{_quoted(name)}]], "
-        + f"data[[{_quoted(cluster)}]], " * (kind == "mean")
+        f".{kind}.{name}": f"ave(data[[{quoted(name)}]], "
+        + f"data[[{quoted(cluster)}]], " * (kind == "mean")
         + "FUN = function(x) mean(x, na.rm = TRUE))"
         for kind, name in MEANS.findall(text)
     }
     text, parts = MEANS.sub(r".\1.\2", text), []
     for token in TOKEN.finditer(text):
         if token["name"] and not text[token.end() :].lstrip().startswith("("):
-            parts.append(means.get(token[0], f"data[[{_quoted(token[0])}]]"))
+            parts.append(means.get(token[0], f"data[[{quoted(token[0])}]]"))
         else:
             parts.append(R_FUNCTIONS.get(token[0], token[0]))
     return " ".join(parts)
@@ -64,9 +59,9 @@ def lavaan_script(
     """Return the script, or None for a correction that lavaan lacks."""
     if settings.population_size:
         return None
-    options = {"estimator": _quoted(settings.estimator), "std.lv": str(settings.std_lv).upper()}
+    options = {"estimator": quoted(settings.estimator), "std.lv": str(settings.std_lv).upper()}
     options |= {
-        key: _quoted(name) for key in ("cluster", "group") if (name := getattr(request, key))
+        key: quoted(name) for key in ("cluster", "group") if (name := getattr(request, key))
     }
     options |= (
         {"optim.fix.saturated": "FALSE"}
@@ -78,18 +73,18 @@ def lavaan_script(
     if request.group or settings.search.bounded:  # lavaan's own options fail with two levels
         syntax, options["ceq.simple"] = _written_out(structure, settings.search.bounded), "TRUE"
     if request.group:
-        options["group.label"] = f"c({', '.join(map(_quoted, structure.labels))})"
+        options["group.label"] = f"c({', '.join(map(quoted, structure.labels))})"
     made = [
-        f"data[[{_quoted(name)}]] <- {_formula(text, request.cluster or CLUSTER)}\n"
+        f"data[[{quoted(name)}]] <- {_formula(text, request.cluster or CLUSTER)}\n"
         for name, text in request.derive
     ]
-    lines = ",\n".join(f"  {_quoted(line)}" for line in syntax.splitlines() if line.strip())
+    lines = ",\n".join(f"  {quoted(line)}" for line in syntax.splitlines() if line.strip())
     arguments = ", ".join(f"{name} = {value}" for name, value in options.items())
     return f"""\
 # Run this in its own folder. lavaan keeps the saturated between matrix semidefinite, so its
 # chi-square is lower than simstudy's wherever that restriction binds.
 library(lavaan)
-data <- read.csv({_quoted(data_file)}, check.names = FALSE)
+data <- read.csv({quoted(data_file)}, check.names = FALSE)
 {"".join(made)}model <- paste(
 {lines},
   sep = "\\n"

@@ -6,6 +6,7 @@ from simstudy.core import Floats
 from simstudy.engines.sem import fiml, ram
 from simstudy.engines.sem.fitting import Fitted
 from simstudy.engines.sem.structure import Moments
+from simstudy.syntax.parameters import group_suffix
 
 
 def scores(fit: Fitted, r: int, g: int) -> dict[str, tuple[int, Floats, float]]:
@@ -39,7 +40,7 @@ def determinacies(fit: Fitted) -> dict[str, Floats]:
     """Return the correlation of each factor with its scores: the ratio of their SDs."""
     found: dict[str, Floats] = {}
     for g, (label, table) in enumerate(fit.structure.table.groups.items()):
-        first, suffix = table.at(1).latent, f".g{''.join(label.split())}" if label else ""
+        first, suffix = table.at(1).latent, group_suffix(label)
         names = [*first, *(name + ".l2" * (name in first) for name in table.at(2).latent)]
         shares = np.full((len(names), len(fit)), np.nan)
         for r in fit.sets.tolist():

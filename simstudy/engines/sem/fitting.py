@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints, Status, Texts
+from simstudy.core import Bools, Floats, Ints, Status, Texts, spread
 from simstudy.engines.sem.data import Sample, diagonal
 from simstudy.engines.sem.em import maximise_by_em
 from simstudy.engines.sem.means import centred_items, uncentred
@@ -18,20 +18,11 @@ from simstudy.engines.sem.second_start import search_again
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.status import classify
 from simstudy.engines.sem.structure import Levels, Moments, Structure
-from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.query import End, Minimum
 from simstudy.syntax.values import Reflection, aligning_signs, reflections
 
 SINGLETONS = "With one row per cluster, the two levels cannot be told apart."
 SHORT = 0.01  # a log-likelihood that EM leaves unclaimed, and a warning tells of
-
-
-def spread(values: np.ndarray, sets: Ints, count: int) -> Any:
-    """Place the results of some data sets among all `count`; the others get NaN or 0."""
-    if len(sets) == count:
-        return values
-    out = np.full((count, *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0)
-    out[sets] = values
-    return out
 
 
 @dataclass(eq=False)

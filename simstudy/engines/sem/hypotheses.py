@@ -10,7 +10,8 @@ from simstudy.engines.sem.sandwich import inverse, quadratic
 from simstudy.engines.sem.structure import Structure
 from simstudy.numerics.statistics import chi_square, slopes_of
 from simstudy.syntax.expression import parse_expression
-from simstudy.syntax.parser import COMMENT, Constraint
+from simstudy.syntax.parameters import Constraint
+from simstudy.syntax.parser import COMMENT
 
 
 class Hypothesis:

@@ -4,7 +4,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from simstudy.core import InputError
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 
 MAX_ITEMS = 60

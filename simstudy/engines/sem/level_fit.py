@@ -10,7 +10,7 @@ from simstudy.engines.sem.fitting import Fitted, fit_structure
 from simstudy.engines.sem.goodness import fit_indices, rmsea_interval, tested, total
 from simstudy.engines.sem.jacobian import jacobians
 from simstudy.engines.sem.structure import Structure
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 
 LEVELS = {"within": 1, "between": 2}

@@ -18,7 +18,7 @@ from simstudy.engines.sem.ram import COVARIANCE, MEAN, Implied, blank, imply
 from simstudy.numerics import lanes
 from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.lanes import WIDTH, Lanes
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 SLOTS = 12  # classes for each pass over the Hessian
 LOG_2PI = math.log(2 * math.pi)

@@ -11,7 +11,7 @@ from simstudy.engines.sem.fitting import Fitted
 from simstudy.engines.sem.means import held_means
 from simstudy.engines.sem.problem import Problem
 from simstudy.engines.sem.structure import Structure
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 
 

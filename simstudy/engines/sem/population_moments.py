@@ -10,7 +10,8 @@ import numpy as np
 from simstudy.core import Floats, InputError, suggest
 from simstudy.engines.sem import ram
 from simstudy.sampling.normal import semidefinite_root
-from simstudy.syntax.parser import Parameter, parse
+from simstudy.syntax.parameters import Parameter
+from simstudy.syntax.parser import parse
 from simstudy.syntax.table import Table, population_table
 
 CLUSTER, GROUP = "cluster", "group"

@@ -17,7 +17,8 @@ from simstudy.engines.sem.patterns import Patterns
 from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.start import start_covariances
 from simstudy.engines.sem.structure import Moments, Structure
-from simstudy.numerics.newton import End, Minimum, Query, minimise
+from simstudy.numerics.newton import minimise
+from simstudy.numerics.query import End, Minimum, Query
 
 
 class Problem:

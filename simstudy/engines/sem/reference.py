@@ -13,8 +13,8 @@ from simstudy.engines.sem.sandwich import inverse, scores_of, trace_of
 from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Moments, Structure
 from simstudy.numerics.lanes import WIDTH
-from simstudy.numerics.newton import End
-from simstudy.syntax.parser import Parameter
+from simstudy.numerics.query import End
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 
 MEMORY = 1_000_000  # Hessian entries to hold at once

@@ -12,7 +12,7 @@ from simstudy.engines.sem.data import Sample, diagonal
 from simstudy.engines.sem.fitting import Fitted
 from simstudy.engines.sem.structure import Moments, Structure
 from simstudy.numerics.statistics import Z_95, delta_method, wald
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter, group_suffix
 from simstudy.syntax.table import Table
 
 
@@ -69,11 +69,11 @@ class Shares:
         if "icc" in wanted and not layout.both:
             raise InputError("ICCs need variables that are named at both levels. Name some.")
         for g, (label, table) in enumerate(structure.table.groups.items() if wanted else ()):
-            self._add_group(g, table, f".g{''.join(label.split())}" if label else "", wanted)
+            self._add_group(g, table, group_suffix(label), wanted)
         if "reliability" in wanted and all(s.kind == "icc" for s in self._shares.values()):
             raise InputError("reliability needs a factor that items indicate. Define one with =~.")
         self._items = tuple(
-            f"icc({layout.items[i]})" + (f".g{''.join(label.split())}" if label else "")
+            f"icc({layout.items[i]})" + group_suffix(label)
             for label in (structure.labels if "icc" in wanted else ())
             for i in layout.both
         )

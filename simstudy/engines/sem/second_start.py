@@ -14,7 +14,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.problem import Problem
 from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Structure
-from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.query import End, Minimum
 
 COMPARABLE = 0.25  # of the variance that the factor explained at the start
 ITERATIONS = 20

@@ -8,7 +8,8 @@ from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.start import factor_order
 from simstudy.engines.sem.structure import Structure, structure_of, syntax_of
 from simstudy.syntax.groups import EQUAL
-from simstudy.syntax.parser import IS_NAME, tidy
+from simstudy.syntax.parser import tidy
+from simstudy.syntax.relations import IS_NAME
 
 PRESET_ONLY = ("factors", "free_loadings", "between_residuals", "icc")
 ONE_SOURCE = "give either 'preset' or 'syntax', and not both."

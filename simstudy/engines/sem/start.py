@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Ints
+from simstudy.core import Floats, Ints
 from simstudy.engines.sem.ram import COVARIANCE, PATH, Ram, variables
 from simstudy.engines.sem.structure import Structure
 from simstudy.numerics.compiled import helper, kernel
+from simstudy.syntax.order import ordered
 from simstudy.syntax.table import Table
 
 
@@ -196,15 +196,11 @@ def _covariance_shares(level: Ram, p: int) -> Floats:
 
 def factor_order(block: Table) -> list[str]:
     """Return one level's factors, each after those that indicate it."""
-    order = TopologicalSorter[str](dict.fromkeys(block.latent, ()))
-    for row in block.rows:
-        if row.op == "=~" and row.rhs in block.latent:
-            order.add(row.lhs, row.rhs)
-    try:
-        return list(order.static_order())
-    except CycleError as error:
-        names = ", ".join(error.args[1][1:])
-        raise InputError(f"the factors {names} indicate each other. Remove a loading.") from None
+    below = {
+        f: [r.rhs for r in block.rows if (r.lhs, r.op) == (f, "=~") and r.rhs in block.latent]
+        for f in block.latent
+    }
+    return list(ordered(below, "the factors {} indicate each other. Remove a loading."))
 
 
 def _factors(table: Table, items: tuple[str, ...], level: int, ram: Ram) -> Factors:

@@ -9,7 +9,7 @@ from simstudy.engines.sem import ram
 from simstudy.engines.sem.settings import Search
 from simstudy.engines.sem.structure import Structure
 from simstudy.numerics.endings import FAILURES, endings, name_marked
-from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.query import End, Minimum
 
 UNBOUNDED = (
     "The likelihood has no maximum: it rises without limit as W + n B turns singular for the "

@@ -12,7 +12,8 @@ from simstudy.engines.sem.constraints import Space, space_of
 from simstudy.engines.sem.layout import Layout, layout_of, with_covariates
 from simstudy.engines.sem.model import Model, compiled, for_finite_clusters
 from simstudy.engines.sem.ram import Implied, Ram
-from simstudy.syntax.parser import Syntax, parse
+from simstudy.syntax.parameters import Syntax
+from simstudy.syntax.parser import parse
 from simstudy.syntax.table import Table, model_table
 from simstudy.syntax.values import parameter_numbers
 

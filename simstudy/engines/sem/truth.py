@@ -13,7 +13,7 @@ from simstudy.engines.sem.constraints import gaps
 from simstudy.engines.sem.population_moments import population_of_syntax
 from simstudy.engines.sem.solution import standardised
 from simstudy.engines.sem.structure import Levels, Structure
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 
 Scale = dict[tuple[int, str], float]  # a model variable's unit, in the population's units

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.core import Bools, Floats
 from simstudy.engines.statespace.structure import Structure
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 WEIGHTS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.statespace.lagged import lagged_sums
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 
 ENOUGH = 20  # days with all covariates, for a subject's own moments; else all subjects' are used
 PERSISTENT = 1 - 1e-6  # the largest autocorrelation

@@ -14,7 +14,7 @@ from simstudy.engines.statespace.moments import Moments, implied
 from simstudy.engines.statespace.objective import descend
 from simstudy.engines.statespace.start import CAUTIONS, start_values
 from simstudy.engines.statespace.structure import Structure
-from simstudy.numerics.newton import End, Query
+from simstudy.numerics.query import End, Query
 
 WEIGHT = 1000.0  # of a squared standardised gap, as if from so many days
 EXACT = 1e-7  # the weighted sum below which the moments are reproduced

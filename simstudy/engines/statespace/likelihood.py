@@ -12,7 +12,7 @@ from simstudy.engines.statespace.system import System
 from simstudy.engines.statespace.tangents import Rows, differentiate
 from simstudy.numerics.arrow import Arrow
 from simstudy.numerics.compiled import helper, kernel
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 
 class Parameters(NamedTuple):

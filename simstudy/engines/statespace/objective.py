@@ -9,7 +9,8 @@ from simstudy.engines.statespace.kalman import empty_process, empty_tape
 from simstudy.engines.statespace.likelihood import Days, evaluate
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.tangents import workspace
-from simstudy.numerics.newton import Minimum, Query, minimise
+from simstudy.numerics.newton import minimise
+from simstudy.numerics.query import Minimum, Query
 
 MAX_TAPE = 2e9  # bytes
 

@@ -6,7 +6,7 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.statespace.likelihood import Days
 from simstudy.engines.statespace.objective import objective
 from simstudy.engines.statespace.structure import Structure
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 
 NEAR = 3e-3  # a step's fall of the deviance, for each group, that hardly changes the Hessian
 LAST_NEW, LAST_KEPT = 5e-5, 1e-7  # falls that end a search, with a new Hessian and with a kept one

@@ -14,7 +14,7 @@ from simstudy.engines.statespace.sample import Sample, by_subject
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.start import CAUTIONS, start_values, subjects_disagree
 from simstudy.engines.statespace.structure import Structure
-from simstudy.numerics.newton import End, Minimum, Query
+from simstudy.numerics.query import End, Minimum, Query
 from simstudy.syntax.values import aligning_signs
 
 BETTER = 1e-4  # a difference of deviances that tells two maxima apart

@@ -17,7 +17,7 @@ from simstudy.engines.statespace.scale import in_units
 from simstudy.engines.statespace.settings import SUBJECT, TIME
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.trends import lines_of
-from simstudy.numerics.newton import Query
+from simstudy.numerics.query import Query
 from simstudy.series import Series
 
 if TYPE_CHECKING:

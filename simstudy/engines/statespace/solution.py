@@ -10,7 +10,7 @@ from simstudy.engines.statespace.search import maximise
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.status import classify
 from simstudy.engines.statespace.structure import Structure
-from simstudy.numerics.newton import End, Minimum
+from simstudy.numerics.query import End, Minimum
 from simstudy.numerics.statistics import delta_method, wald
 from simstudy.syntax.values import defined
 

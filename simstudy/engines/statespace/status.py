@@ -8,7 +8,7 @@ from simstudy.engines.statespace.search import Maxima
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.structure import Structure
 from simstudy.numerics.endings import FAILURES, endings, name_marked
-from simstudy.numerics.newton import End
+from simstudy.numerics.query import End
 
 OWN_FAILURES = {
     End.infeasible: "The start values imply an explosive process, or a covariance matrix that is "

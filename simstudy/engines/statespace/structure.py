@@ -13,7 +13,7 @@ from simstudy.engines.statespace.likelihood import Parameters
 from simstudy.engines.statespace.settings import Rung
 from simstudy.engines.statespace.subjects import subject_table, syntax_of
 from simstudy.numerics.arrow import Arrow
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 from simstudy.syntax.values import Reflection, parameter_numbers, reflections
 

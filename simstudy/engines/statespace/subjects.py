@@ -8,7 +8,8 @@ from typing import get_args
 from simstudy.core import InputError
 from simstudy.engines.statespace.settings import Rung
 from simstudy.syntax.groups import in_groups
-from simstudy.syntax.parser import Parameter, Syntax, parse
+from simstudy.syntax.parameters import Parameter, Syntax
+from simstudy.syntax.parser import parse
 from simstudy.syntax.table import Table, model_table
 
 LADDER: tuple[Rung, ...] = get_args(Rung)

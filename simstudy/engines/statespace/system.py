@@ -6,13 +6,13 @@ is one step: y = Z s + c + e, with Var(e) = Q. Every matrix is thus linear in th
 """
 
 from collections.abc import Sequence
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core import InputError, Ints
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.order import ordered
+from simstudy.syntax.parameters import Parameter
 
 MAX_STATE = 100
 INTERCEPT, COVARIANCE, PATH = 0, 1, 2
@@ -70,14 +70,12 @@ def causal_order(paths: Sequence[Parameter]) -> dict[str, int]:
     for outcome, predictor in map(ends, paths):
         parents.setdefault(outcome, []).append(predictor)
     depth: dict[str, int] = {}
-    try:
-        for name in TopologicalSorter(parents).static_order():
-            depth[name] = max((depth[parent] + 1 for parent in parents.get(name, ())), default=0)
-    except CycleError as error:
-        raise InputError(
-            f"{', '.join(error.args[1][1:])} cause each other within one occasion, which is not "
-            "supported. Put one of the paths at a lag, or let the variables covary."
-        ) from None
+    loop = (
+        "{} cause each other within one occasion, which is not supported. Put one of the paths at "
+        "a lag, or let the variables covary."
+    )
+    for name in ordered(parents, loop):
+        depth[name] = max((depth[parent] + 1 for parent in parents.get(name, ())), default=0)
     return depth
 
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.statespace.kalman import Process, Tape
-from simstudy.engines.statespace.lanes import LANES, add, add_products, aligned_rows, lower, put
+from simstudy.engines.statespace.rows import add, add_products, aligned_rows, lower, put
 from simstudy.engines.statespace.system import COVARIANCE, INTERCEPT, PATH, System
 from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.lanes import WIDTH
 
 
 class Rows(NamedTuple):
@@ -38,7 +39,7 @@ class Rows(NamedTuple):
 
 
 def workspace(system: System) -> tuple[Floats, Rows]:
-    m, steps, width = system.size, len(system.starts) - 1, system.lanes + LANES
+    m, steps, width = system.size, len(system.starts) - 1, system.lanes + WIDTH
     waiting = steps * (m + 1)
     counts = (
         system.lanes + 1,

@@ -9,7 +9,7 @@ from simstudy.engines.statespace.population import StatespacePopulation
 from simstudy.engines.statespace.scale import factor_units, in_units, majority
 from simstudy.engines.statespace.structure import Structure
 from simstudy.engines.statespace.system import KINDS, PATH, ends
-from simstudy.syntax.parser import Parameter
+from simstudy.syntax.parameters import Parameter
 from simstudy.syntax.table import Table
 from simstudy.syntax.values import aligning_signs
 

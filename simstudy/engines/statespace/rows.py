@@ -14,16 +14,14 @@ from numba.extending import intrinsic
 
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_in_place
-
-LANES = 8
-VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+from simstudy.numerics.lanes import VECTOR, WIDTH, in_every_lane
 
 
 def aligned_rows(count: int, least_width: int) -> Floats:
     """Return zeros in rows that each fill whole cache lines."""
-    width = -(-least_width // LANES) * LANES
-    memory = np.zeros(count * width + LANES)
-    skip = -memory.ctypes.data // 8 % LANES
+    width = -(-least_width // WIDTH) * WIDTH
+    memory = np.zeros(count * width + WIDTH)
+    skip = -memory.ctypes.data // 8 % WIDTH
     return memory[skip : skip + count * width].reshape(count, width)
 
 
@@ -51,11 +49,9 @@ class _Code:
         )
 
     def multiply_add(self, weight: Any, vector: Any, total: Any) -> Any:
-        builder, index = self.builder, ir.IntType(32)
-        first = builder.insert_element(VECTOR(None), weight, index(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
+        builder, spread = self.builder, in_every_lane(self.builder, weight)
         kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f64")
+        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
         return builder.call(fused, [spread, vector, total])
 
 
@@ -68,7 +64,7 @@ def _combination(adds: bool) -> Any:
             )
             kinds = (types.float64, types.intp) * (len(terms) // 2)
             cast = [context.cast(builder, *each) for each in zip(given, terms, kinds, strict=True)]
-            zero, step = code.width.type(0), code.width.type(LANES)
+            zero, step = code.width.type(0), code.width.type(WIDTH)
             with cgutils.for_range_slice(builder, zero, code.width, step) as (column, _):
                 total = code.load(arguments[1], column) if adds else VECTOR(None)
                 for weight, row in zip(cast[::2], cast[1::2], strict=True):
@@ -90,7 +86,7 @@ def _tile(
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         code = _Code(context, builder, signature, arguments)
         _, target, left, right, count, top, column = arguments
-        rows = [builder.add(top, top.type(i)) for i in range(LANES)]
+        rows = [builder.add(top, top.type(i)) for i in range(WIDTH)]
         sums = [
             cgutils.alloca_once_value(builder, code.load(builder.add(target, i), column))
             for i in rows
@@ -115,8 +111,8 @@ def add_products(w: Floats, target: int, left: int, right: int, count: int, size
 
     L and R are the `count` rows from `left` and from `right`.
     """
-    for top in range(0, size, LANES):
-        for column in range(0, top + 1, LANES):
+    for top in range(0, size, WIDTH):
+        for column in range(0, top + 1, WIDTH):
             add_tile(w, target, left, right, count, top, column)
 
 
