@@ -60,6 +60,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         apart = item.path.stem.split("_")[1] in ("mixed", "statespace", "dsem")
         item.add_marker(pytest.mark.xdist_group("engines" if apart else item.path.stem))
+        if not apart:  # so that no subprocess meets a cold cache
+            item.fixturenames.insert(0, "unbroken")
 
 
 def small(**changes):
