@@ -127,7 +127,8 @@ def sample_of(
     if structure.variables and len(codes) < LEAST_SUBJECTS:
         raise InputError(
             f"random effects need {LEAST_SUBJECTS} subjects or more, and the data have "
-            f"{len(codes)}. Remove the 'level:' lines and rv() to fit one set of parameters."
+            f"{len(codes)}. In a design, raise the population's `subjects`. Or remove the "
+            "'level:' lines and rv() to fit one set of parameters."
         )
     least, most = (extreme.reduceat(values, bounds[:-1]).T for extreme in (np.fmin, np.fmax))
     _check_persons(structure, least[p:], most[p:], lambda i: label(codes[i]))
