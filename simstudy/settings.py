@@ -1,6 +1,6 @@
 """Validate a table of settings against a pydantic model, with messages that name the remedy."""
 
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -16,7 +16,6 @@ class Schema(BaseModel):
     """A table of settings."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
-    unbuilt: ClassVar[tuple[str, ...]] = ()  # settings that are planned, and refused until built
 
     @field_validator("*", mode="before")
     @classmethod
@@ -31,10 +30,6 @@ class Schema(BaseModel):
         """Validate `table`, or raise InputError for its first fault."""
         fields = cls.model_fields
         for key in table:
-            if key in cls.unbuilt:
-                raise InputError(
-                    f"the setting '{key}' is not available in this version. Remove it."
-                )
             if key not in fields:
                 raise InputError(f"unknown key '{key}'. {suggest(key, fields)}")
         try:

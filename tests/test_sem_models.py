@@ -73,6 +73,15 @@ def test_t5_a_within_only_covariate_keeps_all_its_variance(data):
     )
 
 
+def test_a_strong_within_covariate_is_not_taken_for_a_dependent_item():
+    data = draw(syntax="level: 1\ny ~ 9*x\nlevel: 2\ny ~~ 1*y", clusters=40, cluster_size=2)
+    means = data.groupby("cluster")["x"].transform("mean")
+    data = data.assign(x=data["x"] - 0.5 * means, y=data["y"] - 4.5 * means)
+    fit = simstudy.fit("level: 1\ny ~ x\nlevel: 2\ny ~~ y", data)
+    assert fit.statistics["loglik"] == pytest.approx(random_intercept(data, "y", ["x"])[-1])
+    assert fit.statistics["chisq"] == 0
+
+
 def test_derived_cluster_means_give_the_contextual_regression(data):
     derive = {"xbar": "mean(x1)", "xc": "x1 - xbar + 0*grand_mean(x2)"}
     fit = simstudy.fit(

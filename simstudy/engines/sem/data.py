@@ -97,8 +97,13 @@ class Sample:
         """Why a data set cannot be fitted at all."""
         layout, (_, within, between) = self.layout, self.moments
         (x, v), faults = layout[1:3], Texts.none(len(self))
+        scatter = within
+        if 0 < x < v:  # `within` mixes two estimates there, and need not be definite
+            scatter = self.classes.scatter[self.classes.offsets[:-1]]
+            scatter[:, :x, :x] = self.rows[:, None, None] * within[:, :x, :x]
+            scatter = np.where((self.rows > self.cluster_count)[:, None, None], scatter, within)
         for where, matrix, units in (
-            ("Within clusters the" if layout.levels == 2 else "The", within[:, :v, :v], "rows"),
+            ("Within clusters the" if layout.levels == 2 else "The", scatter[:, :v, :v], "rows"),
             ("The between-level", between[:, v:, v:], "clusters"),
         ):
             faults = faults.put(

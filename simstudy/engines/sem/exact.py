@@ -91,17 +91,27 @@ def null_and_regularity(
     if key not in _verdicts:
         if len(_verdicts) >= 256:
             _verdicts.clear()
-        _verdicts[key] = None, False
-        if moments := generating_moments(structure, population):
-            reproduces, end = fit_to_moments(structure, moments, sizes, values)
-            if reproduces and bounded:
-                reproduces = fit_to_moments(structure, moments, sizes, values, True)[0]
-            decided = True
-            if population.coarsened & set(structure.items):
-                answers = _as_answers(structure, population, moments)
-                decided = fit_to_moments(structure, answers, sizes, {}, bounded)[0] == reproduces
-            _verdicts[key] = reproduces if decided else None, end != End.minimum
+        _verdicts[key] = _verdict(structure, population, sizes, values, bounded)
     return _verdicts[key]
+
+
+def _verdict(
+    structure: Structure,
+    population: SemPopulation,
+    sizes: Ints,
+    hint: Mapping[str, float],
+    bounded: bool,
+) -> tuple[bool | None, bool]:
+    if not (moments := generating_moments(structure, population)):
+        return None, False
+    reproduces, end = fit_to_moments(structure, moments, sizes, hint)
+    if reproduces and bounded:
+        reproduces = fit_to_moments(structure, moments, sizes, hint, True)[0]
+    if population.coarsened & set(structure.items):
+        answers = _as_answers(structure, population, moments)
+        if fit_to_moments(structure, answers, sizes, {}, bounded)[0] != reproduces:
+            return None, end != End.minimum
+    return reproduces, end != End.minimum
 
 
 def _as_answers(
