@@ -6,6 +6,8 @@ from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg import cholesky_semidefinite
 
+BLOCK = 1000  # rows
+
 
 @kernel
 def semidefinite_root(matrix: Floats) -> Floats:
@@ -23,15 +25,20 @@ def fill_rows(
     within_root: Floats, noise: Floats, centres: Floats, sizes: Ints, out: Floats, first: int
 ) -> None:
     """Write the cluster numbers to out[0] and centres + L noise to out[1:], from row `first`."""
-    p, rows = noise.shape
-    for i in range(p + 1):
-        column, t = out[i, first : first + rows], 0
-        for j in range(len(sizes)):
-            members, value = column[t : t + sizes[j]], centres[i - 1, j] if i else j + 1.0
-            for member in range(len(members)):
-                members[member] = value
-            t += sizes[j]
-        for k in range(i):
-            weight, source = within_root[i - 1, k], noise[k]
-            for t in range(rows):
-                column[t] += weight * source[t]
+    p, j, begin = len(noise), 0, 0
+    while j < len(sizes):  # a block of clusters at a time, which stays in the cache
+        last, end = j, begin
+        while last < len(sizes) and end - begin < BLOCK:
+            last, end = last + 1, end + sizes[last]
+        for i in range(p + 1):
+            column, t = out[i, first + begin : first + end], np.uint64(0)
+            for cluster in range(j, last):
+                value = centres[i - 1, cluster] if i else cluster + 1.0
+                for member in range(t, t + np.uint64(sizes[cluster])):
+                    column[member] = value
+                t += np.uint64(sizes[cluster])
+            for k in range(i):
+                weight, source = within_root[i - 1, k], noise[k, begin:end]
+                for row in range(len(column)):
+                    column[row] += weight * source[row]
+        j, begin = last, end

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
+from simstudy.numerics import vectors
 from simstudy.numerics.compiled import kernel
 
 
@@ -32,6 +33,15 @@ class Clusters(NamedTuple):
     scatter: Floats  # (clusters, p (p + 1) / 2), the lower triangle by rows
 
 
+class BySize(NamedTuple):
+    """Runs of clusters of one size and data set: run s is order[bounds[s]:bounds[s + 1]]."""
+
+    order: Ints
+    bounds: Ints
+    owners: Ints  # each run's data set
+    size: Floats
+
+
 @kernel
 def cluster_bounds(ids: Floats, offsets: Ints) -> Ints:
     """Return where each cluster begins, and the end; nothing unless each data set is sorted."""
@@ -48,60 +58,55 @@ def cluster_bounds(ids: Floats, offsets: Ints) -> Ints:
     return bounds[: found + 1]
 
 
+def sorted_runs(keys: Floats, offsets: Ints) -> tuple[Ints | None, Ints]:
+    """Return the order that sorts each data set's keys, if it needs one, and the runs' bounds.
+
+    Missing keys come last.
+    """
+    if len(bounds := cluster_bounds(keys, offsets)):
+        return None, bounds
+    keys = np.where(np.isnan(keys), np.inf, keys)
+    order = np.lexsort((keys, np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))))
+    return order, cluster_bounds(keys[order], offsets)
+
+
+def by_size(clusters: Clusters) -> BySize:
+    order, bounds = sorted_runs(clusters.size, clusters.offsets)
+    order = np.arange(bounds[-1]) if order is None else order
+    owners = np.searchsorted(clusters.offsets, bounds[:-1], "right") - 1
+    return BySize(order, bounds, owners, clusters.size[order[bounds[:-1]]])
+
+
 @kernel
-def reduce_rows(values: Floats, columns: Ints, bounds: Ints) -> tuple[Floats, Floats]:
-    """Return the mean and the scatter of each cluster; cluster j is bounds[j]:bounds[j + 1]."""
-    p, clusters = len(columns), len(bounds) - 1
-    mean, scatter = np.empty((clusters, p)), np.empty((clusters, p * (p + 1) // 2))
-    longest = 0
-    for j in range(clusters):
+def reduce_into(values: Floats, columns: Ints, bounds: Ints, mean: Floats, scatter: Floats) -> None:
+    """Write the mean and the scatter of each cluster; cluster j is bounds[j]:bounds[j + 1]."""
+    p, longest = len(columns), 0
+    for j in range(len(mean)):
         longest = max(longest, bounds[j + 1] - bounds[j])
     deviation = np.empty((p, longest))
-    for j in range(clusters):
-        n, pair = bounds[j + 1] - bounds[j], 0
+    for j in range(len(mean)):
+        first, n, pair = np.uint64(bounds[j]), np.uint64(bounds[j + 1] - bounds[j]), np.uint64(0)
         for i in range(p):
-            y = values[columns[i], bounds[j] : bounds[j + 1]]
-            total = 0.0
+            y, total = np.uint64(columns[i]), 0.0
             for t in range(n):
-                total += y[t] - y[0]  # exactly zero for a constant
-            centre = y[0] + total / n
-            mean[j, i] = centre
+                total += values[y, first + t] - values[y, first]  # exactly zero for a constant
+            mean[j, i] = centre = values[y, first] + total / n
             for t in range(n):
-                deviation[i, t] = y[t] - centre
+                deviation[i, t] = values[y, first + t] - centre
+        for i in range(p):
             for k in range(i + 1):
                 total = 0.0
                 for t in range(n):
                     total += deviation[i, t] * deviation[k, t]
                 scatter[j, pair] = total
-                pair += 1
-    return mean, scatter
-
-
-@kernel
-def pool(clusters: Clusters, within: Ints, member: Ints, classes: Classes) -> None:
-    """Fill `classes`: cluster j belongs to class member[j], and its deviations to within[j]."""
-    p = clusters.mean.shape[1]
-    gap = np.empty(p)
-    for j in range(len(member)):
-        classes.number[within[j]] += clusters.size[j] - 1
-        classes.number[member[j]] += 1
-        for i in range(p):
-            classes.centre[member[j], i] += clusters.mean[j, i]
-    for s in range(len(classes.number)):
-        for i in range(p):
-            classes.centre[s, i] /= max(classes.number[s], 1.0)
-    for j in range(len(member)):
-        own, w, pair = np.uint64(member[j]), np.uint64(within[j]), np.uint64(0)
-        for i in range(p):
-            gap[i] = clusters.mean[j, i] - classes.centre[own, i]
-            for k in range(i + 1):
-                classes.scatter[own, i, k] += clusters.size[j] * gap[i] * gap[k]
-                classes.scatter[w, i, k] += clusters.scatter[j, pair]
                 pair += np.uint64(1)
-    for s in range(len(classes.number)):
-        for i in range(p):
-            for k in range(i):
-                classes.scatter[s, k, i] = classes.scatter[s, i, k]
+
+
+def reduce_rows(values: Floats, columns: Ints, bounds: Ints) -> tuple[Floats, Floats]:
+    p, count = len(columns), len(bounds) - 1
+    mean, scatter = np.empty((count, p)), np.empty((count, p * (p + 1) // 2))
+    reduce_into(values, columns, bounds, mean, scatter)
+    return mean, scatter
 
 
 def reduce(values: Floats, columns: Ints, bounds: Ints, offsets: Ints) -> Clusters:
@@ -110,25 +115,43 @@ def reduce(values: Floats, columns: Ints, bounds: Ints, offsets: Ints) -> Cluste
     return Clusters(first, sizes, *reduce_rows(values, columns, bounds))
 
 
+@kernel
+def pool(clusters: Clusters, runs: BySize, classes: Classes) -> None:
+    """Fill the empty `classes`."""
+    p, pairs = clusters.mean.shape[1], clusters.scatter.shape[1]
+    for run in range(len(runs.owners)):
+        s, first = run + runs.owners[run] + 1, classes.offsets[runs.owners[run]]
+        members, n = runs.order[runs.bounds[run] : runs.bounds[run + 1]], runs.size[run]
+        classes.size[s], classes.number[s] = n, len(members)
+        classes.number[first] += (n - 1) * len(members)
+        gaps, inside, pair = np.empty((p, len(members))), np.zeros(pairs), 0
+        for t in range(len(members)):
+            j = np.uint64(members[t])
+            for i in range(p):
+                gaps[i, t] = clusters.mean[j, i]
+            for i in range(pairs):
+                inside[i] += clusters.scatter[j, i]
+        for i in range(p):
+            classes.centre[s, i] = centre = vectors.total(gaps[i]) / len(members)
+            for t in range(len(members)):
+                gaps[i, t] -= centre
+            for k in range(i + 1):
+                classes.scatter[s, i, k] = classes.scatter[s, k, i] = n * vectors.dot(
+                    gaps[i], gaps[k]
+                )
+                classes.scatter[first, i, k] += inside[pair]
+                classes.scatter[first, k, i] = classes.scatter[first, i, k]
+                pair += 1
+
+
 def classes_of(clusters: Clusters) -> Classes:
-    sizes, sets = clusters.size.astype(np.int64), len(clusters.offsets) - 1
-    span = sizes.max() + 1
-    within = np.repeat(np.arange(sets) * span, np.diff(clusters.offsets))
-    keys = within + sizes
-    changes = np.flatnonzero(np.diff(keys, prepend=-1))
-    distinct, runs = np.union1d(within[changes], keys[changes]), np.diff(changes, append=len(keys))
-    count, p = len(distinct), clusters.mean.shape[1]
+    runs, sets, p = by_size(clusters), np.arange(len(clusters.offsets)), clusters.mean.shape[1]
+    offsets = np.searchsorted(runs.owners, sets) + sets
+    count = offsets[-1]
     classes = Classes(
-        np.searchsorted(distinct, np.arange(sets + 1) * span),
-        (distinct % span).astype(float),
-        np.zeros(count),
-        np.zeros((count, p)),
-        np.zeros((count, p, p)),
+        offsets, np.zeros(count), np.zeros(count), np.zeros((count, p)), np.zeros((count, p, p))
     )
-    first, own = (
-        np.repeat(np.searchsorted(distinct, key[changes]), runs) for key in (within, keys)
-    )
-    pool(clusters, first, own, classes)
+    pool(clusters, runs, classes)
     return classes
 
 

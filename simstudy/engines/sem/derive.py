@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Batch, Floats, InputError, Ints, check_columns
-from simstudy.engines.sem.classes import cluster_bounds
+from simstudy.engines.sem.classes import sorted_runs
 from simstudy.syntax.expression import NAME, Expression, parse_expression
 
 MEANS = re.compile(rf"(?<![\w.])(grand_mean|mean)\s*\(\s*({NAME})\s*\)")
@@ -45,17 +45,9 @@ def derived_columns(derive: Derive, columns: tuple[str, ...], cluster: str) -> t
 
 
 def sorted_by(batch: Batch, cluster: str) -> tuple[Ints | None, Ints]:
-    """Return the order that sorts each data set by cluster, if it needs one, and their bounds.
-
-    Rows without a cluster come last.
-    """
+    """Return the order that sorts each data set by cluster, if it needs one, and their bounds."""
     if (key := (sorted_by, cluster)) not in batch.shared:
-        ids, offsets, order = batch.codes(cluster), batch.arrays.offsets, None
-        if not len(bounds := cluster_bounds(ids, offsets)):
-            ids = np.where(np.isnan(ids), np.inf, ids)
-            order = np.lexsort((ids, np.repeat(np.arange(len(batch)), batch.lengths)))
-            bounds = cluster_bounds(ids[order], offsets)
-        batch.shared[key] = order, bounds
+        batch.shared[key] = sorted_runs(batch.codes(cluster), batch.arrays.offsets)
     return batch.shared[key]
 
 

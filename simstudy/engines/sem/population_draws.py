@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.sem.classes import Clusters, reduce_rows
+from simstudy.engines.sem.classes import Clusters, reduce_into
 from simstudy.engines.sem.population_answers import Answers
 from simstudy.engines.sem.population_scores import Scores
 from simstudy.sampling.wishart import rows_of
@@ -32,8 +32,8 @@ class Draws:
         """Write one group's cluster numbers and items, from the row `first`; groups in turn."""
         raise NotImplementedError
 
-    def statistics(self, r: int, g: int) -> tuple[Floats, Floats]:
-        """Return the means and scatters of one group's clusters. Groups come in turn."""
+    def summarise(self, r: int, g: int, mean: Floats, scatter: Floats) -> None:
+        """Write the means and scatters of one group's clusters. Groups come in turn."""
         raise NotImplementedError
 
     @cached_property
@@ -47,7 +47,7 @@ class Draws:
         for r in range(count):
             for g, (offsets, _, mean, scatter) in enumerate(found):
                 own = slice(offsets[r], offsets[r + 1])
-                mean[own], scatter[own] = self.statistics(r, g)
+                self.summarise(r, g, mean[own], scatter[own])
         return found
 
     def table(self, columns: int, codes: Sequence[int]) -> Floats:
@@ -87,14 +87,14 @@ class ByRows(Draws):
         self.scores[g].fill(stream, *sizes, out, first)
         self.answers.record(stream, out[1:, first : first + self.lengths[r][g]], sizes[0])
 
-    def statistics(self, r: int, g: int) -> tuple[Floats, Floats]:
+    def summarise(self, r: int, g: int, mean: Floats, scatter: Floats) -> None:
         rows, bounds = (
             np.empty((self.p + 1, self.lengths[r][g])),
             np.zeros(len(self.sizes[r][g][0]) + 1, np.int64),
         )
         self.fill(r, g, rows, 0)
         np.add.accumulate(self.sizes[r][g][0], out=bounds[1:])
-        return reduce_rows(rows, np.arange(1, self.p + 1), bounds)
+        reduce_into(rows, np.arange(1, self.p + 1), bounds, mean, scatter)
 
 
 class ByStatistics(Draws):
@@ -114,8 +114,8 @@ class ByStatistics(Draws):
         own[0] = np.repeat(np.arange(len(summary.size)) + 1, summary.size)
         own[1:] = rows_of(self.streams[r], summary)
 
-    def statistics(self, r: int, g: int) -> tuple[Floats, Floats]:
-        return self.summaries[r][g].mean, self.summaries[r][g].scatter
+    def summarise(self, r: int, g: int, mean: Floats, scatter: Floats) -> None:
+        mean[:], scatter[:] = self.summaries[r][g].mean, self.summaries[r][g].scatter
 
 
 class Drawn(NamedTuple):

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.classes import Classes, Clusters
+from simstudy.engines.sem.classes import Classes, Clusters, by_size
 from simstudy.engines.sem.packing import pack
 from simstudy.numerics import lanes
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.lanes import WIDTH, Lanes
 from simstudy.numerics.linalg import cholesky_semidefinite
 
-CHUNK = 8  # times eight clusters
+CHUNK = 4  # times eight clusters
 
 
 class Terms(NamedTuple):
@@ -53,11 +53,7 @@ def class_terms(classes: Classes, mean: Floats) -> Terms:
 
 def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
     sets, p = mean.shape
-    span, pairs = int(clusters.size.max()) + 1, clusters.scatter.shape[1]
-    keys = np.repeat(np.arange(sets) * span, np.diff(clusters.offsets)) + clusters.size.astype(int)
-    order = np.argsort(keys, kind="stable")
-    bounds = np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1))
-    owners, sizes = np.divmod(keys[order[bounds[:-1]]], span)
+    pairs, (order, bounds, owners, sizes) = clusters.scatter.shape[1], by_size(clusters)
     counts = np.minimum(np.diff(bounds), 1 + p + 2 * pairs)
     offsets = np.r_[0, np.cumsum(counts)][np.searchsorted(owners, np.arange(sets + 1))]
     count, single = offsets[-1], np.diff(offsets) == np.diff(clusters.offsets)
@@ -67,7 +63,7 @@ def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
         np.empty((count, pairs)),
         np.empty((count, pairs)),
     )
-    terms = Terms(offsets, single, np.repeat(sizes, counts).astype(float), *blanks)
+    terms = Terms(offsets, single, np.repeat(sizes, counts), *blanks)
     _condense(clusters, mean, order, bounds, owners, terms)
     return terms
 
@@ -101,21 +97,27 @@ def _write(row: Floats, terms: Terms, t: int) -> None:
         terms.square[t, i], terms.scatter[t, i] = row[1 + p + i], row[1 + p + pairs + i]
 
 
+@helper_in_place
+def _add_products(
+    clusters: Clusters, mean: Floats, members: Ints, chunk: Lanes, sums: Lanes
+) -> None:
+    """Add the products of the statistics of the first clusters, a chunk of them, to `sums`."""
+    for t in range(CHUNK):
+        _load(clusters, mean, members[t * WIDTH : (t + 1) * WIDTH], chunk[t])
+    pair = np.uint64(0)
+    for i in range(chunk.shape[1]):
+        a, b, c, d = chunk[0, i], chunk[1, i], chunk[2, i], chunk[3, i]
+        for k in range(i + 1):
+            sums[pair] += (a * chunk[0, k] + b * chunk[1, k]) + (c * chunk[2, k] + d * chunk[3, k])
+            pair += np.uint64(1)
+
+
 @helper
 def _root(clusters: Clusters, mean: Floats, members: Ints, width: int) -> Floats:
     """Return the Cholesky factor of the sums of products of these clusters' statistics."""
     chunk, sums = lanes.matrix(CHUNK, width), lanes.zeros(width * (width + 1) // 2)
     for first in range(0, len(members), CHUNK * WIDTH):
-        count, pair = min(CHUNK, (len(members) - first + WIDTH - 1) // WIDTH), 0
-        for t in range(count):
-            _load(clusters, mean, members[first + t * WIDTH :][:WIDTH], chunk[t])
-        for i in range(width):
-            for k in range(i + 1):
-                total = sums[pair]
-                for t in range(count):
-                    total += chunk[t, i] * chunk[t, k]
-                sums[pair] = total
-                pair += 1
+        _add_products(clusters, mean, members[first:], chunk, sums)
     root = np.zeros((width, width))
     for i in range(width):
         for k in range(i + 1):
