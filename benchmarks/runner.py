@@ -47,7 +47,7 @@ def scaling(scratch: Path) -> None:
     seconds = {}
     for workers in (1, 2):
         command = "run", HEADLINE, "--out", scratch / "scaling", "--workers", workers
-        seconds[workers], memory, _ = measure(*SIMSTUDY, *command, "--replications", 10_000)
+        seconds[workers], memory, _ = measure(*SIMSTUDY, *command, "--replications", 40_000)
         print(f"{workers} worker(s): {seconds[workers]:.1f} s, {memory:.0f} MB in one process")
         shutil.rmtree(scratch / "scaling")
     print(f"Two workers give {seconds[1] / seconds[2]:.2f} times one.")

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
+from typing import Any
 
 from simstudy.core import InputError, suggest
 from simstudy.syntax.groups import in_groups, tie_groups
@@ -83,14 +84,13 @@ def model_table(
 def population_table(syntax: Syntax, groups: tuple[str, ...] = ()) -> Table:
     """Give unstated variances the value 1, and all else that is unstated 0."""
     stated = Table(_share_values(row for own in in_groups(syntax, groups) for row in own))
-    rows = [row for own in stated.groups.values() for row in _population_rows(_checked(own.rows))]
+    rows = [row for own in stated.groups.values() for row in _population_rows(own.rows)]
     table = Table(tuple(rows), syntax.definitions)
     check_definitions(table)
     return table
 
 
-def _population_rows(stated: Table) -> list[Parameter]:
-    rows = list(stated.rows)
+def _population_rows(rows: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
     if lacking := [row for row in rows if row.value is None and not row.random]:
         first = lacking[0]
         raise InputError(
@@ -98,30 +98,28 @@ def _population_rows(stated: Table) -> list[Parameter]:
             f"(from line {first.line} of the syntax). Write each as in "
             f"'{first.lhs} {first.op.rstrip('1')} 0.5*{first.term or 1}'."
         )
+    return rows + _unstated(tuple([(row[:5], row.lag) for row in rows]), rows[0].group)
+
+
+@lru_cache(maxsize=256)  # the cells of a grid mostly differ in their values alone
+def _unstated(shape: tuple[tuple[Any, int], ...], group: str) -> tuple[Parameter, ...]:
+    """Check a population's rows, which `shape` has without their values; return those it omits."""
+    stated = _checked(tuple(Parameter(*own)._replace(lag=lag) for own, lag in shape))
     spellings: dict[str, str] = {}
     for name in stated.latent + stated.observed:  # a slip would add a variable of its own
         other = spellings.setdefault(name.casefold(), name)
         if (
             other != name
             and name in stated.observed
-            and not any(name in (r.lhs, r.rhs) for r in rows if not r.is_variance)
+            and not any(name in (r.lhs, r.rhs) for r in stated.rows if not r.is_variance)
         ):
             raise InputError(f"'{name}' has only a variance. Did you mean '{other}'?")
-    keys, group = {row.key for row in rows}, rows[0].group
+    keys, rows = {row.key for row in stated.rows}, []
     for level in (1, 2):
-        block = stated.at(level)
-        for name in block.observed + block.latent:
-            rows += [row for key, row in _unstated(name, level, group) if key not in keys]
-    return rows
-
-
-@lru_cache(maxsize=4096)
-def _unstated(name: str, level: int, group: str) -> list[tuple[object, Parameter]]:
-    rows = (
-        Parameter(name, "~~", name, level, value=1.0, group=group),
-        Parameter(name, "~1", "", level, value=0.0, group=group),
-    )
-    return [(row.key, row) for row in rows]
+        for name in stated.at(level).observed + stated.at(level).latent:
+            rows.append(Parameter(name, "~~", name, level, value=1.0, group=group))
+            rows.append(Parameter(name, "~1", "", level, value=0.0, group=group))
+    return tuple(row for row in rows if row.key not in keys)
 
 
 def _checked(rows: tuple[Parameter, ...]) -> Table:
@@ -199,6 +197,8 @@ def _share_values(rows: Iterable[Parameter]) -> tuple[Parameter, ...]:
                     f"(fixed at {row.value}) to {other.name} (fixed at {other.value}). "
                     "Give them one value, or different labels."
                 )
+    if not fixed:
+        return rows
     return tuple(r._replace(value=fixed[r.label].value) if r.label in fixed else r for r in rows)
 
 

@@ -7,6 +7,7 @@ from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.population import SemPopulation
 from simstudy.engines.sem.population_presets import population_syntax
 from simstudy.engines.sem.population_settings import (
+    LARGE,
     ConfiguralPopulation,
     SharedPopulation,
     SyntaxPopulation,
@@ -28,7 +29,9 @@ def _stated(settings: SyntaxPopulation | ModelSettings) -> dict[str, Any]:
 
 def revision_of(settings: Settings) -> int:
     """Return a population's or model's revision. The draws of large clusters have their own."""
-    return REVISION + ("clusters" in settings and schema_of(settings).read(settings).by_statistics)
+    size = settings.get("cluster_size", 0)
+    may_be_large = not isinstance(size, int) or size > LARGE
+    return REVISION + (may_be_large and schema_of(settings).read(settings).by_statistics)
 
 
 def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:

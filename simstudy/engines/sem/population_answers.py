@@ -18,6 +18,8 @@ class Answers:
 
     def __init__(self, settings: SyntaxPopulation, first: Moments, items: tuple[str, ...]) -> None:
         def given(setting: str) -> dict[str, Any]:
+            if not getattr(settings, setting) or setting not in settings.model_fields_set:
+                return {}
             found = by_variable(setting, getattr(settings, setting), items, "an observed variable")
             return {name: value for name, value in found.items() if value and value != Limits()}
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -102,9 +103,10 @@ def dependent(covariance: Floats, items: tuple[str, ...]) -> list[str]:
 
 def implied(table: Table, items: tuple[str, ...], level: int) -> tuple[Floats, Floats]:
     """Return the means and covariances of one level's variables: `items`, then its factors."""
-    matrices = ram.build(table, items)[level - 1]
+    matrices = ram.level_of(table, items, level, repeat(-1))
     _, covariance, mean = (x[0] for x in ram.implied(matrices, np.empty((1, 0))))
-    if not ram.are_proper(matrices.cells, matrices.size, np.empty((1, 0)))[0]:
+    covaries = any(row.op == "~~" and row.lhs != row.rhs for row in table.rows)
+    if covaries and not ram.are_proper(matrices.cells, matrices.size, np.empty((1, 0)))[0]:
         raise InputError(
             f"the variances and covariances at level {level} are impossible: their matrix is "
             "not positive semidefinite. Use smaller covariances."

@@ -104,11 +104,12 @@ class SyntaxPopulation(Schema):
     @property
     def by_statistics(self) -> bool:
         """Whether clusters are large, normal and complete, so that their statistics are drawn."""
-        others = "rows skewness kurtosis loading_sd categories thresholds clip missing"
-        if self.stated().keys() & others.split():
+        if self.rows:
             return False
         sizes = (self.in_group("cluster_size", label) for label in self.labels or ("",))
-        return all(mean_size(own) * self.sampling_ratio > LARGE for own in sizes)
+        large = all(mean_size(own) * self.sampling_ratio > LARGE for own in sizes)
+        others = "skewness kurtosis loading_sd categories thresholds clip missing"
+        return large and not self.stated().keys() & others.split()
 
     def in_group(self, name: str, label: str) -> Any:
         """Return one group's value of a setting that may be a table by group."""

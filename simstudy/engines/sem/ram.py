@@ -1,6 +1,8 @@
 """A parameter table as RAM matrices: v = A v + e, with Cov(e) = S and E(e) = alpha, per level."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,6 @@ from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.lanes import WIDTH, Lanes
 from simstudy.numerics.linalg import is_semidefinite
 from simstudy.syntax.table import Table
-from simstudy.syntax.values import parameter_numbers
 
 PATH, COVARIANCE, MEAN = 0, 1, 2
 KINDS = {"~": PATH, "~~": COVARIANCE, "~1": MEAN}
@@ -60,28 +61,34 @@ def variables(table: Table, observed: tuple[str, ...], level: int) -> dict[str, 
     return {name: i for i, name in enumerate(observed + table.at(level).latent)}
 
 
-def from_cells(cells: Iterable[Cell], size: int) -> Ram:
-    array = np.array(sorted(cells, key=lambda cell: (cell[3] < 0, cell[0])), dtype=CELL)
+@lru_cache(maxsize=256)
+def _reach(paths: tuple[tuple[int, int], ...], size: int) -> tuple[Bools, Lists]:
     reaches = np.eye(size, dtype=bool)
-    for kind, a, b, _, _ in array.tolist():
-        if kind == PATH:
-            reaches |= reaches[:, a, None] & reaches[b]
-    return Ram(array, size, reaches, Lists.of(reaches.T))
+    for a, b in paths:
+        reaches |= reaches[:, a, None] & reaches[b]
+    return reaches, Lists.of(reaches.T)
+
+
+def from_cells(cells: Iterable[Cell], size: int) -> Ram:
+    ordered = sorted(cells, key=lambda cell: (cell[3] < 0, cell[0]))
+    paths = tuple([cell[1:3] for cell in ordered if cell[0] == PATH])
+    return Ram(np.array(ordered, dtype=CELL), size, *_reach(paths, size))
+
+
+def level_of(table: Table, observed: tuple[str, ...], level: int, numbers: Iterable[int]) -> Ram:
+    """Return one level of one group, whose rows have the places `numbers` in theta."""
+    place, cells = variables(table, observed, level), []
+    for row, number in zip(table.rows, numbers, strict=False):
+        if row.level == level and row.value != 0:
+            _, op, a, b = row.key
+            cells.append((KINDS[op], place[a], place[b or a], number, row.value or 1.0))
+    return from_cells(cells, len(place))
 
 
 def build(table: Table, observed: tuple[str, ...], numbers: Ints | None = None) -> tuple[Ram, Ram]:
-    """Return the within and the between level of one group, whose rows have these `numbers`."""
-    places = (parameter_numbers(table) if numbers is None else numbers).tolist()
-
-    def level_of(level: int) -> Ram:
-        place, cells = variables(table, observed, level), []
-        for row, number in zip(table.rows, places, strict=True):
-            if row.level == level and row.value != 0:
-                _, op, a, b = row.key
-                cells.append((KINDS[op], place[a], place[b or a], number, row.value or 1.0))
-        return from_cells(cells, len(place))
-
-    return level_of(1), level_of(2)
+    """Return the within and the between level. Without `numbers`, every row has its value."""
+    places = repeat(-1) if numbers is None else numbers.tolist()
+    return level_of(table, observed, 1, places), level_of(table, observed, 2, places)
 
 
 @helper
