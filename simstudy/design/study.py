@@ -60,7 +60,7 @@ class Cell:
     rows: float = 0.0
     distribution: Any = None  # never stored
 
-    @property
+    @cached_property
     def units(self) -> dict[str, str]:
         """The stamp of each model and comparison: what a stored replication must match."""
         stamps = {name: spec.stamp for name, spec in self.models.items()}
