@@ -46,6 +46,12 @@ class Schema(BaseModel):
                 f"{key} = {given} is not valid. It must be {fields[key].description}."
             ) from None
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {
+            name: own.default for name, own in cls.model_fields.items() if not own.is_required()
+        }
+
     def stated(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults, as plain values."""
         return self.model_dump(mode="json", exclude_defaults=True)

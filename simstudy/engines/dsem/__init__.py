@@ -18,8 +18,7 @@ def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[s
 
 
 def defaults(settings: Settings) -> Settings:
-    fields = (PopulationSettings if "occasions" in settings else ModelSettings).model_fields
-    return {name: field.default for name, field in fields.items() if not field.is_required()}
+    return (PopulationSettings if "occasions" in settings else ModelSettings).defaults()
 
 
 def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:

@@ -40,8 +40,7 @@ def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[s
 
 def defaults(settings: Settings) -> Settings:
     is_population = "clusters" in settings or "rows" in settings
-    fields = (SharedPopulation if is_population else ModelSettings).model_fields
-    return {name: field.default for name, field in fields.items() if not field.is_required()}
+    return (SharedPopulation if is_population else ModelSettings).defaults()
 
 
 def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:
