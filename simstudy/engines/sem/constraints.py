@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Ints
+from simstudy.core import Bools, Floats, InputError, Ints
 from simstudy.syntax.parameters import Constraint
 from simstudy.syntax.table import Table
 from simstudy.syntax.values import defined
@@ -28,6 +28,9 @@ class Space(NamedTuple):
             solved = np.setdiff1d(np.arange(len(marked)), self.kept)
             marked[solved] = marked[self.kept[self.basis[solved].any(axis=0)]] = True
         return marked
+
+    def on_bound(self, theta: Floats) -> Bools:
+        return (theta <= self.lower) | (theta >= self.upper)
 
     def expand(self, free: Floats) -> Floats:
         return free if self.basis is None else self.origin + (self.basis @ free[..., None])[..., 0]

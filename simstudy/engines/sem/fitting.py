@@ -97,7 +97,7 @@ class Fitted:
         # score test leaves out its part along the model (Neyman's C(alpha)), and the trace counts
         # the parameters on a bound too.
         space = structure.space(self.settings.search.bounded)
-        on_bound: Any = ((theta[:, :q] <= space.lower) | (theta[:, :q] >= space.upper)).any(axis=1)
+        on_bound: Any = space.on_bound(theta[:, :q]).any(axis=1)
         if len(fits := np.flatnonzero(on_bound | structure.layout.splits_covariates)):
             at = self.problem.derivatives(sets[fits], theta[fits])
             whole = self.expected_covariance(at.hessian)

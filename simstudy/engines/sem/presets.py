@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
 from simstudy.core import InputError, suggest
-from simstudy.engines.sem.population_moments import CLUSTER, GROUP, group_blocks
+from simstudy.engines.sem.population_moments import CLUSTER, GROUP, group_blocks, level_blocks
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.syntax.relations import IS_NAME
 
@@ -72,7 +72,7 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
 
     first = _saturated(items, []) if settings.preset == "shared" else standard("fw")
     if settings.preset == "saturated_between":
-        return _blocks(first, _saturated(items, zero))
+        return level_blocks([first, _saturated(items, zero)])
     second = [measurement("fb", f) for f in factors] if tied else standard("fb")
     if tied:
         fixed = {} if settings.icc is None else _each("icc", settings.icc, factors)
@@ -89,7 +89,7 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
         for f in factors
         if tied
     ]
-    return "\n".join([_blocks(first, second), *defined])
+    return "\n".join([level_blocks([first, second]), *defined])
 
 
 def _model_factors(settings: ModelSettings, columns: Sequence[str]) -> Factors:
@@ -137,7 +137,3 @@ def _saturated(items: list[str], zero: list[str]) -> list[str]:
     free = [item for item in items if item not in zero]
     lines = [f"{item} ~~ {' + '.join(free[i:])}" for i, item in enumerate(free)]
     return lines + [f"{item} ~~ 0*{item}" for item in zero]
-
-
-def _blocks(first: list[str], second: list[str]) -> str:
-    return "\n".join(["\n  ".join(["level: 1", *first]), "\n  ".join(["level: 2", *second])])

@@ -63,7 +63,8 @@ def scores_of(
             terms = sample.class_terms, sample.cluster_terms if robust else no_terms(p)
             found = score_fits(model, levels, gaps, kinds, *terms, sets, fits, own)
             statistic[fits] += found[0]
-            trace[fits] += found[1] * sample.sandwich_factor[sets[fits]] if robust and not q else 0
+            if robust and not q:
+                trace[fits] += found[1] * sample.sandwich_factor[sets[fits]]
         if len(fits := np.flatnonzero(~sample.complete[sets])):
             for i, data, state, _ in problem.incomplete(model, sample, sets[fits], theta[fits]):
                 assert state is not None
@@ -73,7 +74,8 @@ def scores_of(
                     inverse(hessian[free][:, free]),
                 )
                 statistic[fits[i]] += quadratic(slopes, whole) / 2
-            chosen = sets[fits[: len(fits) * robust]], theta[fits[: len(fits) * robust]]
+        if robust and len(fits):
+            chosen = sets[fits], theta[fits]
             for i, data, state, jacobian in problem.incomplete(model, sample, *chosen, True):
                 assert state is not None
                 scores = fiml.cluster_scores(data, state) @ jacobian.T

@@ -34,7 +34,7 @@ def classify(
     values, space = structure.values(theta), structure.space(search.bounded)
 
     held = np.zeros(values.shape, bool)
-    on_bound = (found.theta <= space.lower) | (found.theta >= space.upper)
+    on_bound = space.on_bound(found.theta)
     held[:, structure.free_rows] = (on_bound & converged)[:, structure.numbers[structure.free_rows]]
     status[held.any(axis=1)] = Status.boundary
     at_zero = (~held | (is_variance & (values == 0))).all(axis=1, keepdims=True)
