@@ -16,7 +16,7 @@ from conftest import SMALL, assert_same_tables, cli, run, small, wait_for
 import simstudy
 from simstudy.runner import dispatch
 
-REPLICATIONS = 12_000
+REPLICATIONS = 36_000  # enough that a run is still going when it is stopped
 # The command line, but saving so often that a kill is likely to fall inside a write.
 EAGER = """
 from simstudy import cli
