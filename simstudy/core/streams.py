@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
+from numpy.typing import NDArray
+
+WARM_UP = 12  # words that SFC64 discards after seeding
 
 
 class Purpose(IntEnum):
@@ -38,20 +41,64 @@ class Seed(ISpawnableSeedSequence):
         ]
 
 
-class Streams(list[np.random.Generator]):
+class Streams(Sequence[np.random.Generator]):
     """A generator for each of R data sets, and the `identities` that seeded them, if any did."""
 
-    identities: tuple[str, ...] = ()
+    def __init__(self, generators: Iterable[np.random.Generator] = ()) -> None:
+        self.identities: tuple[str, ...] = ()
+        self._generators = list(generators)
+        self._seeds: list[str] = []
+        self._states: NDArray[np.uint64] | None = None
 
     @classmethod
     def seeded(cls, identities: Iterable[str], purpose: Purpose = Purpose.drawing) -> Streams:
-        identities = tuple(identities)
-        seeds: Any = (Seed(f"{identity} {purpose:d}") for identity in identities)
-        streams = cls(np.random.Generator(np.random.SFC64(seed)) for seed in seeds)
-        streams.identities = identities
+        streams, ending = cls(), f" {purpose:d}"
+        streams.identities = tuple(identities)
+        streams._seeds = [identity + ending for identity in streams.identities]
         return streams
 
     @classmethod
     def numbered(cls, *seeds: int) -> Streams:
         """Return streams for data sets that belong to no study."""
         return cls(map(np.random.default_rng, seeds))
+
+    @property
+    def states(self) -> NDArray[np.uint64] | None:
+        """The words (R, 4) of SFC64, for a kernel to advance in place; None once generators exist.
+
+        A generator costs as much to make as some thousand random numbers. Those that are made
+        later go on from these states.
+        """
+        if self._generators:
+            return None
+        if self._states is None:
+            self._states = _first_states(self._seeds)
+        return self._states
+
+    @property
+    def generators(self) -> list[np.random.Generator]:
+        if not self._generators:
+            sources = [np.random.SFC64(cast(Any, Seed(seed))) for seed in self._seeds]
+            if self._states is not None:
+                for source, words in zip(sources, self._states, strict=True):
+                    source.state = source.state | {"state": {"state": words}}
+            self._generators = list(map(np.random.Generator, sources))
+        return self._generators
+
+    def __len__(self) -> int:
+        return len(self._seeds or self._generators)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.generators[index]
+
+    def __iter__(self) -> Iterator[np.random.Generator]:
+        return iter(self.generators)
+
+
+def _first_states(seeds: list[str]) -> NDArray[np.uint64]:
+    """Return the words that numpy's SFC64 begins with, given each `Seed`."""
+    digests = b"".join([hashlib.shake_256(seed.encode()).digest(24) for seed in seeds])
+    a, b, c = np.frombuffer(digests, np.uint64).reshape(-1, 3).T
+    for counter in range(1, WARM_UP + 1):
+        a, b, c = b ^ b >> 11, c + (c << 3), (c << 24 | c >> 40) + a + b + counter
+    return np.stack([a, b, c, np.full_like(a, WARM_UP + 1)], axis=1)

@@ -146,6 +146,7 @@ def write_part(
                     | dict.fromkeys(coded, "snappy"),
                     use_dictionary=coded,
                     write_statistics=["cell"],
+                    write_batch_size=16384,
                     write_page_checksum=True,
                     store_schema=False,
                 ) as writer:
