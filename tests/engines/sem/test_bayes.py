@@ -58,6 +58,43 @@ def test_under_flat_priors_a_covariance_matrix_is_inverse_wishart():
             assert below == pytest.approx(share, abs=4 * 0.5 / np.sqrt(6000))
 
 
+def test_a_prior_on_a_covariance_replaces_the_default_one():
+    data = draw(rows=6, syntax="a ~~ 0.5*b")
+    variance = {"mean": 1, "sd": 0.7}
+    priors = {"a~~b": {"mean": 0.4, "sd": 0.5}, "a~~a": variance, "b~~b": variance}
+    draws = bayes("a ~~ b; a ~ 0*1; b ~ 0*1", data, priors=priors, min_iterations=2000).draws()
+
+    rng, rows = np.random.default_rng(0), data[["a", "b"]].to_numpy()
+    (aa, ab), (_, bb) = rows.T @ rows
+    u, v = rng.gamma(1 / 0.49, 0.49, (2, 500_000))
+    c = rng.normal(0.4, 0.5, len(u))
+    u, v, c = (own[c**2 < u * v] for own in (u, v, c))
+    determinant = u * v - c**2
+    weight = determinant**-3 * np.exp(-(v * aa + u * bb - 2 * c * ab) / (2 * determinant))
+    for name, own in {"a~~a": u, "b~~b": v, "a~~b": c}.items():
+        error = draws[name].std() / np.sqrt(4000)
+        assert draws[name].mean() == pytest.approx(np.average(own, weights=weight), abs=4 * error)
+
+
+def test_shares_and_the_standardised_solution_summarise_the_draws():
+    data = draw(**TEAMS, clusters=600)
+    fit = bayes("configural", data, standardized=True)
+    ml = simstudy.fit("configural", data)
+    for name in ("icc", "reliability"):
+        ours, theirs = getattr(fit, name)(), getattr(ml, name)()
+        assert list(ours["parameter"]) == list(theirs["parameter"])
+        of_factors = theirs["se"] > 0  # ML takes the items' ICCs from the saturated model
+        assert ((ours["est"] - theirs["est"]).abs() < 0.25 * ours["se"])[of_factors].all()
+    draws = fit.draws()
+    between = draws["fw=~y1"] ** 2 * draws["fb~~fb.l2"] + draws["y1~~y1.l2"]
+    share = between / (between + draws["fw=~y1"] ** 2 + draws["y1~~y1"])
+    assert fit.icc()["est"][1] == pytest.approx(share.median())
+    columns = ["est", "se", "lower", "upper"]
+    np.testing.assert_allclose(fit.icc()[columns].iloc[0], table(fit).loc["icc", columns].tolist())
+    found = fit.standardized().set_index("parameter").loc["fw=~y2"]
+    np.testing.assert_allclose(found, table(fit).loc["std(fw=~y2)", columns].tolist())
+
+
 FACTORS = "f =~ .8*a + .7*b + .6*c; g =~ .8*d + .7*e + .6*h; g ~ .4*f + .3*x; f ~ .2*x; x ~ 40*1"
 CONTEXT = "level: 1\n y ~ {}x\nlevel: 2\n y ~ {}w; z ~ {}y"
 CASES = {
@@ -179,6 +216,8 @@ def test_a_fit_gives_a_population_and_short_chains_are_not_converged():
         ("configural", {"priors": {"y1~~y1": {"mean": 0, "sd": 1}}}, "needs a mean above 0"),
         ("y1 ~ a*y2", {"priors": {"a": {"mean": 0, "sd": 1}}}, "Write 'y1~y2' for 'a'"),
         ("y1 ~~ y2", {"priors": {"y2~~y1": {"mean": 0, "sd": 1}}}, "Write 'y1~~y2' for"),
+        ("configural", {"lkj": 2}, "Remove lkj"),
+        ("y1 ~~ y2", {"lkj": 2, "priors": {"y1~~y2": {"mean": 0, "sd": 1}}}, "Remove lkj"),
         ("y1 ~ a*y2 + b*y3; a == 2*b", {}, "no constraints"),
         ("configural", {"ordered": True}, "ordinal items .* not by .Bayes"),
         ("configural", {"intervals": "percentile"}, "intervals"),

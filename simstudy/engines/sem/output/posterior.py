@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.core import BatchFit, Estimates
+from simstudy.core import BatchFit, Estimates, Floats
 from simstudy.engines.sem.inference.estimates import Outputs
+from simstudy.engines.sem.inference.reliability import Shares, item_iccs
+from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.output.pilot import population_of
-from simstudy.engines.sem.output.single import Single
+from simstudy.engines.sem.output.single import COLUMNS, Single
 from simstudy.engines.sem.posterior.fitted import BayesFit
 from simstudy.models.lavaan.parameter_table import parameter_columns
+from simstudy.numerics.mcmc.diagnostics import summarise
 
 
 class BayesSingle(Single[BayesFit]):
-    tables = ("draws",)
+    tables = *Single.tables, "standardized", "draws"
     methods = "trace_plot", "population"
 
     def _statistics(self, rows: BatchFit) -> dict[str, float]:
@@ -35,6 +38,27 @@ class BayesSingle(Single[BayesFit]):
             columns[name] = np.full(len(columns["est"]), np.nan)
             columns[name][places] = column
         return columns
+
+    def _summarised(self, names: Sequence[str], values: Floats) -> pd.DataFrame:
+        """Summarise quantities (draws, names) as the parameters are."""
+        by_chain = values.T.reshape(len(names), *self._converged().last.values.shape[1:])
+        found = summarise(tuple(names), by_chain)
+        return pd.DataFrame({"parameter": names} | {name: getattr(found, name) for name in COLUMNS})
+
+    def _shares(self, kind: str) -> pd.DataFrame:
+        structure, shares = self.structure, Shares(self.structure, [kind])
+        implied = structure.implied(self.fit.draws)
+        values = shares.of_implied(implied, [own.harmonic_sizes for own in self.fit.samples])
+        if kind == "icc":
+            moments = [Moments.of(levels, len(structure.items)) for levels in implied]
+            values = np.c_[values, item_iccs(structure, moments)]
+        return self._summarised(shares.names, values)
+
+    def standardized(self) -> pd.DataFrame:
+        """Return the posterior of the standardised solution."""
+        outputs = self.fit.outputs
+        names = [self.parameters["parameter"][k] for k in outputs.std_places]
+        return self._summarised(names, outputs.std(self.fit.draws)[:, outputs.std_places])
 
     def draws(self) -> pd.DataFrame:
         """Return the draws after warm-up, indexed by chain and draw, with a column a parameter."""

@@ -10,7 +10,7 @@ from simstudy.engines.sem.fitting.fitted import factor_reflections
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.observed.classes import Classes
-from simstudy.engines.sem.posterior.coordinates import LOG, SQUARE, Prior, coordinates_of
+from simstudy.engines.sem.posterior.coordinates import LOG, SQUARE, Prior, Sides, coordinates_of
 from simstudy.engines.sem.posterior.hamiltonian import Draws, Moves, Target, advance
 from simstudy.engines.sem.posterior.imputation import Completed
 from simstudy.engines.sem.posterior.predictive import Sums, predictive_p
@@ -59,10 +59,10 @@ class Chains:
         sets = copies.cumsum() - copies + np.arange(count)[:, None] % copies
         given = problem.constants[r].copy(), problem.offsets[r].copy(), prior
         self.target = Target(tuple(self.structure.models), _joined(self.groups), sets, *given)
-        # A reflection that a prior tells apart from the original is no symmetry.
-        reflections = factor_reflections(self.structure)
-        self.reflections = [own for own in reflections if not prior.mean[own.parameters].any()]
-        self.sided = [own for own in reflections if prior.mean[own.parameters].any()]
+        self.reflections = factor_reflections(self.structure)
+        self.led_by_priors = [
+            own for own in self.reflections if prior.mean[list(own.loadings.values())].any()
+        ]
         self.warm, self.length = False, 0.3
 
     def _favoured_signs(self, theta: Floats, information: Floats) -> Floats:
@@ -72,7 +72,7 @@ class Chains:
         """
         prior, signs = self.target.prior, np.ones(len(theta))
         log_odds = 2 * theta * prior.mean * prior.precision / (1 + prior.precision / information)
-        for parameters, loadings in self.sided:
+        for parameters, loadings in self.led_by_priors:
             places = list(set(loadings.values()))
             has_truth = any(self.truth.get(name) for name in loadings)
             if not has_truth and signs[places] @ log_odds[places] < -DECISIVE:
@@ -109,10 +109,21 @@ class Chains:
         self._refer_to(theta)
 
     def _refer_to(self, theta: Floats) -> None:
-        """Take the loadings of a typical draw as the side on which all draws are reported."""
-        turned = theta * aligning_signs(self.reflections, theta[None], self.truth)[0]
-        turned /= self.target.prior.unit**2  # so that no item counts more for its units
-        self.side = {n: turned[k] for own in self.reflections for n, k in own.loadings.items()}
+        """Take a typical draw's loadings as the side on which priors hold and draws are shown."""
+        prior = self.target.prior
+        others = [own for own in self.reflections if own not in self.led_by_priors]
+        typical = theta * aligning_signs(others, theta[None], self.truth)[0]
+        typical /= prior.unit**2  # so that no item counts more for its units
+        self.side = {n: typical[k] for own in self.reflections for n, k in own.loadings.items()}
+        if not any(prior.mean[own.parameters].any() for own in self.reflections):
+            return  # the prior is the same on every side
+        shape = len(self.reflections), len(theta)
+        sides = Sides(np.zeros(shape), np.zeros(shape, bool))
+        for f, (parameters, loadings) in enumerate(self.reflections):
+            places = list(loadings.values())
+            np.add.at(sides.weights[f], places, typical[places])
+            sides.turned[f, parameters] = True
+        self.target = self.target._replace(prior=prior._replace(sides=sides))
 
     def advance(self, sweeps: int) -> Floats:
         """Run on, and return the draws (parameters, chains, sweeps). The first call is warm-up."""
@@ -166,15 +177,15 @@ class Chains:
             self.imputed.append((self.theta, list(self.groups)))
 
     def _tune(self, draws: Draws, adapts: bool) -> None:
-        """Set the step length by the acceptance, and if it `adapts` the covariance too."""
+        """Set the step length by the acceptance, and if it `adapts` the covariance and side."""
         accepted = float(np.mean(draws.acceptance[len(draws.x) // 3 :]))
         self.length *= float(np.clip(((1 - ACCEPTANCE) / (1.001 - accepted)) ** 0.5, 0.4, 1.5))
         self.length = float(np.clip(self.length * (accepted > 0.1 or 0.4), 1e-4, 1.2))
+        if not adapts:
+            return
         theta = draws.theta.reshape(-1, self.x.shape[1])
         signs = aligning_signs(self.reflections, theta, self.side)
         self._refer_to((theta * signs).mean(axis=0))
-        if not adapts:
-            return
         # In the warm-up a chain may be put on the usual side, where the covariance suits it.
         x, kind = draws.x.reshape(theta.shape), self.target.prior.kind
         x = np.where(kind == SQUARE, np.abs(x), x * signs)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
@@ -23,6 +23,13 @@ class Matrix(NamedTuple):
 
     places: Ints
     fixed: Floats
+
+
+class Sides(NamedTuple):
+    """The factors that can change sign, each in a row. The prior's means hold on one side."""
+
+    weights: Floats  # (factors, q): on that side, their product with theta is positive
+    turned: Bools  # (factors, q): the parameters that change sign with the factor
 
 
 class Prior(NamedTuple):
@@ -39,20 +46,23 @@ class Prior(NamedTuple):
     blocks: Matrix
     power: Floats  # of each row's length in the LKJ density
     loose: Matrix  # the other variables that covary, whose matrix must be definite
+    sides: Sides
 
 
 class Roots(NamedTuple):
-    """Room for F, for each row's squared length before scaling, and for the slopes by F."""
+    """Room for F, each row's squared length before scaling, the slopes by F, and theta's signs."""
 
     factor: Lanes
     length: Lanes
     slope: Lanes
+    sign: Lanes
 
 
 @helper
 def blank_roots(prior: Prior) -> Roots:
     m = max(len(prior.power), len(prior.loose.places))
-    return Roots(lanes.matrix(m, m), lanes.zeros(m), lanes.matrix(m, m))
+    sign = lanes.zeros(len(prior.kind))
+    return Roots(lanes.matrix(m, m), lanes.zeros(m), lanes.matrix(m, m), sign)
 
 
 @helper_in_place
@@ -86,11 +96,28 @@ def to_parameters(prior: Prior, x: Lanes, theta: Lanes, roots: Roots) -> None:
 
 
 @helper_in_place
+def _find_signs(sides: Sides, theta: Lanes, sign: Lanes) -> None:
+    """Write the signs that turn theta to the prior's side, as `aligning_signs` gives them."""
+    for k in range(len(sign)):
+        sign[k] = lanes.splat(1.0)
+    for f in range(len(sides.weights)):
+        for lane in range(WIDTH):
+            agreement = 0.0
+            for k in range(len(sign)):
+                value = lanes.get(sign, k, lane) * lanes.get(theta, k, lane)
+                agreement += sides.weights[f, k] * value
+            for k in range(len(sign) if agreement < 0 else 0):
+                if sides.turned[f, k]:
+                    lanes.put(sign, k, lane, -lanes.get(sign, k, lane))
+
+
+@helper_in_place
 def add_prior(prior: Prior, x: Lanes, theta: Lanes, roots: Roots, slopes: Lanes) -> Lanes:
     """Return minus the log prior of x. Add its slopes to those by theta, and make them by x."""
     energy = lanes.splat(0.0)
+    _find_signs(prior.sides, theta, roots.sign)
     for k in range(len(x)):
-        gap = theta[k] - prior.mean[k]
+        gap = theta[k] - prior.mean[k] * roots.sign[k]
         energy += 0.5 * prior.precision[k] * gap * gap + prior.rate[k] * theta[k]
         slopes[k] += prior.precision[k] * gap + prior.rate[k]
     energy += _through_blocks(prior, x, theta, roots, slopes)

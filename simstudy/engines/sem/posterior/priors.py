@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.sparse.csgraph import connected_components
 
-from simstudy.core import Floats, InputError
+from simstudy.core import Bools, Floats, InputError
 from simstudy.engines.sem.model.jacobian import moment_slopes
 from simstudy.engines.sem.model.means import centred_items
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.posterior.coordinates import LOG, PLAIN, SQUARE, Matrix, Prior
+from simstudy.engines.sem.posterior.coordinates import LOG, PLAIN, SQUARE, Matrix, Prior, Sides
 from simstudy.models.lavaan.bayesian import check_prior_name
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.numerics.mcmc.settings import FLAT, ChainSettings
@@ -51,6 +51,11 @@ class Priors:
                 raise InputError(
                     f"beside observed predictors, '{name}' has no prior of its own. Remove it."
                 )
+        if self.settings.lkj and not self._under_lkj.any():
+            raise InputError(
+                "lkj is for variables that all covary freely, with no stated prior on their "
+                "covariances, and this model has none. Remove lkj."
+            )
 
     @cached_property
     def unidentified(self) -> list[str]:
@@ -114,6 +119,20 @@ class Priors:
         )
         return first, together.sum(axis=1)[whole].astype(float), second
 
+    @cached_property
+    def _stated_covariances(self) -> Bools:
+        """The blocks' cells, off the diagonal, that have a prior of their own."""
+        places = self._matrices[0].places
+        stated = np.isin(places, [self.places[name] for name in self.settings.priors])
+        return stated & ~np.eye(len(places), dtype=bool)
+
+    @cached_property
+    def _under_lkj(self) -> Bools:
+        """The variables of the blocks in which no covariance has a prior of its own."""
+        places = self._matrices[0].places
+        together = (places >= 0) | np.eye(len(places), dtype=bool)
+        return ~(together & self._stated_covariances.any(axis=1)).any(axis=1)
+
     def for_data(self, means: Floats, sds: Floats) -> Prior:
         """Return the prior of a data set whose items have these means and SDs."""
         structure, flat = self.structure, self.settings.prior == "flat"
@@ -140,8 +159,14 @@ class Priors:
                 shape[k], rate[k] = stated.gamma
             else:
                 mean[k], precision[k] = stated.normal
-        power = sizes + 2 * (self.settings.lkj or LKJ) - 1
+        # A uniform correlation gives its covariance the density 1 / (s1 s2), which a stated prior
+        # takes the place of. The shapes of "flat" have taken it out already.
+        with_own = {self.places[name] for name in self.settings.priors}
+        for k, stated_cells in zip(np.diag(blocks.places), self._stated_covariances, strict=True):
+            if k >= 0 and (k in with_own or not flat):
+                shape[k] += stated_cells.sum() / 2
+        power = sizes + 2 * np.where(self._under_lkj, self.settings.lkj or LKJ, LKJ) - 1
         space = structure.space(False)
-        return Prior(
-            kind, unit, mean, precision, shape, rate, space.lower, space.upper, blocks, power, loose
-        )
+        bounds = space.lower, space.upper
+        sides = Sides(np.zeros((0, structure.free)), np.zeros((0, structure.free), bool))
+        return Prior(kind, unit, mean, precision, shape, rate, *bounds, blocks, power, loose, sides)

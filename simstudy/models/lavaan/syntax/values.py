@@ -88,7 +88,9 @@ def reflections(table: Table, numbers: Ints) -> list[Reflection]:
         breaks |= any(((a in members) != (b in members)) != (s in members) for s, (a, b) in slopes)
         if loadings and not breaks:
             found.append(Reflection(parameters, loadings))
-    return found
+    # A factor of factors is turned after them, since they change the signs of its loadings.
+    of_factor = {row.name: (row.group, row.level, row.rhs) in touching for row in rows}
+    return sorted(found, key=lambda own: any(of_factor[name] for name in own.loadings))
 
 
 def aligning_signs(
