@@ -17,6 +17,7 @@ from simstudy.design.resolve import resolve
 ROOT = Path(__file__).parents[1]
 TABLES = ("fits", "tests", "estimates", "indices")
 SIMSTUDY = (sys.executable, "-m", "simstudy")
+WINDOWS = sys.platform == "win32"
 
 SMALL = {
     "seed": 11,
@@ -74,6 +75,11 @@ def pytest_collection_modifyitems(items):
             item.fixturenames.insert(0, "unbroken")
 
 
+def needs(what):
+    """Skip a test on Windows, which lacks this."""
+    return pytest.mark.skipif(WINDOWS, reason=f"Windows has no {what}")
+
+
 def small(**changes):
     """Return the small design; a change is named by its path, as models__free__icc=0.2."""
     design = copy.deepcopy(SMALL)
@@ -114,7 +120,7 @@ def assert_same_tables(first, second):
 
 def cli(*arguments, **options):
     command = [*SIMSTUDY, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=200, **options)
 
 
 def wait_for(condition, seconds=90):

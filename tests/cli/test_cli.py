@@ -1,6 +1,5 @@
 import io
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from contextlib import suppress
 
 import pandas as pd
 import pytest
-from conftest import ROOT, SIMSTUDY, cli, draw
+from conftest import ROOT, SIMSTUDY, cli, draw, needs
 
 import simstudy
 from simstudy.cli import main
@@ -23,8 +22,9 @@ def read_all(reader, shown):
             shown += chunk
 
 
+@needs("pseudo-terminal")
 def test_the_flagship_runs_with_a_bar_and_prints_tables_that_fit(tmp_path):
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     command = [
         *SIMSTUDY,
         "run",

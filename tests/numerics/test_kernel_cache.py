@@ -7,6 +7,7 @@ import tempfile
 
 import numba
 import pytest
+from conftest import needs
 
 from simstudy.numerics import kernel_cache
 
@@ -75,13 +76,19 @@ def folder_for(tmp_path, monkeypatch):
     return choose
 
 
-def test_a_cache_that_cannot_be_written_gives_way_to_a_private_one(folder_for, tmp_path):
+def test_a_cache_that_cannot_be_written_gives_way_to_a_temporary_one(folder_for, tmp_path):
     assert folder_for("cache") == tmp_path / "cache"
+    assert folder_for("file/cache").parent == tmp_path
+
+
+@needs("modes of files")
+def test_the_temporary_cache_is_private_and_is_found_again(folder_for, tmp_path):
     private = folder_for("file/cache")
     assert private == folder_for("file/cache") == tmp_path / f"simstudy-{os.getuid()}"
     assert not private.stat().st_mode & 0o77
 
 
+@needs("modes of files")
 def test_a_folder_that_others_can_write_to_is_not_used(folder_for):
     folder_for("file/cache").chmod(0o777)
     assert not folder_for("file/cache").stat().st_mode & 0o77

@@ -90,12 +90,14 @@ def test_names_are_no_formulas_in_any_figure(results, tmp_path):
     ]
     for figure in figures:  # an unescaped name would fail to parse as it is drawn
         figure.save(tmp_path / "figure.svg")
-        assert r"$\oops$" in unescape((tmp_path / "figure.svg").read_text()).replace("\\$", "$")
+        assert r"$\oops$" in unescape((tmp_path / "figure.svg").read_text("utf-8")).replace(
+            "\\$", "$"
+        )
 
 
 def test_the_report_is_one_file_with_the_right_numbers_in_each_section(results):
     path = Path(CliRunner().invoke(app, ["report", str(results.folder)]).stdout.strip())
-    page = path.read_text()
+    page = path.read_text("utf-8")
     assert path == results.folder / "report.html"
     assert "<script" not in page and "&lt;script&gt;" in page
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
@@ -112,14 +114,14 @@ def test_the_report_is_one_file_with_the_right_numbers_in_each_section(results):
 
 def test_a_study_of_nothing_but_errors_still_has_a_report(tmp_path):
     results = folder_of(tmp_path, lambda *_: (BatchFit.failed(5, "no <luck>"), Truth()), 5)
-    assert "no &lt;luck&gt;" in results.report().read_text()
+    assert "no &lt;luck&gt;" in results.report().read_text("utf-8")
     assert results.performance()[["n", "n_failed"]].to_numpy().tolist() == [[0, 5]]
 
 
 def test_a_report_says_why_tests_are_undefined(tmp_path):
     batch = fits(statistic=[1, np.nan, np.nan])
     batch.tests["chisq"] = replace(batch.tests["chisq"], message=Texts.of([None, "Flat.", "Flat."]))
-    page = single(tmp_path, batch).report().read_text()
+    page = single(tmp_path, batch).report().read_text("utf-8")
     assert "Why 2 tests of usable fits had no p-value" in page and "Flat." in page
 
 

@@ -9,12 +9,12 @@ import simstudy
 
 distributed = pytest.importorskip("distributed")
 KILLS_ONCE = """
-import os, pathlib, signal
+import pathlib, psutil
 
 def fit(data, first, flag):
     if data["y1"][0] == first and not pathlib.Path(flag).exists():
         pathlib.Path(flag).touch()
-        os.kill(os.getpid(), signal.SIGKILL)
+        psutil.Process().kill()
     return {}
 """
 

@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -11,14 +10,15 @@ import time
 
 import psutil
 import pytest
-from conftest import SMALL, assert_same_tables, cli, run, small, wait_for
+from conftest import SMALL, WINDOWS, assert_same_tables, cli, needs, run, small, wait_for
 
 import simstudy
 from simstudy.runner import dispatch
 
+KILLED = signal.SIGTERM if WINDOWS else -signal.SIGKILL  # the exit code after psutil's kill
 # The command line, with one replication in each task. A fault's own code goes in between.
 PROGRAM = """
-import itertools, os, pathlib, signal, time
+import itertools, os, pathlib, psutil, signal, threading, time
 from simstudy import cli
 from simstudy.runner import dispatch, execution, pool
 dispatch.SECONDS_PER_TASK, calls = 0, itertools.count(1)
@@ -39,13 +39,21 @@ def receiving(self, outcomes):
         pathlib.Path({flag!r}).touch()
 pool.Pool.submit, execution.Saver.receive = submitting, receiving
 """
+# On Windows only a process of the same console can press Ctrl-C in it.
+CTRL_C = """
+def press():
+    while not os.path.exists({flag!r}):
+        time.sleep(0.02)
+    os.kill(0, signal.CTRL_C_EVENT)
+threading.Thread(target=press, daemon=True).start()
+"""
 # The process dies just before its n-th step in the writing of a file.
 DIE = """
 execution.SAVE_SECONDS = 0
 def mortal(step):
     def call(*arguments):
         if next(calls) == {steps}:
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return step(*arguments)
     return call
 os.fsync, pathlib.Path.replace = mortal(os.fsync), mortal(pathlib.Path.replace)
@@ -55,7 +63,7 @@ KILL_WORKER = """
 submit, work = pool.Pool.submit, pool.perform
 def fatal(blocks):
     pathlib.Path({flag!r}).touch()
-    os.kill(os.getpid(), signal.SIGKILL)
+    psutil.Process().kill()
 def submitting(self, blocks):
     pool.perform = fatal if next(calls) == 5 else work
     return submit(self, blocks)
@@ -71,6 +79,7 @@ def start(design, out, workers, fault):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        creationflags=subprocess.CREATE_NO_WINDOW if WINDOWS else 0,  # a console of its own
     )
 
 
@@ -79,18 +88,27 @@ def alive(processes):
 
 
 @pytest.mark.parametrize(
-    ("number", "code", "saved"),
-    [(signal.SIGINT, 130, 7), (signal.SIGTERM, 143, 7), (signal.SIGKILL, -9, 1)],
+    ("how", "code", "saved"),
+    [
+        ("SIGINT", 130, 7),
+        pytest.param("SIGTERM", 143, 7, marks=needs("SIGTERM that a process could catch")),
+        ("kill", KILLED, 1),
+    ],
 )
-def test_a_stopped_run_is_readable_and_resumes(
-    number, code, saved, design_file, unbroken, tmp_path
-):
-    out, flag = tmp_path / "out", tmp_path / "stalled"
-    process = start(design_file, out, 2, STALL.format(flag=str(flag)))
+def test_a_stopped_run_is_readable_and_resumes(how, code, saved, design_file, unbroken, tmp_path):
+    out, flag, key = tmp_path / "out", tmp_path / "stalled", tmp_path / "ctrl-c"
+    fault = STALL.format(flag=str(flag)) + CTRL_C.format(flag=str(key)) * WINDOWS
+    process = start(design_file, out, 2, fault)
     wait_for(flag.exists)
     workers = psutil.Process(process.pid).children(recursive=True)
+    assert len(alive(workers)) >= 2
     # Terminals and schedulers signal the whole group; a kill of the parent must take the workers.
-    (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
+    if how == "kill":
+        psutil.Process(process.pid).kill()
+    elif WINDOWS:
+        key.touch()
+    else:
+        os.killpg(process.pid, signal.Signals[how])
     said = process.communicate(timeout=300)[1]
     wait_for(lambda: not alive(workers))
     assert process.returncode == code
@@ -108,7 +126,7 @@ def test_a_kill_at_each_step_of_saving_loses_nothing(design_file, unbroken, tmp_
     for steps in [*range(1, 5), *random.Random(1).sample(range(9, 17), 8)]:  # manifest, then parts
         with start(design_file, out, 1, DIE.format(steps=steps)) as process:
             process.communicate(timeout=300)
-        assert process.returncode == -9
+        assert process.returncode == KILLED
     assert simstudy.status(out).done >= 7
     assert_same_tables(run(SMALL, out), unbroken)
     assert not list(out.glob("*/*.tmp"))
@@ -129,7 +147,8 @@ def test_replications_that_kill_or_hang_their_worker_are_isolated(unbroken, tmp_
         if data["y1"][0] == kills:
             os._exit(1)
         if data["y1"][0] == hangs:
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])  # as if stuck in C
+            if not WINDOWS:  # as if stuck in C
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
             time.sleep(600)
         return {"estimates": {"mean": data["y1"].mean()}}
 
@@ -144,7 +163,10 @@ def test_replications_that_kill_or_hang_their_worker_are_isolated(unbroken, tmp_
     assert results.tests.equals(unbroken.tests.query("clusters == 30 and replication <= 5"))
 
 
+@needs("limit on the size of a process's files")
 def test_a_full_disk_gives_a_message_and_leaves_the_store_readable(design_file, unbroken, tmp_path):
+    import resource
+
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 

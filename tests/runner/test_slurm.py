@@ -5,10 +5,11 @@ import re
 import subprocess
 
 import pytest
-from conftest import SMALL_TOML, assert_same_tables, cli, wait_for
+from conftest import SMALL_TOML, assert_same_tables, cli, needs, wait_for
 
 import simstudy
 
+pytestmark = needs("Slurm")
 on_slurm = pytest.mark.skipif(
     "SIMSTUDY_TEST_SLURM" not in os.environ, reason="needs a Slurm to submit to"
 )

@@ -1,12 +1,13 @@
 """Nothing of a user's is deleted, and no run's fits are orphaned."""
 
 import errno
+import os
 import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from conftest import SMALL, TABLES, assert_same_tables, run, small
+from conftest import SMALL, TABLES, assert_same_tables, needs, run, small
 
 import simstudy
 from simstudy.runner import execution
@@ -32,17 +33,38 @@ def test_a_users_files_survive_a_rerun_a_merge_and_an_overwrite(stored, unbroken
     assert mine.items() <= contents(stored).items()
 
 
-def test_a_users_script_and_page_are_not_replaced(design_file, tmp_path, monkeypatch):
+@needs("Slurm")
+def test_a_users_script_is_not_replaced(design_file, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")  # no Slurm
-    for name in ("job.sh", "report.html"):
-        (tmp_path / name).write_text("mine")
+    (tmp_path / "job.sh").write_text("mine")
     for _ in range(2):
         with pytest.raises(ValueError, match="The script is .*job-2.sh"):
             simstudy.submit(design_file, 2, tmp_path)
     assert "--array=0-1" in (tmp_path / "job-2.sh").read_text()
+    assert (tmp_path / "job.sh").read_text() == "mine"
+
+
+def test_a_users_page_is_not_replaced(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
     with pytest.raises(ValueError, match="not a report"):
         run(SMALL, tmp_path).report()
-    assert {(tmp_path / name).read_text() for name in ("job.sh", "report.html")} == {"mine"}
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_a_folder_that_denies_access_is_refused_at_the_first_try(tmp_path, monkeypatch):
+    """On Windows tempfile takes a denial for a clash of names, and tries 2 billion others."""
+    opened, denials = os.open, []
+
+    def deny(path, *arguments, **options):
+        if Path(path).parent != tmp_path:
+            return opened(path, *arguments, **options)
+        denials.append(path)
+        assert len(denials) == 1
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    monkeypatch.setattr(os, "open", deny)
+    with pytest.raises(ValueError, match="cannot write to .*Permission denied"):
+        run(SMALL, tmp_path / "out")
 
 
 @pytest.mark.parametrize("number", [errno.ESTALE, errno.EIO])

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT, assert_same_tables, run, small
+from conftest import ROOT, WINDOWS, assert_same_tables, run, small
 
 import simstudy
 from simstudy.design.resolve import resolve
@@ -189,7 +189,7 @@ def test_mixed_with_built_in_engines(unbroken, tmp_path):
 def test_timeout():
     def stubborn(data):
         try:
-            time.sleep(60)
+            time.sleep(0.1 if WINDOWS else 60)  # where only a worker's call can be stopped
         except Exception:
             time.sleep(60)
 
