@@ -12,7 +12,6 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Floats, spread
-from simstudy.engines.mixed.gaussian.intervals import Variances, share_limits
 from simstudy.engines.mixed.gaussian.objectives import Structured
 from simstudy.engines.mixed.gaussian.search import Optimum
 from simstudy.engines.mixed.inference.effects import Table
@@ -20,6 +19,7 @@ from simstudy.engines.mixed.inference.sampled_predictors import covariance_of_le
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.numerics.optimise.query import End
 from simstudy.numerics.statistics import Z_95, quadratic_forms
+from simstudy.numerics.variance_intervals import Variances, share_limits
 
 
 class Linearised(NamedTuple):

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Floats
-from simstudy.engines.mixed.gaussian.intervals import Variances, share_limits
 from simstudy.engines.mixed.generalised.solution import Solution
 from simstudy.engines.mixed.inference.effects import Table
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.numerics.statistics import Z_95, quadratic_forms
+from simstudy.numerics.variance_intervals import Variances, share_limits
 
 KNOWN = 1e-4  # the error that stands for none, in the interval of a share
 
