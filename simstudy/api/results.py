@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
 
-from simstudy.api.likelihoods import check_same_data
+from simstudy.api.likelihoods import check_same_data, refits_within_bounds
 from simstudy.api.progress import Progress
 from simstudy.api.replay import Replay, described
 from simstudy.api.summarising import LAYOUT, Request, summary_text
@@ -212,7 +212,8 @@ class Results:
         """
         selection = self._select(include, common, where)
         check_same_data(selection, self._live)
-        return paired.model_selection(selection, listed(criterion), common is True, by)
+        refits = refits_within_bounds(selection, self._live)
+        return paired.model_selection(selection, listed(criterion), common is True, refits, by)
 
     @_summary
     def differences(

@@ -8,6 +8,7 @@ from simstudy.core.errors import InputError, Unrepeatable, describe, pass_on_int
 from simstudy.core.estimator import Compared, Estimator, check_truth_names
 from simstudy.core.fits import (
     CONVERGED,
+    FELL_BACK,
     MEASURES,
     BatchFit,
     Comparison,
@@ -27,6 +28,7 @@ from simstudy.core.streams import Purpose, Streams
 
 __all__ = [
     "CONVERGED",
+    "FELL_BACK",
     "MEASURES",
     "RESULT_COLUMNS",
     "WORKER_FLAG",

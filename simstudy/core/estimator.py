@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
+from simstudy.core.arrays import Floats
 from simstudy.core.batch import Batch
 from simstudy.core.errors import InputError, suggest
 from simstudy.core.fits import BatchFit, Comparison, Likelihood, Report, Truth
@@ -72,6 +73,10 @@ class Estimator(ABC):
     def as_fitted_to(self, batch: Batch, truth: Truth) -> Self:
         """Return the model that one data set ends with, where a default adapts to the data."""
         return self
+
+    def fallback_loglik(self, batch: Batch, truth: Truth) -> Floats | None:
+        """Return the maxima within the bounds that it may fall back on; None if it never does."""
+        return None
 
     @abstractmethod
     def footprint(self, rows: float) -> float:

@@ -24,6 +24,8 @@ class Status(IntEnum):
 
 
 CONVERGED = (Status.ok, Status.boundary, Status.inadmissible)
+# The warning of a fit that ends on bounds which were not asked for.
+FELL_BACK = "No maximum was found with free variances, so they are bounded."
 
 # The numbers that describe a fit as a whole. `trace` is tr(A^-1 B) of the sandwich, which a
 # scaled comparison needs.

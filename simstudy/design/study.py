@@ -78,7 +78,8 @@ class Cell:
     def resamples(self, names: Container[str] | None = None) -> int:
         """Return how many a replication takes, for all or some models and comparisons."""
         counts = {name: spec.refits[0] for name, spec in self.models.items()}
-        counts |= {name: self.models[a].refits[1] for name, (a, _) in self.comparisons.items()}
+        for name, (restricted, general) in self.comparisons.items():
+            counts[name] = self.models[restricted].refits[1] or self.models[general].refits[1]
         return sum(n for name, n in counts.items() if names is None or name in names)
 
     def __str__(self) -> str:

@@ -1,6 +1,6 @@
 """Refit models to the resamples of each data set, a few hundred at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,14 @@ BYTES_AT_ONCE = 40_000_000
 Measure = Callable[[Batch], Floats]  # of each resample, NaN where its fit fails
 
 
+def resampling_streams(batch: Batch, seed: int) -> Sequence[np.random.Generator]:
+    """Return each data set's generator. Every `seed` gives it other resamples."""
+    streams = batch.streams_for(Purpose.resampling)
+    if not seed:
+        return streams
+    return [np.random.default_rng([seed, *own.integers(2**63, size=2)]) for own in streams]
+
+
 @dataclass(frozen=True, eq=False)
 class Bootstrap:
     """The resamples of a model's data sets. Each set's depend on nothing but its own seed."""
@@ -33,6 +41,7 @@ class Bootstrap:
     original: Original
     scheme: Scheme
     count: int
+    seed: int = 0
 
     def estimates(self) -> Iterator[tuple[int, Floats]]:
         """Yield each converged data set's number, and its resamples' estimates (count, P)."""
@@ -82,7 +91,7 @@ class Bootstrap:
             yield r, self._measured(r, stream, measure, general=general.model)
 
     def _streams(self, wanted: np.ndarray) -> Iterator[tuple[int, np.random.Generator]]:
-        streams = self.original.batch.streams_for(Purpose.resampling)
+        streams = resampling_streams(self.original.batch, self.seed)
         return ((r, streams[r]) for r in np.flatnonzero(wanted).tolist())
 
     def _resampler(self, r: int, general: Estimator | None) -> tuple[Resampler | None, int]:

@@ -1,6 +1,6 @@
 """A model whose intervals or tests come from resampling. All else is its engine's."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -31,7 +31,7 @@ from simstudy.resampling.single import with_resampling
 class Resampled(Estimator):
     model: Estimator
     settings: ResamplingSettings
-    identity: str  # equal for models that differ only in these settings, which share their work
+    identity: Hashable  # equal for models that differ only in these settings, and share their work
     withholds_pvalues: bool
 
     def __post_init__(self) -> None:
@@ -116,16 +116,17 @@ class Resampled(Estimator):
         return Original(batch, truth, fit)
 
     def _bootstrap(self, original: Original, scheme: Scheme) -> Bootstrap:
-        return Bootstrap(self.model, original, scheme, self.settings.resamples)
+        return Bootstrap(self.model, original, scheme, self.settings.resamples, self.settings.seed)
 
     def _resampled(self, original: Original) -> BatchFit:
         settings, (batch, _, fit) = self.settings, original
         kind, count, scheme = settings.intervals, settings.resamples, settings.interval_scheme
+        seed = settings.seed
         if kind != "wald":
             found = batch.once(
-                (bootstrapped, self.identity, scheme, count),
+                (bootstrapped, self.identity, scheme, count, seed),
                 lambda: (
-                    monte_carlo(original, self.model.resampling.derived(original), count)
+                    monte_carlo(original, self.model.resampling.derived(original), count, seed)
                     if scheme == Scheme.monte_carlo
                     else bootstrapped(self._bootstrap(original, scheme))
                 ),
@@ -134,7 +135,7 @@ class Resampled(Estimator):
         if settings.bootstrap_test and (plain := fit.tests.get("chisq")):
             wanted = ~np.isnan(plain.pvalue)
             test = batch.once(
-                (referred, self.identity, self.test_scheme, count),
+                (referred, self.identity, self.test_scheme, count, seed),
                 lambda: referred(plain, self._bootstrap(original, self.test_scheme).chisq(wanted)),
             )
             warnings = fit.warnings

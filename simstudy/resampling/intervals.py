@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import CONVERGED, BatchFit, Bools, Derived, Floats, Ints, Original, Purpose
-from simstudy.resampling.bootstrap import Bootstrap
+from simstudy.core import CONVERGED, BatchFit, Bools, Derived, Floats, Ints, Original
+from simstudy.resampling.bootstrap import Bootstrap, resampling_streams
 from simstudy.resampling.limits import Draws
 from simstudy.sampling.ziggurat import standard_normal
 
@@ -44,7 +44,7 @@ def bootstrapped(bootstrap: Bootstrap) -> Intervals:
     return found
 
 
-def monte_carlo(original: Original, derived: Derived | None, count: int) -> Intervals:
+def monte_carlo(original: Original, derived: Derived | None, count: int, seed: int) -> Intervals:
     """Draw the inputs from their normal distribution, and take percentiles of the outputs.
 
     An output without a standard error, as on a bound, keeps the engine's interval.
@@ -56,7 +56,7 @@ def monte_carlo(original: Original, derived: Derived | None, count: int) -> Inte
     assert fit.covariance is not None
     inputs, outputs, function = derived
     roots = _roots(fit.covariance()[:, inputs][:, :, inputs])
-    streams = original.batch.streams_for(Purpose.resampling)
+    streams = resampling_streams(original.batch, seed)
     for r in np.flatnonzero(np.isin(fit.status, CONVERGED)).tolist():
         points = (
             stored.est[r, inputs] + standard_normal(streams[r], (count, len(inputs))) @ roots[r]

@@ -1,6 +1,8 @@
 """Read, build and compare models of any engine, with the settings of resampling among theirs."""
 
 import json
+from collections.abc import Collection
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,7 +13,11 @@ from simstudy.resampling.settings import ResamplingSettings
 
 
 def _split(engine: Engine, table: Settings) -> tuple[dict[str, Any], ResamplingSettings]:
+    keys: Collection[str]
     keys = () if engine.CAPABILITIES.passes_settings else ResamplingSettings.model_fields
+    resamples = table.get("intervals", "wald") != "wald" or table.get("bootstrap_test")
+    if "seed" in engine.MODEL_DEFAULTS and not resamples:  # it is that of the engine's chains
+        keys = {*keys} - {"seed"}
     ours = ResamplingSettings.read({key: table[key] for key in table if key in keys})
     return {key: table[key] for key in table if key not in keys}, ours
 
@@ -46,17 +52,22 @@ def _plain(side: Compared) -> Compared:
     return side._replace(model=side.model.plain)
 
 
-def _bootstrapping(model: Estimator) -> Resampled | None:
-    return model if isinstance(model, Resampled) and model.settings.bootstrap_test else None
+def _bootstrapping(restricted: Estimator, general: Estimator) -> Resampled | None:
+    """Return the restricted model with its own bootstrap test, or else with the general one's."""
+    if isinstance(restricted, Resampled) and restricted.settings.bootstrap_test:
+        return restricted
+    if isinstance(general, Resampled) and general.settings.bootstrap_test:
+        return replace(general, model=restricted.plain, identity=restricted.plain)
+    return None
 
 
 def compares_by_data(restricted: Compared, general: Compared) -> bool:
     """Say whether a comparison needs the data sets, beyond the measures that are stored."""
     own = general.model.plain.compares_by_data(_plain(restricted), _plain(general))
-    return own or bool(_bootstrapping(restricted.model))
+    return own or bool(_bootstrapping(restricted.model, general.model))
 
 
 def compare_models(restricted: Compared, general: Compared) -> Comparison:
     found = comparison.compare_models(_plain(restricted), _plain(general))
-    model = _bootstrapping(restricted.model)
+    model = _bootstrapping(restricted.model, general.model)
     return model.with_bootstrap(found, restricted.truth, _plain(general)) if model else found

@@ -34,6 +34,7 @@ class ResamplingSettings(Schema):
         ge=LEAST_FOR_TEST,
         le=MOST_RESAMPLES,
     )
+    seed: int = setting(0, "a whole number, 0 or more", ge=0)
 
     @property
     def bootstraps_intervals(self) -> bool:

@@ -1,6 +1,6 @@
 """Models against each other on the same data: paired differences, and choice by AIC or BIC."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from simstudy.summary.selection import NAME_COLUMNS, Names, Selection, check_alp
 REFERENCE = "reference_"  # in front of the reference model's columns
 CRITERIA = ("aic", "bic")
 TIED = 1e-6  # criteria this close belong to equivalent models
+Refits = Mapping[tuple[int, str], Mapping[int, float]]  # `loglik` by cell, model and replication
 
 
 def _reference(arrays: Arrays) -> Arrays:
@@ -94,13 +95,19 @@ def differences(
     return pooling.placed_last(table, *nulls)
 
 
-def _contests(selection: Selection, criteria: Sequence[str], common: bool) -> Iterator[Panel]:
+def _contests(
+    selection: Selection, criteria: Sequence[str], common: bool, refits: Refits
+) -> Iterator[Panel]:
     """Yield each model's share of the win in each replication: 1, 0, or a part of a tie."""
-    for units, arrays in panels(selection, "fits", [*criteria, "rows_used"]):
+    for units, arrays in panels(selection, "fits", [*criteria, "rows_used", "loglik"]):
+        lost = np.zeros_like(arrays["loglik"])
+        for i, unit in enumerate(zip(units["cell"], units["model"], strict=True)):
+            for replication, loglik in refits.get(unit, {}).items():
+                lost[i, replication - 1] = arrays["loglik"][i, replication - 1] - loglik
         for criterion in criteria:
             wins = np.full_like(arrays[criterion], np.nan)
             for key, own in units.groupby("cell").indices.items():
-                cell, values = selection.study.by_key[key], arrays[criterion][own]
+                cell, values = selection.study.by_key[key], arrays[criterion][own] + 2 * lost[own]
                 sizes = np.where(np.isnan(values), np.nan, arrays["rows_used"][own])
                 if (np.fmax.reduce(sizes) > np.fmin.reduce(sizes)).any():
                     raise InputError(
@@ -116,10 +123,10 @@ def _contests(selection: Selection, criteria: Sequence[str], common: bool) -> It
 
 
 def model_selection(
-    selection: Selection, criteria: Sequence[str], common: bool, by: Names = None
+    selection: Selection, criteria: Sequence[str], common: bool, refits: Refits, by: Names = None
 ) -> pd.DataFrame:
     check_among("criterion", "criterion", criteria, CRITERIA)
     rows = pooling.by_unit(
-        _contests(selection, criteria, common), lambda a: {"chosen": mean(a["wins"])}
+        _contests(selection, criteria, common, refits), lambda a: {"chosen": mean(a["wins"])}
     ).merge(selection.done)
     return pooling.summarised(selection, rows.assign(n=rows["chosen_n"]), by, ["criterion"])

@@ -8,11 +8,13 @@ from typing import Self
 import numpy as np
 
 from simstudy.core import (
+    CONVERGED,
     Batch,
     BatchFit,
     Compared,
     Comparison,
     Estimator,
+    Floats,
     InputError,
     Likelihood,
     Population,
@@ -174,6 +176,12 @@ class StatespaceEstimator(Estimator):
             self.alike(restricted.model)._solved(restricted.batch, restricted.truth),
             self._solved(general.batch, general.truth),
         )
+
+    def fallback_loglik(self, batch: Batch, truth: Truth) -> Floats | None:
+        if self.variances != "auto":
+            return None
+        bounded = self._solved(batch, truth).measures(np.ones(len(batch), bool))
+        return np.where(np.isin(bounded["status"], CONVERGED), bounded["loglik"], np.nan)
 
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:
         return self._solved(batch, truth).fit

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import simstudy
 from engines.statespace.cases import ENGINE, column, diary, draw, fit, source, var
 from simstudy import engines
+from simstudy.api.likelihoods import refits_within_bounds
 from simstudy.cli import app
 from simstudy.core import Status, Truth
 
@@ -339,6 +340,14 @@ def test_a_comparison_bounds_both_models_where_one_needs_it(tmp_path):
     tests = results.tests.pivot(index="replication", columns="model", values="statistic")[mixed]
     assert tests["auto"].count() >= 3
     np.testing.assert_allclose(tests["auto"], tests["bounded"], atol=1e-3)
+
+    pair = {"model": ["auto0", "auto1"]}
+    refits = refits_within_bounds(results._select(None, True, pair), None)
+    logliks = results.fits.set_index(["model", "replication"])["loglik"]
+    assert refits
+    for (_, name), own in refits.items():
+        expected = logliks[name.replace("auto", "bounded")][list(own)]
+        np.testing.assert_allclose(list(own.values()), expected, atol=1e-3)
 
     replication = tests["auto"].first_valid_index()
     data = results.data(replication=replication)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints, Texts, spread
+from simstudy.core import FELL_BACK, Bools, Floats, Ints, Texts, spread
 from simstudy.engines.sem.fitting.status import NO_MAXIMUM, classify
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.objective import Objective
@@ -16,7 +16,6 @@ from simstudy.numerics.linalg.batched import diagonal
 from simstudy.numerics.optimise.query import End, Minimum
 
 NOT_CONVERGED = "The model did not converge."
-FELL_BACK = "The likelihood has no maximum with free variances, so they are bounded."
 
 
 class Ending(NamedTuple):
@@ -65,6 +64,10 @@ class Fitted:
         """Where a maximum lies on a bound. Its status may be `inadmissible` all the same."""
         space = self.structure.space(self.settings.search.bounded)
         return self.converged & (space.on_bound(self.found.theta).any(axis=1) | self.fell_back)
+
+    def from_covariates(self) -> Floats | None:
+        """Return what sampling the covariates adds to the covariance of all of theta, if known."""
+        return None
 
     def unbounded_covariance(self) -> Floats:
         """Return the covariance that the fits on a bound would have without it, and else NaN."""

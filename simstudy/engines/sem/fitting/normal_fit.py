@@ -5,11 +5,11 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints, Texts, spread
+from simstudy.core import FELL_BACK, Bools, Floats, Ints, Texts, spread
 from simstudy.engines.sem.fitting.admissible import fall_back, maximise_admissible
 from simstudy.engines.sem.fitting.causes import with_causes
 from simstudy.engines.sem.fitting.em import maximise_by_em
-from simstudy.engines.sem.fitting.fitted import FELL_BACK, Ending, Fitted, concluded
+from simstudy.engines.sem.fitting.fitted import Ending, Fitted, concluded
 from simstudy.engines.sem.fitting.poles import cross_poles
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.means import centred_items, uncentred
@@ -37,6 +37,7 @@ class NormalFit(Fitted):
         columns = self.structure.size * settings.robust
         self.scores = problem.scores(self.sets, self.implied, settings.robust, columns, True)
         self.score, self.trace, self.covariance = map(self.spread, self._from_scores())
+        self._uncentring: Floats | None = None  # the stated parameters' slopes by the centred ones
         if centred_items(self.structure).any():
             known = np.flatnonzero(np.isfinite(self.centred).all(axis=1) & self.problem.usable)
             given = self.centred[known], self.problem.offsets[known], self.problem.units[known]
@@ -45,6 +46,7 @@ class NormalFit(Fitted):
                     spread(x, known, len(self)) for x in uncentred(self.structure, *given)
                 )
                 self.covariance = change @ self.covariance @ change.swapaxes(1, 2)
+            self._uncentring = change
 
     @cached_property
     def implied(self) -> list[Levels]:
@@ -95,6 +97,20 @@ class NormalFit(Fitted):
                 free = self.expected_covariance(at.hessian[:, :q, :q]) if structure.held else whole
                 trace[fits] = trace_of(free, meat[fits])
         return score, trace, bread @ meat @ bread if robust else bread
+
+    def from_covariates(self) -> Floats:
+        q = self.structure.free
+        hessian = self.problem.derivatives(self.sets, self.centred[self.sets]).hessian
+        joint, given = map(self.expected_covariance, (hessian, hessian[:, :q, :q]))
+        if self.settings.robust:
+            joint = joint @ self.scores.meat @ joint
+            given = given @ self.scores.meat[:, :q, :q] @ given
+        joint[:, :q, :q] -= given
+        added: Floats = self.spread(joint)
+        if self._uncentring is not None:
+            added[:, :q] = self._uncentring @ added[:, :q]
+            added[:, :, :q] = added[:, :, :q] @ self._uncentring.swapaxes(1, 2)
+        return added
 
     def unbounded_covariance(self) -> Floats:
         q = self.structure.free

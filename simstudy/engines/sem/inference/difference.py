@@ -28,10 +28,10 @@ def reconciled(
     A bounded fit and a free one are not nested, so where either fell back on bounds both have them.
     """
     restricted, general = fits
-    refit = fit_slopes if isinstance(general, SlopesFit) else fit_structure
     measures = _measures(restricted, general)
     bounded = (restricted.fell_back | general.fell_back) & restricted.converged & general.converged
     if bounded.any():
+        refit = fit_slopes if isinstance(general, SlopesFit) else fit_structure
         narrow, wide = [
             refit(fit.structure, fit.samples, fit.settings, truth, only_bounded=bounded)
             for fit, truth in zip(fits, truths, strict=True)
@@ -39,6 +39,13 @@ def reconciled(
         for old, new in zip(measures, _measures(narrow, wide), strict=True):
             old |= {name: np.where(bounded, new[name], old[name]) for name in old}
     return measures
+
+
+def admissible_loglik(fit: LikelihoodFit, truth: Mapping[str, float]) -> Floats:
+    """Return the maxima that the converged fits would have had, had they fallen back on bounds."""
+    refit = fit_slopes if isinstance(fit, SlopesFit) else fit_structure
+    bounded = refit(fit.structure, fit.samples, fit.settings, truth, only_bounded=fit.converged)
+    return -0.5 * bounded.deviance
 
 
 def _measures(restricted: LikelihoodFit, general: LikelihoodFit) -> tuple[Measures, Measures]:

@@ -16,7 +16,7 @@ from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.models.lavaan.syntax.values import defined
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.statistics import delta_method, joined, slopes_of, wald
+from simstudy.numerics.statistics import Z_95, delta_method, joined, slopes_of, wald
 
 
 class Outputs:
@@ -49,6 +49,8 @@ class Outputs:
 
     def batch_fit(self, fit: Fitted, assessed: Assessment) -> BatchFit:
         estimates = self._estimates(fit)
+        if self.settings.standardized and self.structure.held:
+            estimates = self._with_sampled_covariates(fit, estimates)
         if self.shares.names:
             estimates = joined(estimates, self.shares.estimates(fit, assessed))
         wald_tests = {name: hypothesis.test(fit) for name, hypothesis in self.hypotheses.items()}
@@ -96,6 +98,25 @@ class Outputs:
         covariance = fit.unbounded_covariance()
         unbounded = self._with_errors(fit, covariance, np.sqrt(np.abs(diagonal(covariance))))[1]
         return replace(wald(self._own_names, est, np.where(held, unbounded, se)), se=se)
+
+    def _with_sampled_covariates(self, fit: Fitted, estimates: Estimates) -> Estimates:
+        """Give the standardised values' intervals the error of the covariates' variances.
+
+        Their `se` is lavaan's, which takes those as known.
+        """
+        if (added := fit.from_covariates()) is None:
+            return estimates
+        held_units = np.sqrt(np.abs(diagonal(added)))[:, self.structure.free :]
+        unit, every = np.hstack([fit.found.unit, held_units]), list(range(self.structure.size))
+        slopes = slopes_of(lambda at: self.std(at)[:, self.std_places], fit.theta, unit, every)
+        further = np.nan_to_num((slopes @ added * slopes).sum(axis=2))
+        own = np.s_[:, -len(self.std_places) :]
+        reach = (estimates.upper - estimates.est)[own]
+        squared = reach**2 + Z_95**2 * further
+        reach = np.sqrt(np.where(squared > 0, squared, reach**2))
+        estimates.lower[own] = estimates.est[own] - reach
+        estimates.upper[own] = estimates.est[own] + reach
+        return estimates
 
     def _with_errors(
         self, fit: Fitted, covariance: Floats, errors: Floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.core import Batch, Compared, Comparison, Estimator, Floats, Status, Truth
 from simstudy.engines.sem.estimator import SemEstimator
-from simstudy.engines.sem.inference.difference import LikelihoodFit, reconciled
+from simstudy.engines.sem.inference.difference import LikelihoodFit, admissible_loglik, reconciled
 from simstudy.numerics.comparison import likelihood_ratio
 
 Fit = TypeVar("Fit", bound=LikelihoodFit)
@@ -29,6 +29,11 @@ class ByLikelihood(SemEstimator[Fit]):
             return self
         settings = self.settings.model_copy(update={"variances": "bounded"})
         return replace(self.for_data(batch), settings=settings)
+
+    def fallback_loglik(self, batch: Batch, truth: Truth) -> Floats | None:
+        if self.settings.variances != "auto":
+            return None
+        return admissible_loglik(self._fitted(batch, truth), truth.values)
 
     def compares_by_data(self, restricted: Compared, general: Compared) -> bool:
         return bool(self._zeroed_by(self.alike(restricted.model))) or _is_doubtful(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.core import CONVERGED, Ints, Status, Texts
+from simstudy.core import CONVERGED, FELL_BACK, Ints, Status, Texts
 from simstudy.engines.statespace.fitting.search import Maxima
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.objectives.barrier import Shocks
@@ -20,7 +20,6 @@ UNBOUNDED = (
     "get an impossible covariance matrix. Use fewer lags, more occasions, or variances other than "
     '"free".'
 )
-FELL_BACK = "No maximum was found with free variances, so they are bounded."
 FAR = 1000
 SHOCKS = "The covariance matrix of the innovations and residuals of {}"
 SINGULAR = SHOCKS + " is on its boundary: it is singular."

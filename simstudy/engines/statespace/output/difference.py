@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.core import CONVERGED, BatchFit, Bools, Comparison, Status
-from simstudy.engines.statespace.fitting.status import FELL_BACK
+from simstudy.core import CONVERGED, FELL_BACK, BatchFit, Bools, Comparison, Status
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.observed.sample import Sample
 from simstudy.engines.statespace.output.outputs import solve
