@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import filterfalse
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from simstudy.engines.mixed.inference.hypotheses import Hypotheses
 from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.specification import formula_of
 from simstudy.engines.mixed.model.structure import Structure
-from simstudy.engines.mixed.output import export, generalised, pilot, predictions, summary, tables
+from simstudy.engines.mixed.output import export
 from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.resampling import MixedResampling
 from simstudy.engines.mixed.settings import ModelSettings
@@ -221,32 +221,9 @@ class MixedEstimator(Estimator):
         return family_of(self.settings)(model.hypotheses, sample, self.settings).batch_fit()
 
     def report(self, batch: Batch) -> Report:
+        from simstudy.engines.mixed.output.single import report_of  # needs pandas
+
         sample = self.sample or Sample(batch, self.formula)
-        fitted = family_of(self.settings)(self.hypotheses, sample, self.settings, modes=True)
-        if not len(fitted.sets):
-            raise InputError(
-                fitted.message[0] + sample.most_missing() * bool(fitted.has_few_rows[0])
-            )
-        fit = fitted.batch_fit()
-        data = fitted.data
-        outcome = data.values[data.fixed[-1]]
-        statistics = {name: values[0] for name, values in fit.measures.items()}
-        criterion = "reml_criterion" if self.settings.reml else "deviance"
-        statistics[criterion] = -2 * statistics["loglik"]
-        parameters = {name: values[0] for name, values in fitted.table._asdict().items()}
-        frames: dict[str, Callable[..., Any]] = {
-            "tests": partial(tables.tests, fitted),
-            "marginal_means": partial(predictions.marginal_means, fitted),
-            "conditional_modes": partial(tables.conditional_modes, fitted),
-        }
-        if isinstance(fitted, GeneralisedFitted):
-            frames["marginal_effects"] = partial(generalised.marginal_effects, fitted)
-            statistics |= {name: values[0] for name, values in fit.indices.items()}
-        methods: dict[str, Callable[..., Any]] = {
-            "summary": partial(summary.text, fitted),
-            "predict": partial(predictions.predict, fitted),
-            "population": partial(pilot.as_population, fitted),
-        }
-        fingerprint = np.r_[len(outcome), outcome.var(), np.abs(outcome).mean()]
-        parameters = {"parameter": list(fit.estimates.names), **parameters}
-        return Report(fit, statistics, parameters, fingerprint, frames, methods)
+        return report_of(
+            family_of(self.settings)(self.hypotheses, sample, self.settings, modes=True)
+        )

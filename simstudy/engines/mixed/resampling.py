@@ -22,6 +22,7 @@ from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population.discrete.columns import total_of
 from simstudy.engines.mixed.population.discrete.outcomes import Law
+from simstudy.engines.mixed.population.given.rows import numbered
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.models.formula.parser import RESIDUAL, Formula
 from simstudy.sampling.normal import semidefinite_root
@@ -34,17 +35,8 @@ DISCRETE = {"family", "link", "quadrature", "marginal"}
 PARAMETRIC = 'Use resampling = "parametric".'
 
 
-def _numbered(*columns: Floats | Ints) -> Ints:
-    """Number the combinations of some columns. NaN is a value."""
-    numbers = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        ranks = np.unique(column, return_inverse=True)[1]
-        numbers = np.unique(numbers * len(ranks) + ranks, return_inverse=True)[1]
-    return numbers
-
-
 def _is_constant(values: Floats | Ints, units: Ints) -> bool:
-    return bool(_numbered(units, values).max() == _numbered(units).max())
+    return bool(numbered(units, values).max() == numbered(units).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +75,11 @@ class MixedResampling(Resampling):
         names = dict.fromkeys(name for grouping in groupings for name in grouping)
         for name in names:
             rows = rows[~np.isnan(batch.codes(name)[rows])]
-        numbered = {own: _numbered(*(batch.codes(n)[rows] for n in own)) for own in groupings}
-        top = min(groupings, key=lambda own: numbered[own].max(), default=())
-        units = numbered.get(top, rows)
+        by_grouping = {own: numbered(*(batch.codes(n)[rows] for n in own)) for own in groupings}
+        top = min(groupings, key=lambda own: by_grouping[own].max(), default=())
+        units = by_grouping.get(top, rows)
         predictors = {name for atom in self.formula.atoms for name in atom.inputs}
-        for grouping, own in numbered.items():
+        for grouping, own in by_grouping.items():
             if not _is_constant(units, own):
                 raise InputError(
                     f"'{':'.join(grouping)}' is crossed with '{':'.join(top)}', so the data have "
@@ -109,7 +101,7 @@ class MixedResampling(Resampling):
             values = sample.values(atom)[rows]
             few = sample.is_factor(atom) or len(np.unique(values[first])) == 2
             if few and _is_constant(values, units):
-                finer = _numbered(arms, values)
+                finer = numbered(arms, values)
                 arms = finer if np.bincount(finer[first]).min() >= LEAST_IN_ARM else arms
         return arms
 

@@ -1,10 +1,10 @@
-"""A model as an R script for lme4, or for nlme."""
+"""A model as an R script: for lme4, or else for nlme, glmmTMB or ordinal."""
 
 import math
 from typing import Any
 
+from simstudy.engines.mixed.generalised.fitted import points_of
 from simstudy.engines.mixed.model.structure import Structure
-from simstudy.engines.mixed.output.glmm_scripts import glmm_lines
 from simstudy.engines.mixed.output.nlme import nlme_lines
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.models.formula.design import Header
@@ -33,6 +33,31 @@ R_HELPERS = {
   if (all(is.na(spelt))) as.numeric(factor(x)) else spelt
 }""",
 }
+MOST_POINTS = 25  # that glmer takes
+FAMILIES = {"binomial": "binomial", "poisson": "poisson", "negative_binomial": "nbinom2"}
+
+
+def _glmm_lines(structure: Structure, settings: ModelSettings, model: str) -> tuple[str, list[str]]:
+    """Return the package nearest to a family's likelihood, and the lines that fit and print."""
+    points = min(points_of(structure, settings) or MOST_POINTS, MOST_POINTS)
+    lines = []
+    if structure.formula.is_ordinal:
+        package = "ordinal"
+        function, more = ("clmm", f", nAGQ = {points}") if structure.groupings else ("clm", "")
+        call = f'{function}({model}, data = data, link = "{settings.link}"{more})'
+    else:
+        family = f'family = {FAMILIES[settings.family]}("{settings.link}")'
+        package = "glmmTMB"
+        call = f"glmmTMB({model}, data, {family})"
+        if points > 1 and settings.family == "negative_binomial":
+            lines.append("# This is Laplace's approximation, which quadrature = 1 gives too.")
+        elif points > 1:
+            package = "lme4"
+            lines.append(
+                "# With several points, glmer leaves a constant out of the log-likelihood."
+            )
+            call = f"glmer({model}, data, {family}, nAGQ = {points})"
+    return package, [*lines, f"fit <- {call}", "print(summary(fit))  # these are z tests"]
 
 
 def _symbol(name: str) -> str:
@@ -160,7 +185,7 @@ def script(
     fitting: list[str] | None = [f"fit <- lmer({model}, data, REML = {str(settings.reml).upper()})"]
     inference = _inference(structure, settings)
     if formula.family != "gaussian":
-        package, fitting = glmm_lines(structure, settings, model)
+        package, fitting = _glmm_lines(structure, settings, model)
         inference = []
         if formula.family == "binomial" and not formula.failures:  # labels must be a factor
             column = f"data${_name(formula.outcome)}"

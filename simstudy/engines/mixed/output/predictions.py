@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations, product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simstudy.core import Batch, Columns, Floats, InputError, check_columns, suggest
 from simstudy.core.batch import label_text
@@ -14,9 +15,6 @@ from simstudy.engines.mixed.output.tables import check_estimated
 from simstudy.models.formula.columns import Column
 from simstudy.models.formula.design import Design
 from simstudy.models.formula.parser import Atom
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_GRID = 100_000
 Names = str | Sequence[str]
@@ -28,7 +26,6 @@ def _atoms(fitted: Fitted) -> list[Atom]:
 
 def _codes(fitted: Fitted, name: str, values: Sequence[Any]) -> Floats:
     """Return values of a column as the fitted data hold them."""
-    import pandas as pd
 
     labels = fitted.sample.batch.arrays.labels.get(name)
     known = {} if labels is None else {label_text(own): code for code, own in enumerate(labels)}
@@ -96,12 +93,11 @@ def _estimates(
     return fitted.as_means({name: table[name] for name in ("est", "se", "df", "lower", "upper")})
 
 
-def predict(fitted: Fitted, data: Any = None) -> "pd.DataFrame":
+def predict(fitted: Fitted, data: Any = None) -> pd.DataFrame:
     """Return the outcome's mean at each row of `data`, with the random effects at zero.
 
     `data` is a data frame or a dict of columns, and by default the fitted data.
     """
-    import pandas as pd
 
     check_estimated(fitted)
     batch = fitted.sample.batch
@@ -166,13 +162,12 @@ def marginal_means(
     by: Names = (),
     at: Mapping[str, Any] | None = None,
     differences: bool = False,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Return the means of each combination of the predictors `of` and `by`, as emmeans does.
 
     Other factors are averaged with equal weights, and other numbers stand at their means, unless
     `at` gives values. `differences` compares each two combinations of `of`, within those of `by`.
     """
-    import pandas as pd
 
     check_estimated(fitted)
     of, by = _listed(of), _listed(by)

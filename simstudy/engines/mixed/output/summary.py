@@ -1,19 +1,25 @@
 """One fit as text."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
-from simstudy.engines.mixed.generalised.fitted import GeneralisedFitted
+from simstudy.engines.mixed.generalised.fitted import GeneralisedFitted, approximation
 from simstudy.engines.mixed.inference.fitted import Fitted
-from simstudy.engines.mixed.output import generalised
+from simstudy.engines.mixed.model.links import OVERDISPERSION, SHAPE
+from simstudy.engines.mixed.model.margins import effects_of, ratio_names
+from simstudy.engines.mixed.model.outcomes import binary_labels
 from simstudy.models.formula.columns import column_name
+from simstudy.models.formula.design import Design
 from simstudy.text_tables import aligned, shown
 
 TESTS = {
     "satterthwaite": "Satterthwaite's method",
     "kenward_roger": "Kenward and Roger's method",
     "cr2": "CR2 cluster-robust errors",
+    "between_within": "between-within df",
+    "z": "the normal law",
 }
 _shown = partial(shown, spec="#.5g")
 
@@ -44,13 +50,13 @@ def _random_effects(fitted: Fitted) -> list[str]:
     return ["Random effects:", *aligned(rows, 2), sizes] if len(rows) > 1 else [sizes]
 
 
-def _residuals(fitted: Fitted) -> list[str]:
-    structure = fitted.structure
-    rows = [["", "Estimate", "Std. Error", "2.5 %", "97.5 %", "Pr(>|z|)"]]
-    for c, name in enumerate(structure.residual.names, len(structure.fixed) + len(structure.pairs)):
-        *numbers, pvalue, _ = (column[0, c] for column in fitted.table)
-        rows.append([name, *map(_shown, numbers), shown(pvalue, ".3g")])
-    return [] if structure.residual.is_plain else ["Residuals:", *aligned(rows, 1)]
+def _section(title: str, fitted: Fitted, names: Iterable[str], tested: bool = False) -> list[str]:
+    place = fitted.names_of(fitted.structure, fitted.settings).index
+    rows = [["", "Estimate", "Std. Error", "2.5 %", "97.5 %", *["Pr(>|z|)"] * tested]]
+    for name in names:
+        *numbers, pvalue, _ = (column[0, place(name)] for column in fitted.table)
+        rows.append([name, *map(_shown, numbers), *[shown(pvalue, ".3g")] * tested])
+    return [title, *aligned(rows, 1)] if rows[1:] else []
 
 
 def _combinations(title: str, fitted: Fitted, names: tuple[str, ...], first: int) -> list[str]:
@@ -88,12 +94,44 @@ def _decomposition(fitted: Fitted) -> list[str]:
     return lines if fitted.structure.has_shares else []
 
 
+def _generalised_heading(fitted: GeneralisedFitted) -> list[str]:
+    settings, structure = fitted.settings, fitted.structure
+    model = "Generalised linear mixed model" if structure.groupings else "Generalised linear model"
+    used = settings.model_copy(update={"quadrature": int(fitted.whole.points[0]) or None})
+    method = approximation(structure, used)
+    lines = [
+        f"{model} fit by maximum likelihood{f' ({method})' * bool(method)}.",
+        f"Family: {settings.family}, {settings.link} link. Tests use {TESTS[settings.df_method]}.",
+    ]
+    formula = structure.formula
+    if formula.is_ordinal:
+        lines.append(f"Categories: {' < '.join(structure.levels[formula.outcome])}")
+    elif settings.family == "binomial" and not formula.failures:
+        labels = binary_labels(Design(fitted.sample.batch), formula.outcome)
+        lines += [f"Event: {labels[1]}, against {labels[0]}"] if labels else []
+    return lines
+
+
+def _family_sections(fitted: GeneralisedFitted) -> list[list[str]]:
+    """Return the family's own parameters, the ratios, and any marginal effects, as text."""
+    structure = fitted.structure
+    names = structure.residual.names
+    own = "Thresholds:" if structure.formula.is_ordinal else "Overdispersion:"
+    ratios = "Ratios, within a unit:" if structure.groupings else "Ratios:"
+    effects = [effect.name for effect in effects_of(structure)] * fitted.settings.marginal
+    return [
+        _section(own, fitted, (*names, *[OVERDISPERSION] * (SHAPE in names))),
+        _section(ratios, fitted, ratio_names(structure, fitted.settings.link)),
+        _section("Average marginal effects:", fitted, effects),
+    ]
+
+
 def text(fitted: Fitted) -> str:
     settings, measures = fitted.settings, fitted.batch_fit().measures
     method = "REML" if settings.reml else "maximum likelihood"
     model = "Linear mixed model" if fitted.structure.groupings else "Linear model"
     if isinstance(fitted, GeneralisedFitted):
-        lines = generalised.heading(fitted)
+        lines = _generalised_heading(fitted)
     else:
         lines = [f"{model} fit by {method}. t-tests use {TESTS[settings.df_method]}."]
     lines.append(f"Formula: {settings.syntax}")
@@ -106,16 +144,16 @@ def text(fitted: Fitted) -> str:
     titles = ["AIC", "BIC", "logLik", "REML criterion" if settings.reml else "deviance"]
     numbers = measures["aic"][0], measures["bic"][0], loglik, -2 * loglik
     criteria = aligned([titles, [shown(number) for number in numbers]], 0)
-    fixed = fitted.structure.fixed_names
+    fixed, residual = fitted.structure.fixed_names, fitted.structure.residual
     parts = (
         lines,
         criteria,
         _random_effects(fitted),
-        _residuals(fitted),
+        [] if residual.is_plain else _section("Residuals:", fitted, residual.names, tested=True),
         _combinations("Fixed effects:", fitted, fixed, 0),
         _combinations("Contrasts:", fitted, fitted.hypotheses.contrasts, len(fixed)),
         _terms(fitted),
-        *(generalised.sections(fitted) if isinstance(fitted, GeneralisedFitted) else ()),
+        *(_family_sections(fitted) if isinstance(fitted, GeneralisedFitted) else ()),
         _decomposition(fitted),
     )
     return "\n\n".join(map("\n".join, filter(None, parts)))

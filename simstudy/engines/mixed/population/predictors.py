@@ -18,6 +18,7 @@ from simstudy.engines.mixed.settings import (
 )
 from simstudy.models.formula.design import Design
 from simstudy.models.formula.parser import parse_atom
+from simstudy.numerics.quadrature import gauss_hermite
 
 Pairs = tuple[Floats, Floats, Floats]  # the values of two rows, and their probabilities
 
@@ -32,9 +33,8 @@ def _check_level(name: str, level: str, known: list[str]) -> None:
 @cache
 def _quadrature(nodes: int) -> Pairs:
     """Return Gauss and Hermite's rule for two independent standard normal numbers."""
-    points, weights = np.polynomial.hermite_e.hermegauss(nodes)
-    chances = np.outer(weights, weights).ravel() / weights.sum() ** 2
-    return np.repeat(points, nodes), np.tile(points, nodes), chances
+    points, weights = gauss_hermite(nodes)
+    return np.repeat(points, nodes), np.tile(points, nodes), np.outer(weights, weights).ravel()
 
 
 class Gaussian:
