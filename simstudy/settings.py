@@ -14,7 +14,8 @@ from pydantic import (
     field_validator,
 )
 
-from simstudy.core import InputError, Settings, suggest
+from simstudy.core import Settings
+from simstudy.core.errors import InputError, check_known
 
 
 def plain(value: Any) -> Any:
@@ -51,8 +52,7 @@ class Schema(BaseModel):
         """Validate `table`, or raise InputError for its first fault."""
         fields = cls.model_fields
         for key in table:
-            if key not in fields:
-                raise InputError(f"unknown key '{key}'. {suggest(key, fields)}")
+            check_known(key, fields, f"unknown key '{key}'.")
         try:
             return cls.model_validate(table)
         except ValidationError as error:

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from simstudy.core import InputError, Outcome, Status, Truth, rare_collections
+from simstudy.core import Outcome, Status, Truth, rare_collections
+from simstudy.core.errors import located
 from simstudy.design.build import columns_of, is_isolated, validated
 from simstudy.design.reader import Design
 from simstudy.design.resolve import resolve
@@ -40,13 +41,10 @@ def check(design: Design, replications: int | None = None) -> str:
     study = validated(resolve(design, replications))
     check_fittable(study)
     cells = _spread(study.cells, EXAMINED)
-    with one_thread(), rare_collections():
-        try:
-            workshops = [Workshop(cell) for cell in cells]
-            sections = [*_populations(workshops), *_models(study, workshops)]
-            estimate = _estimate(study, _spread(workshops, TIMED))
-        except InputError as error:
-            raise InputError(f"{study.name}: {error}") from None
+    with one_thread(), rare_collections(), located(f"{study.name}: "):
+        workshops = [Workshop(cell) for cell in cells]
+        sections = [*_populations(workshops), *_models(study, workshops)]
+        estimate = _estimate(study, _spread(workshops, TIMED))
     fits = sum(cell.replications * len(cell.models) for cell in study.cells)
     resamples = sum(cell.replications * cell.resamples() for cell in study.cells)
     head = [

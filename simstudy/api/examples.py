@@ -5,7 +5,7 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
-from simstudy.core import InputError, suggest
+from simstudy.core.errors import check_known
 from simstudy.store.files import write_new
 
 PACKAGE = Path(__file__).parents[1]
@@ -21,8 +21,7 @@ def examples() -> dict[str, str]:
 def example_files(name: str) -> dict[str, str]:
     """Return the text of a shipped design, and then of each file that it needs, by name."""
     known, stem = examples(), name.removesuffix(".toml")
-    if stem not in known:
-        raise InputError(f"there is no example '{name}'. {suggest(stem, known)}")
+    check_known(stem, known, f"there is no example '{name}'.")
     needed = [FOLDER / f"{stem}.toml"]
     others = sorted(path for path in FOLDER.iterdir() if path.is_file() and path.suffix != ".toml")
     for path in needed:  # it grows

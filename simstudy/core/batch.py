@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.core.arrays import Floats, Ints, Texts
-from simstudy.core.errors import InputError, suggest
+from simstudy.core.errors import InputError, check_known
 from simstudy.core.streams import Purpose, Streams
 
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ class Columns:
 
 def check_columns(wanted: Iterable[str], columns: tuple[str, ...]) -> None:
     for name in wanted:
-        if name not in columns:
-            raise InputError(f"the data have no column '{name}'. {suggest(name, columns)}")
+        check_known(name, columns, f"the data have no column '{name}'.")
         if columns.count(name) > 1:
             raise InputError(f"the data have several columns named '{name}'. Rename them.")
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -21,6 +22,21 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
         near.sort(key=lambda own: sorted(own) != sorted(str(word)))  # swapped letters come first
         return f"Did you mean '{near[0]}'?"
     return otherwise or (f"Choose from: {', '.join(choices[:60])}." if choices else "Remove it.")
+
+
+def check_known(name: str, known: Collection[str], fault: str) -> None:
+    """Refuse a name that is not known. The message is `fault`, and then the nearest known name."""
+    if name not in known:
+        raise InputError(f"{fault} {suggest(name, known)}")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Begin the message of any InputError with `place`, such as 'grid.icc: '."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}{error}") from None
 
 
 def pass_on_interrupt(error: BaseException) -> None:

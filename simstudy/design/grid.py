@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from simstudy.core import RESULT_COLUMNS, InputError, Settings, suggest
+from simstudy.core import RESULT_COLUMNS, Settings
+from simstudy.core.errors import InputError, check_known, located
 from simstudy.design.study import Label, canonical
 
 
@@ -42,15 +43,13 @@ def read_grid(grid: Settings) -> list[Factor]:
     factors: list[Factor] = []
     owners: dict[str, str] = {}
     for name, given in grid.items():
-        try:
+        with located(f"grid.{name}: "):
             factor = _factor(name, given)
             for key in sorted(factor.keys):
                 if owners.setdefault(key, name) != name:
                     raise InputError(
                         f"'{key}' is given twice: grid.{owners[key]} sets it too. Keep one."
                     )
-        except InputError as error:
-            raise InputError(f"grid.{name}: {error}") from None
         factors.append(factor)
     return factors
 
@@ -85,12 +84,10 @@ class Exclusions:
         self.rules: list[dict[str, list[Label]]] = []
         self.unmatched = set(range(len(rules)))
         for number, rule in enumerate(rules, 1):
-            try:
+            with located(f"exclude, rule {number}: "):
                 if not rule:
                     raise InputError("it is empty. Name the levels to leave out.")
                 self.rules.append({key: _levels(key, value, known) for key, value in rule.items()})
-            except InputError as error:
-                raise InputError(f"exclude, rule {number}: {error}") from None
 
     def apply(self, labels: Mapping[str, Label], models: list[str]) -> list[str]:
         """Return the models that are left in a cell."""
@@ -110,8 +107,7 @@ class Exclusions:
 
 def _levels(key: str, value: Any, known: Mapping[str, list[Label]]) -> list[Label]:
     """Return the levels that a rule names: one, or a list of them."""
-    if key not in known:
-        raise InputError(f"'{key}' is not a factor of the grid. {suggest(key, known)}")
+    check_known(key, known, f"'{key}' is not a factor of the grid.")
     several = isinstance(value, list) and label_of(value) not in known[key]
     labels = [label_of(level) for level in (value if several else [value])]
     for label in labels:

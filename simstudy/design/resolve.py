@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from simstudy import engines
-from simstudy.core import Code, InputError, Origin, Settings, rare_collections, suggest
+from simstudy.core import Code, Origin, Settings, rare_collections
 from simstudy.core.batch import label_text
+from simstudy.core.errors import InputError, check_known, located, suggest
 from simstudy.design.grid import Exclusions, Factor, read_grid
 from simstudy.design.placeholders import fill, used_keys
 from simstudy.design.reader import Design, Outline, read_file, read_outline
@@ -33,7 +34,7 @@ class Template:
         self.names_engine = "engine" in table
         self._specs: dict[tuple[Label, ...], Spec] = {}
         offered = {key for factor in grid for key in factor.keys}
-        try:
+        with located(f"{self.place}: "):
             self.engine = engines.get(self.engine_name)
             self.settable = (
                 set() if self.is_model else self.engine.population_keys(self.table, offered, origin)
@@ -43,8 +44,6 @@ class Template:
             for key in sorted(self.set_keys & set(self.table)):
                 if key not in used_keys(self.table[key], offered):
                     raise InputError(f"'{key}' is given twice, here and in [grid]. Keep one.")
-        except InputError as error:
-            raise InputError(f"{self.place}: {error}") from None
         self.factors = [factor for factor in grid if factor.keys & self.keys]
 
     def spec(self, labels: Mapping[str, Label]) -> Spec:
@@ -91,7 +90,7 @@ def in_cell(factors: Mapping[str, Label]) -> str:
 def resolve(design: Design, replications: int | None = None, folder: Path | None = None) -> Study:
     """Read a design and resolve its cells. Files that a dict names are relative to `folder`."""
     name = "the design" if isinstance(design, Mapping) else str(design)
-    try:
+    with located(f"{name}: "):
         if isinstance(design, Mapping):
             table, folder = plain(design), folder or Path.cwd()
         else:
@@ -102,8 +101,6 @@ def resolve(design: Design, replications: int | None = None, folder: Path | None
         grid = read_grid(outline.grid)
         _check_labels(outline, grid)
         cells = _cells(outline, grid, Origin(folder))
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     written = json.loads(json.dumps(table, default=lambda value: f"<{type(value).__name__}>"))
     shown = {factor.name: list(factor.levels) for factor in grid if factor.shown}
     return Study(name, outline.seed, shown, cells, [{"design": written, "folder": str(folder)}])
@@ -206,8 +203,4 @@ def _check_comparisons(outline: Outline) -> None:
         if pair[0] == pair[1]:
             raise InputError(f"comparisons.{name}: it names one model twice. Name two.")
         for model in pair:
-            if model not in outline.models:
-                raise InputError(
-                    f"comparisons.{name}: there is no model '{model}'. "
-                    f"{suggest(model, outline.models)}"
-                )
+            check_known(model, outline.models, f"comparisons.{name}: there is no model '{model}'.")

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy.core import Batch, InputError, Status, pass_on_interrupt, rare_collections
+from simstudy.core import Batch, Status, rare_collections
+from simstudy.core.errors import InputError, located, pass_on_interrupt
 from simstudy.design import seeds
 from simstudy.design.build import estimators_of, is_isolated, population_of, truths_of
 from simstudy.design.study import Cell, Study
@@ -99,10 +100,7 @@ def check_fittable(study: Study, known: Study | None = None) -> None:
         for model in () if is_isolated(cell) else cell.models:
             pairs[cell.population, model].append(cell)
     cleared = {(c.population, m) for c in (known.cells if known else ()) for m in c.models}
-    with one_thread(), rare_collections():
-        try:
-            for (population, model), cells in pairs.items():
-                if (population, model) not in cleared:
-                    _check_model(study, cells, model)
-        except InputError as error:
-            raise InputError(f"{study.name}: {error}") from None
+    with one_thread(), rare_collections(), located(f"{study.name}: "):
+        for (population, model), cells in pairs.items():
+            if (population, model) not in cleared:
+                _check_model(study, cells, model)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.core import InputError, suggest
+from simstudy.core.errors import InputError, check_known
 
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
@@ -118,8 +118,7 @@ def postfix(text: str) -> list[Step | Call]:
 
 def _function(call: Call) -> np.ufunc:
     name, arguments = call.name, len(call.keywords)
-    if name not in FUNCTIONS:
-        raise InputError(f"the function '{name}' is not supported. {suggest(name, FUNCTIONS)}")
+    check_known(name, FUNCTIONS, f"the function '{name}' is not supported.")
     if any(call.keywords):
         raise InputError(f"{name}() takes no named argument.")
     if arguments != FUNCTIONS[name].nin:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.core import InputError
+from simstudy.core.errors import InputError, located
 from simstudy.reading.checks import Role, faults_of
 from simstudy.reading.columns import Data, data_of
 from simstudy.reading.delimited import read_delimited
@@ -72,15 +72,13 @@ def options_of(given: Mapping[str, Any]) -> Options:
 def read_file(path: Any, options: Options, is_label: Callable[[str], bool]) -> Data:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"the data file must be given by its path, not as {type(path).__name__}.")
-    try:
+    with located(f"{os.fspath(path)[:300]}: "):
         cells = _cells(Path(path).expanduser(), options)
         data = data_of(cells, options, is_label)
         options.check_columns(names := list(data.frame))
         if not cells.typed:
             checked = data.frame.drop(columns=listed(options.as_is))
             check_foot(checked, [names[0], *filter(is_label, names)])
-    except InputError as error:
-        raise InputError(f"{os.fspath(path)[:300]}: {error}") from None
     return data
 
 

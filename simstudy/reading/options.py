@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 from pydantic import PositiveInt
 
-from simstudy.core import InputError, Ints, suggest
+from simstudy.core import Ints
+from simstudy.core.errors import check_known
 from simstudy.settings import Schema, setting
 
 Code = float | str
@@ -33,8 +34,7 @@ class Options(Schema):
     def check_columns(self, columns: list[str]) -> None:
         coded = self.missing_codes if isinstance(self.missing_codes, dict) else {}
         for name in (*listed(self.labels), *listed(self.as_is), *coded):
-            if name not in columns:
-                raise InputError(f"the data have no column '{name}'. {suggest(name, columns)}")
+            check_known(name, columns, f"the data have no column '{name}'.")
 
     def codes_of(self, column: str, is_label: bool) -> list[Code]:
         """A code such as 99 that is declared for all columns leaves the cluster 99 alone."""

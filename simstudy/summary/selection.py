@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.core import CONVERGED, Bools, InputError, Ints, Status, suggest
+from simstudy.core import CONVERGED, Bools, Ints, Status
+from simstudy.core.errors import InputError, check_known
 from simstudy.store.replications import between
 from simstudy.store.rows import STATUSES
 from simstudy.store.snapshot import Snapshot
@@ -32,8 +33,7 @@ def listed(given: Any) -> list[Any]:
 def check_among(place: str, kind: str, names: Iterable[str], known: Iterable[str]) -> None:
     choices = list(known)
     for name in names:
-        if name not in choices:
-            raise InputError(f"{place}: there is no {kind} '{name}'. {suggest(name, choices)}")
+        check_known(name, choices, f"{place}: there is no {kind} '{name}'.")
 
 
 def check_alpha(alpha: float) -> None:

@@ -6,18 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import (
-    CONVERGED,
-    BatchFit,
-    Bools,
-    Estimates,
-    Floats,
-    InputError,
-    Status,
-    Test,
-    Texts,
-    suggest,
-)
+from simstudy.core import CONVERGED, BatchFit, Bools, Estimates, Floats, Status, Test, Texts
+from simstudy.core.errors import InputError, check_known, suggest
 from simstudy.engines.function.calls import MAX_TEXT, Failure
 from simstudy.numerics.statistics import wald
 
@@ -85,11 +75,8 @@ def gather(answers: Sequence[Any], warnings: Texts, rows: Floats) -> BatchFit:
         try:
             numbers = _numbers(answer)
             if "status" in answer:
-                if answer["status"] not in Status.__members__:
-                    raise InputError(
-                        f"there is no status '{answer['status']}'. "
-                        f"{suggest(answer['status'], Status.__members__)}"
-                    )
+                fault = f"there is no status '{answer['status']}'."
+                check_known(answer["status"], Status.__members__, fault)
                 status[r] = Status[answer["status"]]
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             status[r], messages[r] = Status.error, f"The function's answer is not valid: {error}"

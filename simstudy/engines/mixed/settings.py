@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictFloat, StrictStr, field_validator, model_validator
 
-from simstudy.core import InputError
+from simstudy.core.errors import located
 from simstudy.numerics.optimise.newton import MAX_ITERATIONS
 from simstudy.sampling.sizes import SIZES, Count, Sizes
 from simstudy.settings import Schema, setting
@@ -133,10 +133,8 @@ Kind = TypeVar("Kind", bound=Losing)
 
 
 def read_loss(kind: type[Kind], given: float | dict[str, Any]) -> Kind:
-    try:
+    with located(f"in {kind.__name__.lower()}, "):
         return kind.read(given if isinstance(given, dict) else {"share": given})
-    except InputError as error:
-        raise InputError(f"in {kind.__name__.lower()}, {error}") from None
 
 
 class Located(Schema):
@@ -187,7 +185,5 @@ KINDS: dict[str, type[Predictor]] = {
 
 def read_predictor(name: str, given: str | dict[str, Any]) -> Predictor:
     table = {"level": given} if isinstance(given, str) else given
-    try:
+    with located(f"in the predictor '{name}', "):
         return next((kind for key, kind in KINDS.items() if key in table), Normal).read(table)
-    except InputError as error:
-        raise InputError(f"in the predictor '{name}', {error}") from None

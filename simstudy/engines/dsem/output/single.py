@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.core import Estimates, Floats, InputError
+from simstudy.core import Estimates, Floats
+from simstudy.core.errors import InputError, located
 from simstudy.engines.dsem.model.stationary import stationary_covariance
 from simstudy.engines.dsem.model.structure import Structure
 from simstudy.engines.dsem.observed.sample import Sample
@@ -166,12 +167,8 @@ def _drawing(structure: Structure, wanted: dict[str, float], more: Sequence[Para
     values, before = dict(wanted), np.inf
     text = statement(structure, values, more)
     for _ in range(ROUNDS):
-        try:
+        with located("no population of normal effects has the fit's values: "):
             law = Law(text)
-        except InputError as error:
-            raise InputError(
-                f"no population of normal effects has the fit's values: {error}"
-            ) from None
         if law.drawn is law.stated:
             break
         drawn = true_values(structure, law).values

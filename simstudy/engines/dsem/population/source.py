@@ -4,17 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import (
-    Batch,
-    Columns,
-    Floats,
-    InputError,
-    Ints,
-    Settings,
-    Streams,
-    Texts,
-    suggest,
-)
+from simstudy.core import Batch, Columns, Floats, Ints, Settings, Streams, Texts
+from simstudy.core.errors import InputError, check_known
 from simstudy.engines.dsem.model.stationary import Dynamics
 from simstudy.engines.dsem.population.persons import law_of
 from simstudy.engines.dsem.settings import PROMPT, SUBJECT, TIME, PopulationSettings
@@ -77,11 +68,8 @@ class DsemPopulation:
             if name in (*measured, *self.law.columns):
                 raise InputError(f"the score '{name}' has the name of another column. Rename it.")
             for part in parts:
-                if part not in measured:
-                    raise InputError(
-                        f"the score '{name}' averages '{part}', which is no column of level 1. "
-                        + suggest(part, measured)
-                    )
+                fault = f"the score '{name}' averages '{part}', which is no column of level 1."
+                check_known(part, measured, fault)
 
     def steps_of(self, time: str, interval: float | str | None) -> float | None:
         """Return how many of its steps make one of a model's, or None if that varies."""

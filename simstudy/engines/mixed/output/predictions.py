@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.core import Batch, Columns, Floats, InputError, check_columns, suggest
+from simstudy.core import Batch, Columns, Floats, check_columns
 from simstudy.core.batch import label_text
+from simstudy.core.errors import InputError, check_known, suggest
 from simstudy.engines.mixed.inference.fitted import Fitted
 from simstudy.engines.mixed.output.tables import check_estimated
 from simstudy.models.formula.columns import Column
@@ -129,8 +130,7 @@ def _grid(fitted: Fitted, shown: list[str], at: Mapping[str, Any]) -> dict[str, 
     atoms = _atoms(fitted)
     inputs = dict.fromkeys(name for atom in atoms for name in atom.inputs)
     for name in (*shown, *at):
-        if name not in inputs:
-            raise InputError(f"'{name}' is not in the fixed effects. {suggest(name, inputs)}")
+        check_known(name, inputs, f"'{name}' is not in the fixed effects.")
         if within := [atom.name for atom in atoms if atom.within and name in atom.inputs]:
             raise InputError(f"'{name}' is taken within units in {within[0]}. Use predict().")
     grid = {}

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, InputError, Ints, Streams, suggest
+from simstudy.core import Bools, Floats, Ints, Streams
+from simstudy.core.errors import InputError, check_known, suggest
 from simstudy.engines.mixed.population.design_table import DesignTable, Units, owners, positions
 from simstudy.engines.mixed.population.given.rows import is_constant, numbered
 from simstudy.engines.mixed.population.predictors import Listed, Source
@@ -26,8 +27,7 @@ class _Loss:
         self.name = name
         self.level = level
         self.by = settings.by
-        if level not in units.sizes:
-            raise InputError(f"{name}.level = '{level}' is no level. {suggest(level, units.sizes)}")
+        check_known(level, units.sizes, f"{name}.level = '{level}' is no level.")
         listed = [key for key, source in sources.items() if source.labels]
         if self.by is not None and self.by not in listed:
             raise InputError(

@@ -4,8 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Streams, suggest
+from simstudy.core import Floats, Streams
 from simstudy.core.batch import label_text
+from simstudy.core.errors import InputError, check_known, located
 from simstudy.engines.mixed.population.design_table import DesignTable, Key, Units, positions
 from simstudy.engines.mixed.settings import (
     ROW,
@@ -24,10 +25,7 @@ Pairs = tuple[Floats, Floats, Floats]  # the values of two rows, and their proba
 
 
 def _check_level(name: str, level: str, known: list[str]) -> None:
-    if level not in known:
-        raise InputError(
-            f"the predictor '{name}' cannot vary at '{level}'. {suggest(level, known)}"
-        )
+    check_known(level, known, f"the predictor '{name}' cannot vary at '{level}'.")
 
 
 @cache
@@ -131,10 +129,8 @@ class Computed:
 
     def __init__(self, name: str, settings: Derived) -> None:
         self.name = name
-        try:
+        with located(f"in the predictor '{name}', "):
             self.atom = parse_atom(settings.formula)
-        except InputError as error:
-            raise InputError(f"in the predictor '{name}', {error}") from None
 
     def compute(self, design: Design) -> Floats:
         value = design.value(self.atom)

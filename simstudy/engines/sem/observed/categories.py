@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, Floats, InputError, suggest
+from simstudy.core import Batch, Floats
 from simstudy.core.batch import label_text
+from simstudy.core.errors import InputError, check_known, suggest
 from simstudy.engines.sem.settings import MOST_CATEGORIES, ModelSettings
 from simstudy.models.lavaan.syntax.modifiers import IS_NUMBER
 from simstudy.models.lavaan.syntax.ordinal import IS_THRESHOLD, THRESHOLD, Ordinal
@@ -29,17 +30,11 @@ def ordinal_items(syntax: Syntax, settings: ModelSettings) -> list[str]:
                     f"'{name}' only predicts, so its numbers are used as they are. Take it out of "
                     "ordered; to compare its categories, give each a column of 0 and 1."
                 )
-            if name not in table.observed:
-                raise InputError(
-                    f"ordered names '{name}', which is no observed variable of the model. "
-                    + suggest(name, table.observed)
-                )
+            fault = f"ordered names '{name}', which is no observed variable of the model."
+            check_known(name, table.observed, fault)
         items = settings.ordered
     for name in settings.categories if isinstance(settings.categories, dict) else ():
-        if name not in items:
-            raise InputError(
-                f"categories names '{name}', which is not ordered. {suggest(name, items)}"
-            )
+        check_known(name, items, f"categories names '{name}', which is not ordered.")
     return sorted(set(items))
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Batch, Floats, InputError, Ints, check_columns
+from simstudy.core import Batch, Floats, Ints, check_columns
+from simstudy.core.errors import InputError, located
 from simstudy.engines.sem.observed.classes import sorted_runs
 from simstudy.models.expression import NAME, Expression, parse_expression
 from simstudy.models.lavaan.syntax.products import components
@@ -32,7 +33,7 @@ def formula_of(text: str) -> Formula:
 def derived_columns(derive: Derive, columns: tuple[str, ...], cluster: str) -> tuple[str, ...]:
     """Check the formulas; return the data's columns with the derived ones."""
     for name, text in derive:
-        try:
+        with located(f"derive.{name}: "):
             if name in columns:
                 raise InputError("the data have that column already. Choose another name.")
             sources = formula_of(text).sources.values()
@@ -40,8 +41,6 @@ def derived_columns(derive: Derive, columns: tuple[str, ...], cluster: str) -> t
                 raise InputError('it uses no column. Write a formula such as "mean(x)".')
             check_columns([column for _, column in sources], columns)
             check_columns([cluster for function, _ in sources if function == "mean"], columns)
-        except InputError as error:
-            raise InputError(f"derive.{name}: {error}") from None
         columns += (name,)
     return columns
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, suggest
+from simstudy.core import Floats
+from simstudy.core.errors import InputError, check_known
 from simstudy.engines.sem.population.latent_scores import Units, by_variable
 from simstudy.engines.sem.population.moments import GroupModel
 from simstudy.engines.sem.population.settings import Holes, Limits, SyntaxPopulation
@@ -116,11 +117,7 @@ def _missing(
     """Check that what the holes depend on is complete, as it must be for them to be at random."""
     causes = dict.fromkeys(rule.depends_on for rule in rules.values() if isinstance(rule, Holes))
     for cause in causes:
-        if cause not in items:
-            raise InputError(
-                f"missing: depends_on = '{cause}' is not an observed variable. "
-                + suggest(cause, items)
-            )
+        check_known(cause, items, f"missing: depends_on = '{cause}' is not an observed variable.")
         if cause in rules and (not for_all or len(items) == 1):
             raise InputError(
                 f"missing: other values depend on '{cause}', so holes in it would not be at "

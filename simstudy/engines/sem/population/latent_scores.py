@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Ints, suggest
+from simstudy.core import Floats, Ints
+from simstudy.core.errors import InputError, check_known
 from simstudy.engines.sem.population.moments import GroupModel, implied
 from simstudy.engines.sem.population.settings import SyntaxPopulation
 from simstudy.engines.sem.population.slopes import SlopeEquations
@@ -23,8 +24,7 @@ def by_variable(setting: str, value: Any, names: Collection[str], kind: str) -> 
     if not isinstance(value, dict):
         return dict.fromkeys(names, value)
     for name in value:
-        if name not in names:
-            raise InputError(f"{setting}: '{name}' is not {kind}. {suggest(name, names)}")
+        check_known(name, names, f"{setting}: '{name}' is not {kind}.")
     return {name: value[name] for name in names if name in value}
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, suggest
+from simstudy.core import Floats
+from simstudy.core.errors import InputError, check_known, located
 from simstudy.engines.sem.population.slopes import SlopeEquations
 from simstudy.engines.sem.settings import CLUSTER, GROUP, SITE
 from simstudy.models.lavaan import ram
@@ -79,10 +80,8 @@ def moments_by_group(text: str, labels: tuple[str, ...]) -> dict[str, GroupModel
     table, levels = population_of_syntax(text, labels)
     found = {}
     for label, own in table.groups.items() if labels else [("", table)]:
-        try:
+        with located(in_group(label)):
             found[label] = group_model(own, drawn_variables(table), levels)
-        except InputError as error:
-            raise InputError(f"{in_group(label)}{error}") from None
     return found
 
 
@@ -144,8 +143,7 @@ def standardised_syntax(
         raise InputError("standardized does not support rv() and whole(). State the variances.")
     known = table.observed + table.latent
     for name in which if isinstance(which, tuple) else ():
-        if name not in known:
-            raise InputError(f"standardized: there is no variable '{name}'. {suggest(name, known)}")
+        check_known(name, known, f"standardized: there is no variable '{name}'.")
     if which in LEVELS[levels:]:
         needed = "two" if which == "between" else "three"
         raise InputError(f'standardized = "{which}" needs {needed} levels. Use true.')

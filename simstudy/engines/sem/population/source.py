@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, Columns, Deferred, Floats, InputError, Ints, Settings, Streams
+from simstudy.core import Batch, Columns, Deferred, Floats, Ints, Settings, Streams
+from simstudy.core.errors import InputError, located
 from simstudy.engines.sem.observed.reduction import Drawn
 from simstudy.engines.sem.observed.sites import site_sizes
 from simstudy.engines.sem.population.answers import Answers
@@ -121,10 +122,8 @@ class SemPopulation:
         self._groups: list[Group] = []
         self.rows = 0.0
         for label, moments in moments_by_group(text, labels).items():
-            try:
+            with located(in_group(label)):
                 self._groups.append(Group(settings, label, moments, self.items))
-            except InputError as error:
-                raise InputError(f"{in_group(label)}{error}") from None
             self.groups[label] = self._groups[-1].scores.as_drawn(moments, self.items)
             self.rows += self._groups[-1].rows
             if self.rows * len(self.columns) > MAX_VALUES:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from simstudy.core import InputError, suggest
+from simstudy.core.errors import check_known
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.statements import PLAIN
 
@@ -40,11 +40,8 @@ def with_references(rows: list[Parameter], groups: Sequence[str]) -> list[Parame
         number = groups.index(row.group) + 1 if groups else 1
         places |= {name + f".g{number}" * (number > 1): i for name in spellings(row)}
     for name, row in wanted.items():
-        if squeezed(name) not in places:
-            raise InputError(
-                f"line {row.line} of the syntax: the model has no parameter '{name}' to equal. "
-                + suggest(squeezed(name), places)
-            )
+        fault = f"line {row.line} of the syntax: the model has no parameter '{name}' to equal."
+        check_known(squeezed(name), places, fault)
     labels = [row.label for row in rows]
     for name in wanted:
         place = places[squeezed(name)]

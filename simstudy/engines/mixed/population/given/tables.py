@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, InputError, Ints, Origin, Settings, check_columns
+from simstudy.core import Batch, Ints, Origin, Settings, check_columns
+from simstudy.core.errors import InputError, located
 from simstudy.engines.mixed.model.specification import formula_of
 from simstudy.engines.mixed.population.design_table import positions
 from simstudy.engines.mixed.population.given.rows import Rows, is_constant
@@ -152,10 +153,8 @@ def with_table(settings: Settings, origin: Origin) -> dict[str, Any]:
     batch = _batch(settings["design"], origin, levels)
     outcomes = [atom.name for atom in formula.outcomes]
     names = [n for n in batch.columns if n not in (*levels, *changed["predictors"], *outcomes)]
-    try:
+    with located("in the design, "):
         check_columns([*levels, *names], batch.columns)
-    except InputError as error:
-        raise InputError(f"in the design, {error}") from None
     for name in (*levels, *names):
         if (empty := np.isnan(batch.codes(name))).any():
             raise InputError(
