@@ -48,6 +48,8 @@ class Capabilities:
     # Whether a model with these settings gives no p-value where zero cannot be tested, so that an
     # interval does not stand in for one.
     withholds_pvalues: Callable[[Settings], bool] = lambda _: False
+    # A model's settings, with what only a population can tell, before the model is built.
+    adapted: Callable[[Settings, Population], Settings] = lambda model, _: model
     passes_settings: bool = False  # on to a user's code, so that those of resampling are its own
     plots: Mapping[str, SharePlot] = field(default_factory=dict)  # its own figures, by name
     # Tiny calls of its dearest kernels, which idle cores make on a machine's first run.

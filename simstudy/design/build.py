@@ -76,7 +76,10 @@ def estimators_of(
     estimators = {}
     for name, spec in cell.models.items():
         with _at(f"models.{name}", cell):
-            model = estimator_of(engines.get(spec.engine), spec.live, columns)
+            engine = engines.get(spec.engine)
+            model = estimator_of(
+                engine, engine.CAPABILITIES.adapted(spec.live, population), columns
+            )
             estimators[name] = model.for_population(population)
     for name, (restricted, general) in cell.comparisons.items():
         with _at(f"comparisons.{name}", cell):

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from simstudy.core import Capabilities, InputError, Origin, Settings
+from simstudy.core import Capabilities, InputError, Origin, Population, Settings
 from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.methods import method_of
+from simstudy.engines.sem.model.presets import item_lists
 from simstudy.engines.sem.objectives.densities import rehearse_scores
 from simstudy.engines.sem.population.presets import population_syntax
 from simstudy.engines.sem.population.settings import (
@@ -21,9 +22,21 @@ from simstudy.engines.sem.specification import ONE_SOURCE, checked_settings
 from simstudy.models.lavaan.syntax.parser import tidy
 from simstudy.numerics.optimise.newton import rehearse_minimising
 
+
+def _with_listed_items(model: Settings, population: Population) -> Settings:
+    """Keep a preset that finds its own items from taking a population's added covariates."""
+    covariates = population.added_covariates if isinstance(population, SemPopulation) else ()
+    if not (covariates and "preset" in model and isinstance(model.get("factors", 1), int)):
+        return model
+    own = {key: value for key, value in model.items() if key in ModelSettings.model_fields}
+    columns = [name for name in population.columns or () if name not in covariates]
+    return {**model, "factors": item_lists(ModelSettings.read(own), columns)}
+
+
 REVISION = 3
 CAPABILITIES = Capabilities(
     has_paths=True,
+    adapted=_with_listed_items,
     withholds_pvalues=lambda model: model.get("estimator") == "Bayes",
     rehearsals=(rehearse_minimising, rehearse_scores),
 )

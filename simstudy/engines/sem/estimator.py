@@ -152,6 +152,10 @@ class SemEstimator(Estimator, Generic[Fit]):
     def names(self) -> tuple[str, ...] | None:
         return self.outputs.names if self._knows_groups else None
 
+    @property
+    def scales(self) -> dict[str, float]:
+        return self.structure.table.scales
+
     def _for_groups(self, groups: tuple[str, ...]) -> Self:
         if groups == self.bound_groups or not self.settings.group:
             return self
@@ -160,16 +164,8 @@ class SemEstimator(Estimator, Generic[Fit]):
     def for_population(self, population: Population) -> Self:
         if not isinstance(population, SemPopulation):
             return self
-        own, drawn = self._without_as_items(population.added_covariates), population.settings.labels
-        return own._for_groups(tuple(drawn)) if drawn and self.settings.group == "group" else own
-
-    def _without_as_items(self, covariates: set[str]) -> Self:
-        """Keep a preset that finds its own items from taking these columns."""
-        if not (covariates and self.settings.preset and isinstance(self.settings.factors, int)):
-            return self
-        columns = [name for name in self.columns if name not in covariates]
-        factors = presets.item_lists(self.settings, columns)
-        return replace(self, settings=self.settings.model_copy(update={"factors": factors}))
+        drawn = population.settings.labels
+        return self._for_groups(tuple(drawn)) if drawn and self.settings.group == "group" else self
 
     def for_data(self, batch: Batch) -> Self:
         return self._for_groups(tuple(filter(None, samples_of(batch, self.request))))

@@ -4,6 +4,7 @@ from simstudy.core import InputError, Settings, suggest
 from simstudy.engines.sem.fitting.causes import check_variances
 from simstudy.engines.sem.fitting.em import check_movable
 from simstudy.engines.sem.fitting.start import factor_order
+from simstudy.engines.sem.model.added import Added
 from simstudy.engines.sem.model.estimators import implied_by_estimator
 from simstudy.engines.sem.model.ordinal import ordinal_structure
 from simstudy.engines.sem.model.structure import Structure, structure_of, syntax_of
@@ -197,7 +198,8 @@ def presumed_groups(text: str | None, settings: ModelSettings) -> tuple[str, ...
     if not settings.group:
         return ()
     syntax = syntax_of(text) if text else None
-    counts = [len(each) for row in syntax.parameters for each in row.by_group] if syntax else []
+    rows = syntax.parameters if syntax else Added(settings.add).rows
+    counts = [len(each) for row in rows for each in row.by_group]
     return (syntax and syntax.groups) or tuple(str(i + 1) for i in range([*counts, 2][0]))
 
 

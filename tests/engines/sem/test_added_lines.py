@@ -116,3 +116,42 @@ def test_the_covariates_of_added_lines_are_no_items(lines):
     given = {"preset": "configural", "add": {"between": lines}, "derive": {"m": "mean(z)"}}
     columns = ["cluster", "y1", "y2", "y3", "w", "z"]
     assert item_lists(ModelSettings.read(given), columns) == {"f1": ["y1", "y2", "y3"]}
+
+
+def true_values(folder, population, model):
+    design = {"seed": 1, "replications": 2, "populations": {"p": TEAMS | population}}
+    design["models"] = {"m": {"preset": "configural"} | model}
+    return run(design, folder).performance().set_index("parameter")["true"]
+
+
+def test_added_covariates_do_not_count_when_items_are_dealt_to_factors(tmp_path):
+    population = {"items": 6, "factors": 2, "add": {"between": "fb_f1 ~ 0*w"}}
+    true = true_values(tmp_path, population, {"factors": 2})
+    assert true[true.index.str.contains("fw_f2=~")].to_dict() == pytest.approx(
+        {f"fw_f2=~y{i}": 0.7 for i in (4, 5, 6)}
+    )
+
+
+@pytest.mark.parametrize("tied", [[], ["loadings"]])
+def test_added_lines_have_an_entry_for_each_group_and_definitions(tied, tmp_path):
+    drawn = {"between": "fb ~ c(0.1, 0.3, -0.2)*w", "within": "y1 ~~ c(0.2, 0, 0.2)*y3"}
+    fitted = {
+        "within": "y1 ~~ c(NA, 0, NA)*start(0.1)*y3 + c('r', '', 's')*y3; r == s",
+        "between": "fb ~ c(a, b, d)*w; gap := b - a",
+    }
+    model = {"group": "group", "group_equal": tied, "add": fitted}
+    true = true_values(tmp_path, {"groups": ["x", "y", "z"], "add": drawn}, model)
+    names = ["fb~w.l2.gx", "fb~w.l2.gy", "fb~w.l2.gz", "gap", "y1~~y3.gz"]
+    assert true[names].tolist() == pytest.approx([0.1, 0.3, -0.2, 0.2, 0.2])
+    assert "y1~~y3.gy" not in true
+
+
+def test_added_lines_may_be_definitions_alone():
+    fit = simstudy.fit("configural", draw(**TEAMS), add={"between": "twice := 2*icc"})
+    found = fit.parameters.set_index("parameter")["est"]
+    assert found["twice"] == pytest.approx(2 * found["icc"])
+
+
+def test_a_list_of_the_wrong_length_is_refused_with_its_place():
+    with pytest.raises(ValueError, match=r"add.between: .*c\(\) has 3 entries"):
+        draw(**TEAMS, groups=2, add={"between": "fb ~ c(1, 2, 3)*w"})

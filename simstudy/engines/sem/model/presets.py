@@ -3,36 +3,39 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 from simstudy.core import InputError, suggest
-from simstudy.engines.sem.settings import CLUSTER, GROUP, SITE, AddedLines, ModelSettings
+from simstudy.engines.sem.model.added import Added, Levels
+from simstudy.engines.sem.settings import CLUSTER, GROUP, SITE, ModelSettings
 from simstudy.models.expression import NAME
-from simstudy.models.lavaan.syntax.modifiers import EXTENSIONS, IS_NAME
-from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter
-from simstudy.models.lavaan.syntax.parser import parse, tidy
+from simstudy.models.lavaan.syntax.modifiers import IS_NAME
 from simstudy.models.lavaan.syntax.products import components
 from simstudy.models.lavaan.syntax.slopes import bare
-from simstudy.models.lavaan.syntax.writer import group_blocks, level_blocks
 
 SHARES = {"fb": "icc", "fsite": "site_icc"}  # by the stem of an upper level's factors
 IS_FACTOR = re.compile(r"(fw|fb|fsite)(_f\d+)?|fs").fullmatch  # of a preset that deals the items
 Factors = dict[str, list[str]]  # from the suffix of a factor's names to its items
 
 
+class Written(NamedTuple):
+    levels: Levels
+    defined: list[str]  # the definitions and constraints
+
+
 def model_syntax(settings: ModelSettings, columns: Sequence[str], groups: Sequence[str]) -> str:
     factors = _model_factors(settings, columns)
-    if not groups:
-        return _one_group(settings, factors, "", 0)
     names = ["".join(label.split()) for label in groups]
     plain = all(IS_NAME(f"icc.g{name}") for name in names)  # or else `icc` goes by number
-    texts = [
+    written = [
         _one_group(settings, factors, name if plain else str(i), i)
         for i, name in enumerate(names, 1)
-    ]
-    return group_blocks(tuple(groups), texts)
+    ] or [_one_group(settings, factors, "", 0)]
+    defined = [line for own in written for line in own.defined]
+    return Added(settings.add).after([own.levels for own in written], tuple(groups), defined)
 
 
-def _one_group(settings: ModelSettings, factors: Factors, label: str, number: int) -> str:
+def _one_group(settings: ModelSettings, factors: Factors, label: str, number: int) -> Written:
     """Write the model of the group with this number, from 1, or of all rows if that is 0."""
     of_loadings, of_variances = (
         f"_g{number}" if number and kind not in settings.equal else ""
@@ -91,7 +94,7 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
     ordinal = items if settings.ordered is True else settings.ordered or []
     first = _saturated(items, [], ordinal) if settings.preset == "shared" else standard("fw")
     if settings.preset == "saturated_between":
-        return with_added([first, *(_saturated(items, own) for own in zero.values())], settings.add)
+        return Written([first, *(_saturated(items, own) for own in zero.values())], [])
     blocks, defined = [first], []
     known = variance_ratios(fixed) if fixed.keys() == upper.keys() else {}
     for stem in upper:
@@ -108,28 +111,7 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
             block += [f"fs =~ NA*{' + '.join(items)}", f"fs ~~ {variance('fs', '')}*fs"]
             block += [f"fs ~~ 0*fb{f}" for f in factors]
         blocks.append(block + [f"{item} ~~ 0*{item}" for item in zero[stem]])
-    return "\n".join([with_added(blocks, settings.add), *defined])
-
-
-def _added_rows(added: AddedLines) -> dict[str, tuple[Parameter, ...]]:
-    rows = {}
-    for level, text in added.stated().items():
-        try:
-            syntax = parse(text, frozenset(EXTENSIONS))
-        except InputError as error:
-            raise InputError(f"add.{level}: {error}") from None
-        if syntax.levels or syntax.groups:
-            raise InputError(f"add.{level} has a 'level:' or 'group:' line. Remove it.")
-        rows[level] = syntax.parameters
-    return rows
-
-
-def with_added(blocks: list[list[str]], added: AddedLines) -> str:
-    """Return the syntax of a preset's levels, each followed by the lines that `add` gives it."""
-    for level in _added_rows(added).keys() - LEVELS[: len(blocks)]:
-        raise InputError(f"add.{level} needs a further level. Remove it.")
-    lines = (tidy(getattr(added, level)).splitlines() for level in LEVELS)
-    return level_blocks([block + more for block, more in zip(blocks, lines, strict=False)])
+    return Written(blocks, defined)
 
 
 def variance_ratios(shares: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
@@ -143,7 +125,7 @@ def variance_ratios(shares: dict[str, dict[str, float]]) -> dict[str, dict[str, 
 def _covariates(settings: ModelSettings) -> set[str]:
     """Return what `add` makes a predictor, or a factor's outcome or correlate, with its sources."""
     names = set()
-    for row in chain(*_added_rows(settings.add).values()):
+    for row in Added(settings.add).rows:
         if row.op == "~" or (row.op == "~~" and IS_FACTOR(row.lhs)):
             names.add(row.rhs)
         if row.op in ("~", "~~") and IS_FACTOR(row.rhs):

@@ -4,18 +4,18 @@ from functools import partial
 from itertools import combinations
 
 from simstudy.core import InputError
-from simstudy.engines.sem.model.presets import SHARES, _each, _split, variance_ratios, with_added
+from simstudy.engines.sem.model.added import Added, Levels
+from simstudy.engines.sem.model.presets import SHARES, _each, _split, variance_ratios
 from simstudy.engines.sem.population.settings import ConfiguralPopulation
-from simstudy.models.lavaan.syntax.writer import group_blocks
 
 
 def population_syntax(settings: ConfiguralPopulation) -> str:
     """Return the syntax, with a block for each group if they differ."""
-    texts = [_group_syntax(settings, label) for label in settings.labels or ("",)]
-    return group_blocks(settings.labels, texts)
+    groups = [_one_group(settings, label) for label in settings.labels or ("",)]
+    return Added(settings.add).after(groups, settings.labels)
 
 
-def _group_syntax(settings: ConfiguralPopulation, label: str) -> str:
+def _one_group(settings: ConfiguralPopulation, label: str) -> Levels:
     given, counts = partial(settings.in_group, label=label), settings.items
     items = [f"y{i + 1}" for i in range(sum(counts) if isinstance(counts, list) else counts)]
     factors = _split(items, counts if isinstance(counts, list) else settings.factors)
@@ -45,7 +45,7 @@ def _group_syntax(settings: ConfiguralPopulation, label: str) -> str:
 
     first = level("fw", dict.fromkeys(factors, 1.0), within_residual)
     if settings.rows is not None:
-        return with_added([first], settings.add)
+        return [first]
     stems = ["fb", "fsite"] if settings.sites else ["fb"]
     variances = variance_ratios({s: _each(SHARES[s], given(SHARES[s]), factors) for s in stems})
     second, *third = (
@@ -57,7 +57,7 @@ def _group_syntax(settings: ConfiguralPopulation, label: str) -> str:
         stated = given("shared_loading")
         shared = _each("shared_loading", even if stated is None else stated, items)
         second += [f"fs =~ {_weighted(shared, items)}", "fs ~~ 1*fs"]
-    return with_added([first, second, *third], settings.add)
+    return [first, second, *third]
 
 
 def _weighted(weights: dict[str, float], items: list[str]) -> str:

@@ -97,6 +97,15 @@ class Table:
         others = {"", *self.latent}
         return tuple([n for n in unique((*self.sides("=~", "rhs"), *named)) if n not in others])
 
+    @property
+    def scales(self) -> dict[str, float]:
+        """The fixed loadings and factor variances of the first group, by names without it."""
+        return {
+            row._replace(group="").name: row.value
+            for row in self.groups[self.rows[0].group].rows
+            if row.value and row.lhs in self.latent and (row.op == "=~" or row.is_variance)
+        }
+
     @cached_property
     def covariates(self) -> tuple[str, ...]:
         """Observed variables that only predict."""

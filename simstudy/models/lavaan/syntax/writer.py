@@ -12,6 +12,16 @@ def valued_line(row: Parameter, spec: str = "") -> str:
     return row.written(f"{modifier}*")
 
 
+def stated_line(row: Parameter) -> str:
+    """Return a row of one group with all its modifiers, as a model states it."""
+    numbers = {"start": row.start, "lower": row.lower, "upper": row.upper}
+    names = {"label": row.label, "rv": row.random}
+    modifiers = [f"{kind}({x:.15g})*" for kind, x in numbers.items() if x is not None]
+    modifiers += [f'{kind}("{name}")*' for kind, name in names.items() if name]
+    value = "NA*" * row.freed if row.value is None else f"{row.value:.15g}*"
+    return row.written(value + "".join(modifiers))
+
+
 def valued_levels(rows: Iterable[Parameter], levels: int, spec: str = "") -> str:
     """Return one group's rows as a population's syntax."""
     blocks: list[list[str]] = [[] for _ in range(levels)]
