@@ -131,12 +131,12 @@ def described(stored: Study, live: Study | None) -> Iterator["Described"]:
         cell = Replay(stored, {"population": first.population, **levels}, live).cell
         population = population_of(cell)
         if cell.population not in populations:
-            title = f"Population {cell.population}"
-            yield Described(title, cell, cell.spec.engine, population.describe())
+            syntax = population.describe()
+            yield Described("population", cell.population, cell, cell.spec.engine, syntax)
         for name, model in estimators_of(cell, population, population.columns or ()).items():
             if name not in models:
-                engine, names = cell.models[name].engine, model.names or ()
-                later.append(Described(f"Model {name}", cell, engine, model.describe(), names))
+                own = Described("model", name, cell, cell.models[name].engine, model.describe())
+                later.append(own._replace(parameters=model.names or (), scales=model.plain.scales))
         populations.add(cell.population)
         models |= cell.models.keys()
     yield from later

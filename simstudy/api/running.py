@@ -111,7 +111,10 @@ def run(
             raise
 
     from simstudy.api.results import Results  # pandas is slow to import, and the work comes first
+    from simstudy.summary.printing.labels import idle_labels
 
+    for fault in () if share else idle_labels(snapshot):
+        warnings.warn(f"{study.name}: {fault}", stacklevel=2)
     return Results(snapshot, snapshot.study)
 
 

@@ -49,6 +49,9 @@ def summary(
         str | None, typer.Option(help="Monte Carlo errors: brackets (default), note or none.")
     ] = None,
     measure: Annotated[list[str] | None, typer.Option(help="Show these measures.")] = None,
+    width: Annotated[
+        int | None, typer.Option(min=1, help="The characters in a line of text, or a LaTeX panel.")
+    ] = None,
     rounded: Annotated[bool, typer.Option("--rounded", help="Round CSV as well.")] = False,
     bradley: Annotated[
         str | None, typer.Option(help="For rejection: liberal or stringent bounds.")
@@ -68,6 +71,7 @@ def summary(
         alpha,
         names(by),
         names(include),
+        width,
         wide=names(wide),
         percent=percent or None,
         decimals=decimals,

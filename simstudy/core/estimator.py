@@ -40,6 +40,11 @@ class Estimator(ABC):
         return None
 
     @property
+    def scales(self) -> Mapping[str, float]:
+        """The fixed values that give its factors a scale, for a path diagram."""
+        return {}
+
+    @property
     def resampling(self) -> Resampling:
         """What it offers Monte Carlo intervals and the bootstrap."""
         return Resampling()

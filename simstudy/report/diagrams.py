@@ -69,7 +69,8 @@ def _estimate(value: float) -> str:
 class _Texts:
     """What stands on each arrow. The estimates of several groups are set side by side."""
 
-    def __init__(self, estimates: Estimates, stated: Iterable[Parameter]) -> None:
+    def __init__(self, estimates: Estimates, stated: Iterable[Parameter], fixed: Estimates) -> None:
+        self.fixed = fixed
         has_groups = not any(row._replace(group="").name in estimates for row in stated)
         self.estimates: dict[str, dict[str, float | None]] = defaultdict(dict)
         for name, value in estimates.items():
@@ -84,7 +85,12 @@ class _Texts:
 
     def text(self, row: Parameter) -> str:
         values = [_estimate(value) for value in self.of(row) if value is not None]
-        return _literal(row.random or " | ".join(values) or _stated(row))
+        return _literal(row.random or " | ".join(values) or _stated(row) or self.default(row))
+
+    def default(self, row: Parameter) -> str:
+        """Return the value that a parameter is fixed at, though the syntax does not say so."""
+        value = None if self.of(row) else self.fixed.get(row._replace(group="").name)
+        return "" if value is None else f"{value:.3g}"
 
 
 def _source(row: Parameter) -> str:
@@ -103,7 +109,7 @@ def _with_defaults(rows: list[Parameter], texts: _Texts) -> Iterator[Parameter]:
     stated, names = {row.key for row in rows}, _variables(rows)
     for pair in (*zip(names, names, strict=True), *combinations(names, 2)):
         row = Parameter(pair[0], "~~", pair[1], rows[0].level, group=rows[0].group)
-        if row.key not in stated and any(value != 0 for value in texts.of(row)):
+        if row.key not in stated and (texts.default(row) or any(x != 0 for x in texts.of(row))):
             yield row
 
 
@@ -132,12 +138,25 @@ def _draw_block(graph: Any, rows: list[Parameter], latent: set[str], texts: _Tex
         graph.add_edge(node(tail), node(head), arrowsize="0.7", **look, **FONT)
 
 
-def diagram(syntax: str, estimates: Estimates) -> Diagram:
-    """Draw each level of each group. A variance stands in brackets under its variable's name."""
+def assumed_variances(syntax: str) -> dict[str, float]:
+    """Return the variance that each variable of a population has unless the syntax states one."""
+    rows = parse(syntax, frozenset(EXTENSIONS)).parameters
+    return {
+        Parameter(name, "~~", name, row.level).name: 1.0
+        for row in rows
+        for name in _variables([row])[: 1 if row.lag else 2]  # a lag has no variance of its own
+    }
+
+
+def diagram(syntax: str, estimates: Estimates, fixed: Estimates | None = None) -> Diagram:
+    """Draw each level of each group. A variance stands in brackets under its variable's name.
+
+    `fixed` has the values that defaults give, by names without a group.
+    """
     import pygraphviz
 
     parsed = parse(syntax, frozenset(EXTENSIONS))
-    texts = _Texts(estimates, parsed.parameters)
+    texts = _Texts(estimates, parsed.parameters, fixed or {})
     blocks: dict[tuple[str, int], list[Parameter]] = defaultdict(list)
     for row in parsed.parameters:
         blocks[row.group, row.level].append(row)

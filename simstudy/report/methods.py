@@ -15,7 +15,7 @@ from simstudy import engines
 from simstudy.core import InputError, Settings
 from simstudy.design.study import Cell, Study
 from simstudy.report.blocks import Block, Picture, Section, counted
-from simstudy.report.diagrams import diagram
+from simstudy.report.diagrams import assumed_variances, diagram
 from simstudy.store.manifest import read_versions
 from simstudy.summary.frames import level_text
 from simstudy.summary.printing.style import Style
@@ -28,27 +28,33 @@ UNSAID = ("syntax", "diagnostics")  # too long for a sentence, or no part of the
 class Described(NamedTuple):
     """A population or a model, as it is in one cell."""
 
-    title: str
+    role: str  # "population" or "model"
+    name: str
     cell: Cell
     engine: str
     syntax: str
     parameters: Sequence[str] = ()  # those that a model estimates
+    scales: Mapping[str, float] = {}  # the values that it fixes to give its factors a scale
 
 
-def _drawn(own: Described) -> Iterator[Block]:
+def _drawn(own: Described, title: str) -> Iterator[Block]:
     if engines.get(own.engine).CAPABILITIES.has_paths:
         with suppress(InputError):  # it is too large to read
-            png = diagram(own.syntax, dict.fromkeys(own.parameters)).rendered("png")
+            fixed = assumed_variances(own.syntax) if own.role == "population" else own.scales
+            png = diagram(own.syntax, dict.fromkeys(own.parameters), fixed).rendered("png")
             width = int.from_bytes(png[16:20])  # where a PNG's header has it
-            yield Block("figure", Picture(base64.b64encode(png).decode(), width, f"{own.title}."))
+            yield Block("figure", Picture(base64.b64encode(png).decode(), width, f"{title}."))
 
 
-def simulated_section(described: Iterable[Described]) -> Section:
-    blocks = []
+def simulated_section(described: Iterable[Described], study: Study) -> Section:
+    blocks, style = [], Style(labels=study.labels)
     try:
         for own in described:
-            blocks += [Block("heading", own.title), *_drawn(own)]
-            blocks.append(Block("code", own.syntax.strip(), f"In full, as it is in {own.cell}"))
+            title = f"{own.role.capitalize()} {style.level(own.role, own.name)}"
+            levels = {"population": own.cell.population, **own.cell.factors}
+            cell = ", ".join(style.condition(*level) for level in levels.items())
+            blocks += [Block("heading", title), *_drawn(own, title)]
+            blocks.append(Block("code", own.syntax.strip(), f"In full, as it is for {cell}"))
     except InputError as error:
         blocks.append(Block("text", f"The values are not shown, since {error}"))
     key = (

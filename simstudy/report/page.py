@@ -17,9 +17,8 @@ from simstudy.report.plots import chart_of, over, varying
 from simstudy.store.files import atomic
 from simstudy.store.rows import STATUSES
 from simstudy.summary import estimates, rates
-from simstudy.summary.frames import level_text
 from simstudy.summary.measures import mcse_column
-from simstudy.summary.printing.layout import Column, Sheet, is_thin, kinds, sheet
+from simstudy.summary.printing.layout import Column, Sheet, is_thin, kinds, labelled_column, sheet
 from simstudy.summary.printing.style import Style
 from simstudy.summary.printing.terminal import informative
 from simstudy.summary.selection import Selection, included
@@ -61,7 +60,9 @@ def _figure(chart: Chart, study: Study, caption: str) -> Iterator[Block]:
     fixed = [
         name for name in (*["population"] * several, *study.factors) if name not in chart.factors
     ]
-    if shown := [f"{n} = {level_text(table[n].iloc[0])}" for n in fixed if table[n].notna().any()]:
+    if shown := [
+        chart.naming.condition(n, table[n].iloc[0]) for n in fixed if table[n].notna().any()
+    ]:
         caption += f" Throughout, {', '.join(shown)}."
     if chart.bounds:
         caption += " The grey band runs from {:g} to {:g}.".format(*chart.bounds)
@@ -75,7 +76,9 @@ def _figure(chart: Chart, study: Study, caption: str) -> Iterator[Block]:
         yield picture(charts.nested_loop(chart), caption + steps)
 
 
-def _ranges(rows: pd.DataFrame, measure: str, keys: list[str], more: dict[str, pd.Series]) -> Block:
+def _ranges(
+    rows: pd.DataFrame, study: Study, measure: str, keys: list[str], more: dict[str, pd.Series]
+) -> Block:
     """Return the lowest, median and highest of the cells' values, and counts of marked cells."""
     groups = [rows[key] for key in keys]
     values = rows[measure].groupby(groups, sort=False).agg(["size", "min", "median", "max"])
@@ -90,7 +93,7 @@ def _ranges(rows: pd.DataFrame, measure: str, keys: list[str], more: dict[str, p
             totals = marked.groupby(groups, sort=False).sum()
             columns.append(Column(title, [f"{int(n):,}" for n in totals]))
     levels = values.index.to_frame(index=False)
-    labels = [Column(key, [*map(level_text, levels[key])]) for key in keys]
+    labels = [labelled_column(levels[key], Style(labels=study.labels)) for key in keys]
     return Block("table", Sheet(labels, columns, "The lowest, median and highest over the cells."))
 
 
@@ -110,7 +113,7 @@ def _convergence(selection: Selection) -> Iterator[Block]:
         yield Block("text", f"All {cells['n_ok'].sum():,} fits have the status ok.")
     else:
         yield from _statuses(selection, cells)
-    yield from _problems(selection)
+    yield from _problems(selection, Style(labels=selection.study.labels))
 
 
 def _statuses(selection: Selection, cells: pd.DataFrame) -> Iterator[Block]:
@@ -118,19 +121,20 @@ def _statuses(selection: Selection, cells: pd.DataFrame) -> Iterator[Block]:
     pooled = rates.convergence(selection, ["population"] * (cells["population"].nunique() <= 12))
     bars = charts.statuses(pooled, varying(pooled, study), Style(labels=study.labels))
     yield picture(bars, "How the fits ended, pooled over the cells.")
-    for measure, words in (("converged", "Converged"), ("admissible", "Converged and admissible")):
+    for measure, usual in (("converged", "Converged"), ("admissible", "Converged and admissible")):
+        words = study.labels.get(measure, usual)
         if (cells[measure] == 1).all():
             yield Block("text", f"{words}: every one of the {cells['replications'].sum():,} fits.")
         elif measure == "converged" or not cells[measure].equals(cells["converged"]):
             yield Block("heading", words)
-            yield _ranges(cells, measure, ["model"], {})
+            yield _ranges(cells, study, measure, ["model"], {})
             yield from _figure(
                 chart_of(cells, study, measure, 0.05), study, f"{words}, as a share."
             )
             yield _table(cells, study, measure, f"{words}, by cell")
 
 
-def _problems(selection: Selection) -> Iterator[Block]:
+def _problems(selection: Selection, style: Style) -> Iterator[Block]:
     messages = rates.messages(selection, by=[])
     messages = messages[~messages["status"].isin(included(None)) | (messages["warnings"] != "")]
     if len(messages):
@@ -138,28 +142,29 @@ def _problems(selection: Selection) -> Iterator[Block]:
         totals = messages.groupby(["model", "status", "message", "warnings"], as_index=False).sum()
         top = totals.sort_values("n", ascending=False, kind="stable").head(MOST_MESSAGES)
         title = f"The commonest failures and warnings ({len(top)} of {len(totals):,})"
-        yield Block("table", sheet(top), title)
+        yield Block("table", sheet(top, style=style), title)
     if len(undefined := rates.undefined_tests(selection)):
         title = f"Why {counted(undefined['n'].sum(), 'test')} of usable fits had no p-value"
-        yield Block("table", sheet(undefined.head(4 * MOST_MESSAGES)), title)
+        yield Block("table", sheet(undefined.head(4 * MOST_MESSAGES), style=style), title)
 
 
 def _rejections(rows: pd.DataFrame, study: Study, alpha: float, title: str) -> Iterator[Block]:
-    main = rates.main_tests(rows)
+    main, style = rates.main_tests(rows), Style(labels=study.labels)
     marked = {
         "cells outside the bounds": rows["outside_bradley"].fillna(False).astype(bool),
         "nonregular cells": rows["nonregular"],
     }
     ordered = _in_model_order(rows, study)
-    yield _ranges(ordered, "rate", ["model", "test"], marked)
-    tests = ", ".join(rows.loc[main, "test"].unique())
+    yield _ranges(ordered, study, "rate", ["model", "test"], marked)
+    tests = ", ".join(style.level("test", name) for name in rows.loc[main, "test"].unique())
     yield from _figure(
         chart_of(rows[main], study, "rate", alpha), study, f"{title}. Tests: {tests}."
     )
     several = rows["test"].nunique() > 1
     for test, own in rows.groupby("test", sort=False):
-        block = _table(own.drop(columns="test"), study, "rate", f"{title} of {test}, by cell")
-        yield block._replace(folded=block.folded or f"{title} of {test}, by cell" * several)
+        heading = f"{title} of {style.level('test', test)}, by cell"
+        block = _table(own.drop(columns="test"), study, "rate", heading)
+        yield block._replace(folded=block.folded or heading * several)
 
 
 def _rejection_rates(selection: Selection, alpha: float) -> pd.DataFrame:
@@ -219,12 +224,17 @@ def _estimates(
         yield from _one_measure(known, cells, study, measure, alpha, few)
 
 
+def _title(measure: str, study: Study) -> str:
+    return study.labels.get(measure, measure.capitalize())
+
+
 def _dots(known: pd.DataFrame, study: Study, measure: str, alpha: float) -> Iterator[Block]:
-    apart = known["population"].nunique() <= MOST_POPULATIONS
+    apart, style = known["population"].nunique() <= MOST_POPULATIONS, Style(labels=study.labels)
     for levels, rows in split(known.dropna(subset=measure), ["population"] * apart):
         names = rows["parameter"].unique()
         shown = rows[rows["parameter"].isin(names[:MOST_PARAMETERS])]
-        caption = f"{measure.capitalize()} in each cell" + "".join(f" of {p}" for p in levels) + "."
+        whose = "".join(f" of {style.level('population', name)}" for name in levels)
+        caption = f"{_title(measure, study)} in each cell{whose}."
         caption += " Each panel has its own scale." * (measure == "bias")
         caption += f" The first {MOST_PARAMETERS} parameters." * (len(names) > MOST_PARAMETERS)
         yield picture(charts.dots(chart_of(shown, study, measure, alpha)), caption)
@@ -235,7 +245,7 @@ def _one_measure(
 ) -> Iterator[Block]:
     if known[measure].isna().all():
         return
-    parts = {measure.capitalize(): cells}
+    parts = {_title(measure, study): cells}
     if measure == "power":
         parts = {
             "Type I error of parameters that are zero": cells[kinds(cells) == "T"],
@@ -285,7 +295,7 @@ def write_report(
     study = selection.study
     options = f" --alpha {alpha:g}" * (alpha != 0.05)
     options += f" --include {','.join(selection.statuses)}" * (selection.statuses != included(None))
-    sections = [wording.design_section(study), methods.simulated_section(described)]
+    sections = [wording.design_section(study), methods.simulated_section(described, study)]
     if len(selection.done):
         sections.append(Section("Convergence", list(_convergence(selection))))
         tests, by_cell = (

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import tomli_w
 from simstudy.design.study import Spec, Study
 from simstudy.report.blocks import Block, Section, counted
 from simstudy.store.manifest import read_versions
-from simstudy.summary.frames import level_text
+from simstudy.summary.printing.style import Style
 from simstudy.summary.selection import Selection
 
 LISTED = 30  # levels of a factor
@@ -32,6 +33,17 @@ def _settings(name: str, specs: list[Spec]) -> str:
     return text + (f"; {', '.join(varied)} set by the grid." if varied else ".")
 
 
+def _both(name: str, label: str) -> str:
+    """Give a label with the name that the design file and the options use."""
+    return name if label == name else f"{label} [{name}]"
+
+
+def _factor(name: str, study: Study, style: Style) -> str:
+    levels = study.factors[name]
+    shown = (_both(Style().level(name, own), style.level(name, own)) for own in levels[:LISTED])
+    return f"{_both(name, style.name(name))}: {', '.join(shown)}{', ...' * (len(levels) > LISTED)}"
+
+
 def design_section(study: Study) -> Section:
     populations: dict[str, list[Spec]] = {}
     models: dict[str, list[Spec]] = {}
@@ -50,15 +62,15 @@ def design_section(study: Study) -> Section:
         "models is fitted to that same data set. Failed fits are counted and never redrawn."
     )
     comparisons = {name: pair for cell in study.cells for name, pair in cell.comparisons.items()}
+    style = Style(labels=study.labels)
+    population, model = partial(style.level, "population"), partial(style.level, "model")
     lists = {
-        "Factors": [
-            f"{name}: {', '.join(map(level_text, own[:LISTED]))}{', ...' * (len(own) > LISTED)}"
-            for name, own in study.factors.items()
-        ],
-        "Populations": [_settings(*item) for item in populations.items()],
-        "Models": [_settings(*item) for item in models.items()],
+        "Factors": [_factor(name, study, style) for name in study.factors],
+        "Populations": [_settings(_both(n, population(n)), own) for n, own in populations.items()],
+        "Models": [_settings(_both(name, model(name)), own) for name, own in models.items()],
         "Comparisons": [
-            f"{name}: a test of {restricted} against the more general {general}."
+            f"{_both(name, model(name))}: a test of {model(restricted)} against the more general "
+            f"{model(general)}."
             for name, (restricted, general) in comparisons.items()
         ],
     }

@@ -17,9 +17,11 @@ from nbclient import NotebookClient
 from typer.testing import CliRunner
 
 import simstudy
+from simstudy.api.replay import described
 from simstudy.cli import app
 from simstudy.core import BatchFit, Texts, Truth
-from simstudy.report.diagrams import diagram
+from simstudy.design.resolve import resolve
+from simstudy.report.diagrams import assumed_variances, diagram
 
 ODD = r"_<script>$\oops$ & co"
 
@@ -228,3 +230,30 @@ def test_the_overview_marks_a_model_whose_fits_all_failed_in_a_cell(tmp_path):
     results = folder_of(tmp_path, make, 20, {"size": list(range(1, 60))}, ("frail", "sound"))
     text = " ".join(results.summary("overview").split())
     assert "frail 5.0 ! sound 5.0 Each" in text
+
+
+def test_the_report_and_the_first_screen_use_labels_throughout(tmp_path):
+    labels = {"main": "Teams", "free": "Loose", "zero": "Strict", "residuals": "Cluster bias"}
+    labels |= {"clusters": "Schools", "chisq_diff": "LRT", "coverage": "Hit rate"}
+    results = run(small(replications=3, labels=labels), tmp_path)
+    page = results.report().read_text("utf-8")
+    for said in ("<h3>Population Teams", "<h3>Model Strict", "<h3>Hit rate", "of LRT, by cell"):
+        assert said in page
+    shown = set(re.findall(r"<t[dh][^>]*>\s*([^<]*?)\s*<", page))
+    assert {"Loose", "Cluster bias", "LRT"} <= shown and not shown & labels.keys()
+    screen = results.summary("overview").split("ERRORS")[0]
+    assert "Loose" in screen and not re.search(r"\b(free|zero|clusters)\b", screen)
+
+
+def test_the_reports_diagrams_have_the_values_that_defaults_give():
+    syntax = "f =~ 0.7*y1 + 0.6*y2 + 0.5*y3\nf ~ 0.3*x\ny1 ~~ 0.4*y1"
+    marker = {"syntax": "f =~ y1 + y2 + y3"}
+    design = {"seed": 1, "replications": 1, "populations": {"p": {"syntax": syntax, "rows": 50}}}
+    study = resolve(design | {"models": {"marker": marker, "unit": marker | {"std_lv": True}}})
+    population, *models = described(study, study)
+    source = diagram(population.syntax, {}, assumed_variances(population.syntax)).source
+    variances = dict(re.findall(r'"(\w+)\\n\((.*?)\)"', source))
+    assert variances == {"f": "1", "y1": "0.4", "y2": "1", "y3": "1", "x": "1"}
+    sources = [diagram(m.syntax, dict.fromkeys(m.parameters), m.scales).source for m in models]
+    assert [(own.count('" 1 "'), own.count(r"f\n(1)")) for own in sources] == [(1, 0), (0, 1)]
+    assert "lag(y)" not in "".join(assumed_variances("y ~ 0.3*lag(y)"))

@@ -1,6 +1,7 @@
 """Tables in each format, and the summary command."""
 
 import io
+import re
 import shutil
 
 import docx
@@ -214,3 +215,42 @@ def test_a_spanning_title_without_text_keeps_its_columns_in_latex():
     rates = RATES.assign(chosen=0.5, chosen_mcse=0.01)
     text = simstudy.table(rates, "latex", wide="model", labels={"a": ""})
     assert r" & \multicolumn{2}{c}{} & \multicolumn{2}{c}{b} \\" in text
+
+
+def test_a_label_that_names_nothing_is_reported(unbroken, tmp_path):
+    shutil.copytree(unbroken.folder, tmp_path, dirs_exist_ok=True)
+    wrong = {"clustres": "clusters", "fw=~y11": "fw=~y1", "model=zreo": None, "Schools": None}
+    right = ["fw=~y2", "chisq", "rmsea", "model=free", "residuals", "cluster_n=6", "main", "items"]
+    summaries = [
+        getattr(unbroken, name)()
+        for name in METHODS.values()
+        if name not in ("differences", "eta_squared")
+    ]
+    summaries += [unbroken.differences("free"), unbroken.eta_squared("rate")]
+    columns = {name for summary in summaries for name in summary}
+    right += [name for name in columns if not re.search("mcse$|_n$|^n_", name)]
+    with pytest.warns(UserWarning, match="labels") as said:
+        run(small(labels=dict.fromkeys([*wrong, *right], "Text")), tmp_path)
+    for warning, (key, meant) in zip(said, wrong.items(), strict=True):
+        assert f"is called '{key}'" in str(warning.message)
+        assert not meant or f"Did you mean '{meant}'" in str(warning.message)
+
+
+def test_a_wide_latex_table_is_set_in_panels_that_keep_a_span_together():
+    cells = [(size, model) for size in range(10, 70, 10) for model in "abc"]
+    rates = pd.DataFrame(cells, columns=["size", "model"]).merge(
+        pd.Series(["first", "second"], name="test"), how="cross"
+    )
+    rates = rates.assign(n=1000, rate=rates.index / 100, mcse=0.01)
+    options = {"wide": ["size", "model"], "decimals": 2}
+    panels = simstudy.table(rates, "latex", **options).split(r"\begin{tabular}")[1:]
+    assert [re.findall(r"{3}{c}{size = (\d+)}".replace("{", r"\{"), own) for own in panels] == [
+        ["10", "20"],
+        ["30", "40"],
+        ["50", "60"],
+    ]
+    rows = [re.search("second.*", own)[0] for own in panels]
+    assert re.findall(r"(\S+) \(", "".join(rows)) == [f"{x:.2f}" for x in rates.rate[1::2]]
+    whole = simstudy.table(rates, "latex", width=1000, **options)
+    assert whole.count(r"\begin{tabular}") == whole.count(r"\resizebox") == 1
+    assert "graphicx" in whole.splitlines()[0]

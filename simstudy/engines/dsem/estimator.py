@@ -50,6 +50,10 @@ class DsemEstimator(Estimator):
         free = tuple(row.name for row in self.structure.free)
         return free + tuple(line.name for line in self.structure.table.definitions)
 
+    @property
+    def scales(self) -> dict[str, float]:
+        return self.structure.table.scales
+
     @cached_property
     def never_zero(self) -> list[int]:
         names = of_one_sign(self.structure.table)

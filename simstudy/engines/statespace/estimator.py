@@ -82,6 +82,10 @@ class StatespaceEstimator(Estimator):
             return None
         return self.model.structure(self.labels).names
 
+    @property
+    def scales(self) -> dict[str, float]:
+        return self.model.structure(self.labels).table.scales
+
     def for_population(self, population: Population) -> Self:
         if not (self.model.by_subject and isinstance(population, StatespacePopulation)):
             return self

@@ -85,7 +85,8 @@ def table(
     names the factors, or `model`, whose levels become columns. `measures` picks among the columns
     that have a Monte Carlo error, to which each is rounded unless `decimals` is given. `errors`
     stand in "brackets", in a "note", or nowhere ("none"). `labels` add to the design's. CSV keeps
-    the names, and ten digits unless `rounded` is set.
+    the names, and ten digits unless `rounded` is set. Text and LaTeX are cut into panels that have
+    at most `width` characters.
     """
     format = format_for(format, to)
     if not isinstance(summary, pd.DataFrame) or summary.columns.empty:
@@ -102,9 +103,10 @@ def table(
         content = sheet_text(sheet(summary, measures, wide, style), terminal_width(width)) + "\n"
     elif format in FILES:
         content = FILES[format](paper(summary, measures, wide, style))
+    elif format == "latex":
+        content = markup.latex(paper(summary, measures, wide, style), width) + "\n"
     else:
-        write = markup.markdown if format == "markdown" else markup.latex
-        content = write(paper(summary, measures, wide, style)) + "\n"
+        content = markup.markdown(paper(summary, measures, wide, style)) + "\n"
     if to is None:
         return str(content)
     with atomic(Path(to)) as file:

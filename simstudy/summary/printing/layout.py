@@ -109,6 +109,10 @@ def plain_column(values: pd.Series, exact: bool = True) -> Column:
     return Column(level_text(values.name), [level_text(value) for value in values])
 
 
+def labelled_column(levels: pd.Series, style: Style) -> Column:
+    return Column(style.name(levels.name), [style.level(levels.name, level) for level in levels])
+
+
 class Layout:
     """The parts that a summary's columns play: keys, measures, and facts beside them."""
 
@@ -224,7 +228,7 @@ def sheet(
         sentences = f"Each entry: {what}.{count}", largest_errors(table, layout.measures, style)
         note = " ".join(filter(None, [*sentences, explained(used)]))
     return Sheet(
-        [Column(style.name(name), [style.level(name, v) for v in keys[name]]) for name in keys],
+        [labelled_column(keys[name], style) for name in keys],
         [Column(title, texts.fillna("").tolist()) for title, texts in columns.items()],
         note,
     )

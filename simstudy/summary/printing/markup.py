@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from simstudy.summary.printing.paper import Entry, Paper, Span
 
@@ -29,6 +29,9 @@ LATEX = str.maketrans(
         "\N{MINUS SIGN}": "$-$",
     }
 )
+# Widths in digits. A panel that is wider than the line shrinks, by at most about 30%.
+NARROW_PAGE, WIDE_PAGE, COLUMN_GAP = 60, 100, 2.4
+SHRINK = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def _padded(rows: list[list[str]]) -> list[list[str]]:
@@ -82,15 +85,63 @@ def _latex_spans(row: list[Span]) -> list[str]:
     return [" & ".join(cells) + r" \\", " ".join(rules)]
 
 
-def latex(table: Paper) -> str:
+def _length(text: str) -> float:
+    """Return about how many digits wide a text is set."""
+    return sum(
+        0.6 if c in " .,()[]|fijlt" else 1.45 if c.isupper() or c in "%=~m" else 1 for c in text
+    )
+
+
+def _table_width(table: Paper) -> float:
+    widths = [
+        COLUMN_GAP
+        + max(map(_length, [title.text, *(e.value + (e.error and f" ({e.error})") for e in own)]))
+        for title, *own in zip(table.head[-1], *table.body, strict=True)
+    ]
+    for row in table.head[:-1]:
+        for span, end in zip(row, accumulate(span.width for span in row), strict=True):
+            lacking = COLUMN_GAP + _length(span.text) - sum(widths[end - span.width : end])
+            widths[end - 1] += max(lacking, 0)
+    return sum(widths)
+
+
+def _panels(table: Paper, columns: range, width: float, depth: int = 0) -> list[range]:
+    """Cut the columns into runs that fit the width, between the widest spans that allow it."""
+    if depth == len(table.head) or _table_width(table.panel(columns)) <= width:
+        return [columns]
+    ends = [end for end in accumulate(span.width for span in table.head[depth]) if end in columns]
+    panels: list[range] = []
+    may_join = False
+    for start, stop in pairwise(sorted({columns.start, *ends, columns.stop})):
+        if may_join and _table_width(table.panel(joined := range(panels[-1].start, stop))) <= width:
+            panels[-1] = joined
+        else:
+            panels += (own := _panels(table, range(start, stop), width, depth + 1))
+            may_join = len(own) == 1
+    return panels
+
+
+def _tabular(table: Paper) -> list[str]:
     titles = [_latex_text(span.text) for span in table.head[-1]]
     rows = _padded([titles, *([*map(_latex_entry, row)] for row in table.body)])
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     alignment = "l" * table.stub + "r" * (len(titles) - table.stub)
-    lines = ["% Needs \\usepackage{booktabs}", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
     lines += [line for row in table.head[:-1] for line in _latex_spans(row)]
     lines += [head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return [SHRINK, *lines[:-1], lines[-1] + "}"] if _table_width(table) > NARROW_PAGE else lines
+
+
+def latex(table: Paper, width: int | None = None) -> str:
+    """A table of over `width` characters is set in stacked panels, each with the stub."""
+    columns = range(table.stub, len(table.head[-1]))
+    panels = [_tabular(table.panel(own)) for own in _panels(table, columns, width or WIDE_PAGE)]
+    packages = "booktabs" + ", graphicx" * any(SHRINK in panel for panel in panels)
+    lines = [
+        f"% Needs \\usepackage{{{packages}}}",
+        "\n\\par\\medskip\n".join(map("\n".join, panels)),
+    ]
     notes = [rf"\textit{{Note.}} {_latex_text(table.note)}"] * bool(table.note)
     notes += [rf"\textsuperscript{{{k}}}{_latex_text(text)}" for k, text in table.footnotes.items()]
-    lines += [rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}"] * bool(notes)
+    lines += [rf"\par\smallskip{{\footnotesize\raggedright {' '.join(notes)}\par}}"] * bool(notes)
     return "\n".join(lines)

@@ -1,20 +1,24 @@
-"""A large study on one screen: each model's rates, as their median and range over the cells."""
+"""A large study on one screen: power by the design's size, and medians and ranges over cells."""
+
+from collections.abc import Iterator
 
 import pandas as pd
 
 from simstudy.design.study import Study
+from simstudy.summary.frames import level_text
 from simstudy.summary.printing.layout import KINDS, Column, is_thin, kinds
 from simstudy.summary.printing.style import Style
 from simstudy.summary.printing.text import paragraph, titled
 from simstudy.summary.rates import main_tests
 
-SCREEN = 60  # lines
-MOST_ROWS = 20  # in a table
+SCREEN, LONGEST = 60, 68  # lines: as a rule, and where that keeps power from being pooled
+MOST_ROWS = 20  # in a table of medians
 KEYS = ["population", "model", "test"]
 THE_REST = (
     "`simstudy summary DIR --table performance` gives bias and coverage, and `simstudy report DIR` "
     "the figures."
 )
+MARKS = {"!": "a cell rests on under 90% of its replications", "~": "a model is not identified"}
 
 
 def _spread(rows: pd.DataFrame, measure: str, keys: list[str]) -> pd.Series:
@@ -22,73 +26,117 @@ def _spread(rows: pd.DataFrame, measure: str, keys: list[str]) -> pd.Series:
         low, middle, high = (f"{100 * x:.1f}" for x in own[measure].quantile([0, 0.5, 1]))
         is_partial = is_thin(own, measure).any() or any(own.get("_lacks_a_cell", ()))
         flags = "!" * int(is_partial) + "~" * int(any(own.get("nonregular", ())))
-        return f"{middle}\t{f' [{low}, {high}]' * (low != high)}\t {flags}"
+        return f"{middle}\t{f' [{low}, {high}]' * (low != high)}\t{flags and f' {flags}'}"
 
     groups = rows.dropna(subset=measure).groupby(keys, sort=False, observed=True)
     return pd.Series({levels: text(own) for levels, own in groups}, dtype=object)
 
 
-def _table(rows: pd.DataFrame, entries: dict[str, pd.Series], study: Study, width: int) -> str:
-    order = {name: i for i, name in enumerate(study.names)}
-    populations = {name: i for i, name in enumerate(rows["population"].unique())}
-    places = sorted(
-        dict.fromkeys(place for own in entries.values() for place in own.index),
-        key=lambda place: (populations[place[0]], order[place[1]]),
-    )
-    shown, style = places[:MOST_ROWS], Style(labels=study.labels)
-    labels = [
-        Column(key, [style.level(key, level) for level in levels])
-        for key, levels in zip(KEYS, zip(*shown, strict=True), strict=False)
-    ]
-    columns = [
-        Column(title, [own.get(place, "") for place in shown])
-        for title, own in entries.items()
-        if len(own)
-    ]
-    parts = []
-    for population in dict.fromkeys(labels[0].texts):
-        own = [i for i, name in enumerate(labels[0].texts) if name == population]
-        left, right = (
-            [Column(column.title, [column.texts[i] for i in own]) for column in side]
-            for side in (labels[1:], columns)
+class _Screen:
+    def __init__(self, study: Study, width: int) -> None:
+        self.study, self.width, self.style = study, width, Style(labels=study.labels)
+
+    def table(
+        self,
+        rows: pd.DataFrame,
+        keys: list[str],
+        entries: list[tuple[str, pd.Series]],
+        most: int = MOST_ROWS,
+    ) -> str:
+        """Lay out entries that are indexed by `keys`, with a table for each population."""
+        orders = {key: list(rows[key].unique()) for key in keys} | {"model": self.study.names}
+        places = sorted(
+            {place for _, own in entries for place in own.index},
+            key=lambda place: [orders[k].index(x) for k, x in zip(keys, place, strict=True)],
         )
-        right = [column for column in right if any(column.texts)]
-        title = f"population {population}" * (len(populations) > 1)
-        parts.append(titled(title, left, right, width).replace("==\n\n", "==\n"))
-    return "\n".join(
-        parts + [f"... and {len(places) - len(shown):,} more rows"] * (shown != places)
-    )
+        parts, style = [], self.style
+        for population in dict.fromkeys(place[0] for place in places[:most]):
+            own = [place for place in places[:most] if place[0] == population]
+            left = [
+                Column(style.name(key), [style.level(key, place[i]) for place in own])
+                for i, key in enumerate(keys)
+            ]
+            right = [Column(title, [texts.get(p, "") for p in own]) for title, texts in entries]
+            right = [column for column in right if any(column.texts)]
+            title = f"population {left[0].texts[0]}" * (len(orders["population"]) > 1)
+            parts.append(titled(title, left[1:], right, self.width).replace("==\n\n", "==\n"))
+        more = len(places) - most
+        return "\n".join(parts + [f"... and {more:,} more rows"] * (more > 0))
+
+    def convergence(self, rows: pd.DataFrame) -> str:
+        shares = [(name, _spread(rows, name, KEYS[:2])) for name in ("converged", "admissible")]
+        return "CONVERGENCE\n" + self.table(rows, KEYS[:2], shares)
+
+    def _heading(self, title: str, rates: pd.DataFrame) -> tuple[str, list[str]]:
+        """Return a title and the rows' keys. Where each model has one test, the title names it."""
+        if rates.groupby("model")["test"].nunique().max() > 1:
+            return paragraph(title, self.width), KEYS
+        tests = ", ".join(self.style.level("test", name) for name in rates["test"].unique())
+        return paragraph(f"{title} ({tests})", self.width), KEYS[:2]
+
+    def rejections(self, rates: pd.DataFrame, alpha: float) -> str:
+        if rates.empty:
+            return ""
+        title, keys = self._heading(f"REJECTION RATES AT ALPHA = {alpha:g}", rates)
+        *usual, other = (  # apart, since three columns seldom fit
+            (name.split(" rejection")[0], _spread(rates[kinds(rates) == kind], "rate", keys))
+            for kind, name in KINDS.items()
+        )
+        tables = (self.table(rates, keys, entries) for entries in (usual, [other]))
+        return "\n".join(filter(None, [title, *tables]))
+
+    def powers(self, rates: pd.DataFrame, alpha: float) -> Iterator[str]:
+        """Yield power with a column for each size, pooled over ever more of the other factors."""
+        factors = [name for name in self.study.factors if name in rates]
+        rates = rates.assign(**{name: rates[name].map(level_text) for name in factors})
+        factors = [name for name in factors if rates[name].nunique() > 1]
+        if not (sizes := [name for name in factors if _sets_the_size(self.study, name)]):
+            return
+        size = max(sizes, key=lambda name: rates[name].nunique())
+        title = f"POWER AT ALPHA = {alpha:g}, BY {self.style.name(size)}"
+        title, first = self._heading(title, rates)
+        others = [name for name in factors if name != size]
+        others.sort(key=lambda name: -rates.groupby(name)["rate"].mean().var())
+        for kept in range(len(others), -1, -1):
+            keys = [*first, *others[:kept]]
+            if len(rates.drop_duplicates(keys)) < SCREEN:
+                entries = [
+                    (self.style.level(size, level), _spread(own, "rate", keys))
+                    for level, own in rates.groupby(size, sort=False)
+                ]
+                yield f"{title}\n{self.table(rates, keys, entries, SCREEN)}"
+
+    def with_key(self, *parts: str) -> str:
+        text = "\n\n".join(filter(None, parts))
+        key = (
+            "Each entry: a %, over several cells their median [lowest, highest]. "
+            + "".join(f"{mark}: {meaning}. " for mark, meaning in MARKS.items() if mark in text)
+            + "`simstudy summary DIR` gives each cell with its Monte Carlo error, and `--by FACTOR`"
+            f" one factor's effect. {THE_REST}"
+        )
+        return f"{text}\n\n{paragraph(key, self.width)}"
+
+
+def _sets_the_size(study: Study, factor: str) -> bool:
+    """Say whether cells that differ in this factor alone differ in their number of rows."""
+    rows: dict[tuple[object, ...], float] = {}
+    for cell in study.cells:
+        others = (level for name, level in cell.factors.items() if name != factor)
+        if rows.setdefault((cell.population, *others), cell.rows) != cell.rows:
+            return True
+    return False
 
 
 def overview_text(
     convergence: pd.DataFrame, rates: pd.DataFrame, study: Study, alpha: float, width: int
 ) -> str:
-    shares = {name: _spread(convergence, name, KEYS[:2]) for name in ("converged", "admissible")}
-    parts = ["CONVERGENCE\n" + _table(convergence, shares, study, width)]
+    screen = _Screen(study, width)
     rates = rates[main_tests(rates)].dropna(subset="test")
     lacking = rates["rate"].isna().groupby([rates[key] for key in KEYS]).transform("any")
-    if len(rates := rates.assign(_lacks_a_cell=lacking).dropna(subset="rate")):
-        keys, title = KEYS, f"REJECTION RATES AT ALPHA = {alpha:g}"
-        if rates.groupby("model")["test"].nunique().max() == 1:
-            keys, title = KEYS[:2], f"{title} ({', '.join(rates['test'].unique())})"
-        entries = {
-            name.removesuffix(" rejection rates"): _spread(
-                rates[kinds(rates) == kind], "rate", keys
-            )
-            for kind, name in KINDS.items()
-        }
-        other = {"other": entries.pop("other")}  # apart, since three columns seldom fit
-        filled = [own for own in (entries, other) if any(map(len, own.values()))]
-        tables = [_table(rates, own, study, width) for own in filled]
-        parts.append("\n".join([paragraph(title, width), *tables]))
-    meanings = {
-        "!": "a cell rests on under 90% of its replications",
-        "~": "a model is not identified",
-    }
-    key = (
-        "Each entry: the median % over the cells [lowest, highest]. "
-        + "".join(f"{mark}: {text}. " for mark, text in meanings.items() if mark in "".join(parts))
-        + "`simstudy summary DIR` gives each cell with its Monte Carlo error, and `--by FACTOR` "
-        f"one factor's effect. {THE_REST}"
-    )
-    return "\n\n".join([*parts, paragraph(key, width)])
+    rates = rates.assign(_lacks_a_cell=lacking).dropna(subset="rate")
+    first, is_power = screen.convergence(convergence), kinds(rates) == "P"
+    rest = screen.rejections(rates[~is_power], alpha)
+    for power in screen.powers(rates[is_power], alpha):
+        if (text := screen.with_key(first, power, rest)).count("\n") < LONGEST:
+            return text
+    return screen.with_key(first, screen.rejections(rates, alpha))

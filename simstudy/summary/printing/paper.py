@@ -76,6 +76,16 @@ class Paper(NamedTuple):
     note: str
     footnotes: dict[str, str]  # by letter
 
+    def panel(self, columns: range) -> "Paper":
+        """Return the stub with these of the other columns."""
+        kept = [*range(self.stub), *columns]
+        head = []
+        for row in self.head:
+            owners = [i for i, span in enumerate(row) for _ in range(span.width)]
+            runs = groupby(owners[column] for column in kept)
+            head.append([Span(row[i].text, len(list(own))) for i, own in runs])
+        return self._replace(head=head, body=[[row[i] for i in kept] for row in self.body])
+
 
 def _range(sizes: pd.Series) -> str:
     return " to ".join(dict.fromkeys(f"{int(n):,}" for n in (sizes.min(), sizes.max())))
@@ -138,9 +148,7 @@ class _Composer:
 
     def _heading(self, factor: str, level: object) -> str:
         """A level stands alone if it is a name, or has a label of its own."""
-        text = self.style.level(factor, level)
-        alone = factor in NAMED or text != Style().level(factor, level)
-        return text if alone else f"{self.style.name(factor)} = {text}"
+        return (self.style.level if factor in NAMED else self.style.condition)(factor, level)
 
     def _sizes(self, thin: bool) -> pd.Series:
         """Return the counts behind the entries that rest on few replications, or the others."""

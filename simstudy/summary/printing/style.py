@@ -33,6 +33,11 @@ class Style(Schema):
         own = self.labels.get(text, text) if isinstance(value, str) else text
         return level_text(self.labels.get(f"{column}={text}", own))
 
+    def condition(self, column: object, value: object) -> str:
+        """Return "column = level", or the label that the level has of its own."""
+        text = self.level(column, value)
+        return text if text != level_text(value) else f"{self.name(column)} = {text}"
+
     def scale(self, measure: str) -> float:
         return 100 if self.percent and measure in PROPORTIONS else 1
 

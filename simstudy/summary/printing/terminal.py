@@ -13,10 +13,11 @@ from simstudy.summary.printing.layout import (
     Layout,
     explained,
     kinds,
+    labelled_column,
     marks,
-    plain_column,
     usual_count,
 )
+from simstudy.summary.printing.style import Style
 from simstudy.summary.printing.text import paragraph, titled
 from simstudy.summary.rates import bradley_bounds, main_tests
 
@@ -34,21 +35,24 @@ def informative(rows: pd.DataFrame, columns: list[str], study: Study) -> list[st
 
 def _sections(rows: pd.DataFrame, splits: list[str], study: Study, width: int) -> Iterator[str]:
     """Yield a titled table of the column `_entry` for each combination of `splits`."""
-    splits = [name for name in splits if name in rows]
+    splits, style = [name for name in splits if name in rows], Style(labels=study.labels)
     keys = list(rows.columns[: rows.columns.get_loc("replications")])
     factors = [name for name in keys if name not in (*splits, "model", "test")]
     for levels, group in rows.groupby(splits, sort=False, dropna=False) if splits else [((), rows)]:
         shown = informative(group, factors, study)
         layout = Layout(group[[*shown, "model", "replications"]], None, "model")
         labels, entries = layout.spread({"entry": group["_entry"]})
-        models = [name for name in map(level_text, study.names) if name in entries]
+        models = [name for name in study.names if level_text(name) in entries]
         yield titled(
             ", ".join(
-                f"{k} {level_text(v)}".removeprefix("null_true ")
+                f"{k} {style.level(k, v)}".removeprefix("null_true ")
                 for k, v in zip(splits, levels, strict=True)
             ),
-            [plain_column(labels[name]) for name in shown],
-            [Column(name, entries[name].fillna("").tolist()) for name in models],
+            [labelled_column(labels[name], style) for name in shown],
+            [
+                Column(style.level("model", name), entries[level_text(name)].fillna("").tolist())
+                for name in models
+            ],
             width,
         )
 
