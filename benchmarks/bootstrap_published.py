@@ -4,6 +4,7 @@ python benchmarks/bootstrap_published.py TABLE [--all]
 
 TABLE is a CSV file with the columns a, b and those of METHODS. The bootstraps are run for six of
 its rows unless --all is given. The exit code is 1 if a size is further off than the errors allow.
+Among so many 95% intervals some miss by chance, so a miss is judged by four times the replications.
 """
 
 import argparse
@@ -45,6 +46,12 @@ def plan(a: float, b: float, method: Method) -> simstudy.Plan:
     return simstudy.power(design, "rows", parameter="ind", workers=1, progress=False)
 
 
+def agrees_with(found: simstudy.Plan, published: float, method: Method) -> bool:
+    low, high = found.interval
+    slack = max(method.error * published, 1)
+    return None not in (low, high) and low - slack <= published - method.fewer <= high + slack
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
@@ -56,10 +63,11 @@ def main() -> int:
             quick = (a, b) in SOME or "bootstrap" not in name
             if not (quick or arguments.all) or (a, b, name) == UNRELIABLE:
                 continue
-            found, expected = plan(a, b, method), published - method.fewer
-            slack = max(method.error * published, 1)
+            found = plan(a, b, method)
+            if not agrees_with(found, published, method):
+                found = plan(a, b, method._replace(replications=4 * method.replications))
+            agrees = agrees_with(found, published, method)
             low, high = found.interval
-            agrees = None not in (low, high) and low - slack <= expected <= high + slack
             missed += not agrees
             ours = f"{found.value} ({low} to {high})"
             print(f"{name} a={a} b={b}: {ours}, published {published}", *["OFF"] * (not agrees))

@@ -5,7 +5,7 @@ import pytest
 
 import simstudy
 
-from .designs import GROWING, ONE_SLOPE, drawn, estimates, levels, mediation
+from .designs import FACTOR, GROWING, ONE_SLOPE, drawn, estimates, levels, mediation
 
 YEAR = 2000
 LABELLED = levels('y ~ rv("s")*x', "y ~ a*1 + g*w; s ~ b*1 + h*w; y ~~ v*y + c*s; s ~~ t*s")
@@ -38,6 +38,27 @@ def test_estimates_and_errors_are_for_the_stated_origin(estimator):
     assert far.status == "ok"
     assert_same(far, near, names | moved)
     assert_same(near, far, moved, rel=1e-3)  # the error of this variance cancels many digits
+
+
+TIED = 'fw =~ y1 + a*y2 + b*y3; fw ~ rv("s")*x', "fb =~ y1 + a*y2 + b*y3; fb ~~ s; z ~ s + w"
+
+
+@pytest.mark.parametrize("means", ["", "; fb ~ 1; y1 ~ 0*1"])
+def test_a_far_predictor_of_a_factor_with_tied_loadings(means):
+    """At x = 0, an item's mean is less by the loading times the slope times the shift."""
+    first = "n2" if means else f"n2 - {YEAR}*a*m"
+    model = levels(TIED[0], f"{TIED[1]}{means}; s ~ m*1; y2 ~ n2*1\nmoved := {first}")
+    near = simstudy.fit(model, drawn(FACTOR))
+    far = simstudy.fit(model, drawn(FACTOR).eval(f"x = x + {YEAR}"))
+    assert far.status == "ok"
+    names = {name: name for name in ("fw=~y2", "s~1.l2", "s~~s.l2", "z~s.l2", "y2~~y2.l2")}
+    assert_same(far, near, names | {"y2~1.l2": "moved"}, rel=1e-3)
+
+
+def test_a_factor_with_other_loadings_at_level_2_keeps_its_origin():
+    model = levels(TIED[0], "fb =~ y1 + y2 + y3; fb ~~ s")
+    fit = simstudy.fit(model, drawn(FACTOR).eval(f"x = x + {YEAR}"), max_iterations=3)
+    assert "'x' are far from 0" in fit.message
 
 
 def test_two_far_predictors_and_a_fixed_path_in_tied_groups():

@@ -161,8 +161,10 @@ class SlopesFit(Fitted):
         structure = self.structure
         held = structure.read_moments(structure.held, [own.moments for own in self.samples])
         self.theta = np.hstack([origins.stated(self.found.theta), held])
-        self.covariance = origins.stated_covariance(self.covariance)
-        self.found = self.found._replace(unit=origins.stated_units(self.found.unit))
+        self.covariance = origins.stated_covariance(self.found.theta, self.covariance)
+        self.found = self.found._replace(
+            unit=origins.stated_units(self.found.theta, self.found.unit)
+        )
 
     @cached_property
     def scores(self) -> list[Floats]:
@@ -216,9 +218,9 @@ class SlopesFit(Fitted):
 
     def free_covariance(self) -> Floats:
         """Return the inverse information, with no parameter held on its bound."""
-        return self.objective.origins.stated_covariance(self._free_bread())
+        return self.objective.origins.stated_covariance(self.found.theta, self._free_bread())
 
     def unbounded_covariance(self) -> Floats:
         bread = self._free_bread()
         centred = bread @ self.meat @ bread if self.settings.robust else bread
-        return self.objective.origins.stated_covariance(centred)
+        return self.objective.origins.stated_covariance(self.found.theta, centred)
