@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import tomli_w
 import typer.main
 
 import simstudy
 from simstudy import engines
 from simstudy.cli import app
+from simstudy.report.design_text import design_text
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -195,7 +195,7 @@ def test_the_examples_run(page, reader, monkeypatch):
     assert all(fit.converged for fit in fits)
     for number, text in enumerate(blocks(page, "toml")):
         path = Path(f"{page.stem}_{number}.toml")
-        path.write_text(tomli_w.dumps(completed(page, tomllib.loads(text))))
+        path.write_text(design_text(completed(page, tomllib.loads(text))))
         assert simstudy.run(path).progress.complete
 
 

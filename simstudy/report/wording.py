@@ -2,15 +2,13 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import tomli_w
 
 from simstudy.design.study import Spec, Study
 from simstudy.report.blocks import Block, Section, counted
+from simstudy.report.design_text import design_text
 from simstudy.store.manifest import read_versions
 from simstudy.summary.printing.style import Style
 from simstudy.summary.selection import Selection
@@ -80,14 +78,6 @@ def design_section(study: Study) -> Section:
     return Section("Design", blocks)
 
 
-def _without_none(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _without_none(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return ["None" if item is None else _without_none(item) for item in value]
-    return value
-
-
 def _steps(selection: Selection, options: str) -> Iterator[Block]:
     study = selection.study
     name = study.name if study.name.endswith(".toml") else "design.toml"
@@ -111,8 +101,7 @@ def _steps(selection: Selection, options: str) -> Iterator[Block]:
     if len(study.sources) > 1:
         yield Block("text", "These results were merged from runs of the following designs.")
     for source in study.sources:
-        text = tomli_w.dumps(_without_none(source["design"]), multiline_strings=True)
-        yield Block("code", text, "The design file")
+        yield Block("code", design_text(source["design"]), "The design file")
     for versions in read_versions(selection.snapshot.folder):
         yield Block("text", f"Run with {', '.join(f'{k} {v}' for k, v in versions.items())}.")
 

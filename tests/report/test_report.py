@@ -1,6 +1,7 @@
 """Figures, the HTML report, and the notebook."""
 
 import base64
+import json
 import re
 import tomllib
 from dataclasses import replace
@@ -21,6 +22,7 @@ from simstudy.api.replay import described
 from simstudy.cli import app
 from simstudy.core import BatchFit, Texts, Truth
 from simstudy.design.resolve import resolve
+from simstudy.report.design_text import design_text
 from simstudy.report.diagrams import assumed_variances, diagram
 
 ODD = r"_<script>$\oops$ & co"
@@ -257,3 +259,11 @@ def test_the_reports_diagrams_have_the_values_that_defaults_give():
     sources = [diagram(m.syntax, dict.fromkeys(m.parameters), m.scales).source for m in models]
     assert [(own.count('" 1 "'), own.count(r"f\n(1)")) for own in sources] == [(1, 0), (0, 1)]
     assert "lag(y)" not in "".join(assumed_variances("y ~ 0.3*lag(y)"))
+
+
+def test_the_reports_design_file_keeps_the_order_of_levels():
+    units = {"school": 9, "room": {"min": 2, "max": 4}, "pupil": 5, "row": {"values": [1, 2]}}
+    population = {"units": units, "syntax": 'a\n"b"', "values": {"var(x|g)": 0.5}, "none": {}}
+    design = {"seed": 1, "exclude": [{"a": [1]}], "populations": {"λ 1": population}}
+    design["grid"] = {"shape": [{"name": "deep", "units": units}], "flag": [True, False]}
+    assert json.dumps(tomllib.loads(design_text(design))) == json.dumps(design)
