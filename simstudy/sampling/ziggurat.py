@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from simstudy.core import Floats
-from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.core import Floats, Ints, Streams
+from simstudy.numerics.compiled import helper_in_place, helper_inlined, kernel
 
 FEW = 500  # numbers, below which numpy is as fast
 LAYERS = 256
@@ -35,20 +35,35 @@ INNER = (np.r_[TAIL, 0, _edges[1:-1]] / _widths).astype(np.int64)  # the sizes t
 HEIGHTS = np.r_[1, np.exp(-0.5 * _edges[1:] ** 2)]
 
 
-def fill_normal(stream: np.random.Generator, out: Floats) -> None:
-    """Write what `stream.standard_normal` would to a vector, and leave the stream as it would."""
-    source = stream.bit_generator
-    if len(out) < FEW or type(source) is not np.random.SFC64:
-        stream.standard_normal(out=out)
+def add_normal(
+    streams: Streams, counts: Ints, out: Floats, sd: float = 1.0, centre: float | None = None
+) -> None:
+    """Add `sd` times each stream's next `counts` normal numbers to `out`, or to a `centre`.
+
+    The numbers are those of `standard_normal`, and each stream is left as that would leave it.
+    """
+    sources = [stream.bit_generator for stream in streams]
+    if len(out) < FEW * len(sources) or any(type(s) is not np.random.SFC64 for s in sources):
+        drawn = [s.standard_normal(n) for s, n in zip(streams, counts.tolist(), strict=True)]
+        np.add(out if centre is None else centre, sd * np.concatenate(drawn), out=out)
         return
-    state = source.state
-    _fill(state["state"]["state"], out)
-    source.state = state
+    states = [source.state for source in sources]
+    words = np.array([state["state"]["state"] for state in states])
+    _add_all(words, counts, out, float(sd), math.nan if centre is None else float(centre))
+    for source, state, own in zip(sources, states, words, strict=True):
+        state["state"]["state"] = own
+        source.state = state
 
 
 def standard_normal(stream: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Return what `stream.standard_normal` would, and leave the stream as it would."""
+    source = stream.bit_generator
+    if math.prod(shape) < FEW or type(source) is not np.random.SFC64:
+        return stream.standard_normal(shape)
     out = np.empty(shape)
-    fill_normal(stream, out.reshape(-1))
+    state = source.state
+    _add_all(state["state"]["state"][None], np.array([out.size]), out.reshape(-1), 1.0, 0.0)
+    source.state = state
     return out
 
 
@@ -80,16 +95,30 @@ def _outer(x: float, layer: Word, size: np.int64, state: State) -> tuple[float, 
         u, state = _uniform(state)
 
 
-@kernel
-def _fill(words: np.ndarray, out: Floats) -> None:
+@helper_inlined
+def _add(words: np.ndarray, out: Floats, sd: float, centre: float, adds: bool) -> None:
     state, done = (words[0], words[1], words[2], words[3]), Word(0)
     while done < Word(len(out)):
         word, state = _next(state)
         layer, size = word & Word(0xFF), np.int64(word >> Word(9) & Word(2**52 - 1))
-        out[done] = size * WIDTHS[word & Word(0x1FF)]
+        x = size * WIDTHS[word & Word(0x1FF)]
         if size >= INNER[layer]:
-            out[done], state = _outer(out[done], layer, size, state)
-            if math.isnan(out[done]):
+            x, state = _outer(x, layer, size, state)
+            if math.isnan(x):
                 continue
+        out[done] = (out[done] if adds else centre) + sd * x
         done += Word(1)
     words[0], words[1], words[2], words[3] = state
+
+
+@kernel
+def _add_all(words: np.ndarray, counts: Ints, out: Floats, sd: float, centre: float) -> None:
+    """`words` (R, 4) are the streams' states. A `centre` of NaN stands for what `out` holds."""
+    start = 0
+    for r in range(len(counts)):
+        own = out[start : start + counts[r]]
+        if math.isnan(centre):
+            _add(words[r], own, sd, centre, np.bool_(True))
+        else:
+            _add(words[r], own, sd, centre, np.bool_(False))
+        start += counts[r]

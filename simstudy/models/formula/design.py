@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from simstudy.core import Batch, Columns, Floats, InputError, Ints
+from simstudy.core import Batch, Bools, Columns, Floats, InputError, Ints
 from simstudy.models.formula.columns import Column, Levels, Part
 from simstudy.models.formula.evaluation import Evaluator, Value
 from simstudy.models.formula.grammar import COLUMN, CONSTANT, Node
 from simstudy.models.formula.parser import Atom, Formula
-from simstudy.numerics.compiled import kernel
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
 
 SPREAD = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 
@@ -84,37 +84,69 @@ def declared_levels(formula: Formula, header: tuple[str, ...]) -> Levels | None:
     return levels
 
 
-@kernel
-def subdivide(units: Ints, labels: Ints, offsets: Ints) -> Ints:
-    """Split each data set's units by label, renumbering from 0 as met; return their counts."""
-    counts = np.zeros(len(offsets) - 1, np.int64)
-    for r in range(len(counts)):
-        start = offsets[r]
-        stop = offsets[r + 1]
-        bits = 1
-        count = 0
-        while 1 << bits < 2 * (stop - start):
-            bits += 1
-        table, before = np.zeros(1 << bits, np.int32), np.empty(stop - start, np.int64)
-        row_of, last = np.empty(stop - start, np.int64), -1
-        for t in range(start, stop):
-            if units[t] == last and labels[t] == labels[t - 1]:
-                units[t] = units[t - 1]
-                continue
+@helper_in_place
+def repeats(values: Floats | Ints, offsets: Ints, r: int) -> bool:
+    """Say whether data set r has the values of the one before."""
+    before = values[offsets[r - 1] : offsets[r]]
+    own = values[offsets[r] : offsets[r + 1]]
+    if len(own) != len(before):
+        return False
+    differences = 0
+    for t in range(len(own)):
+        differences += own[t] != before[t]
+    return differences == 0
+
+
+@helper
+def subdivide(units: Ints, labels: Ints) -> int:
+    """Split some units by label, renumbering from 0 as met; return their count."""
+    bits = 1
+    while 1 << bits < 2 * len(units):
+        bits += 1
+    table = np.zeros(1 << bits, np.int32)
+    before = np.empty(len(units), np.int64)
+    label_of = np.empty(len(units), np.int64)
+    count = label = number = 0
+    last = -1
+    for t in range(len(units)):
+        if units[t] != last or labels[t] != label:
             last = units[t]
-            key = np.uint64(labels[t] ^ (labels[t] >> 32)) * SPREAD + np.uint64(last)
+            label = labels[t]
+            key = np.uint64(label ^ (label >> 32)) * SPREAD + np.uint64(last)
             place = np.int64((key * SPREAD) >> np.uint64(64 - bits))
             while table[place] and (
-                before[table[place] - 1] != last or labels[row_of[table[place] - 1]] != labels[t]
+                before[table[place] - 1] != last or label_of[table[place] - 1] != label
             ):
                 place = (place + 1) & (len(table) - 1)
             if not table[place]:
-                before[count], row_of[count] = last, t
+                before[count], label_of[count] = last, label
                 count += 1
                 table[place] = count
-            units[t] = table[place] - 1
-        counts[r] = count
-    return counts
+            number = table[place] - 1
+        units[t] = number
+    return count
+
+
+@kernel
+def subdivide_all(
+    units: Ints, counts: Ints, codes: Floats, offsets: Ints, is_first: bool, alike: Bools
+) -> None:
+    """Split each data set's units by a column; `alike` marks those that repeat the one before."""
+    for r in range(len(counts)):
+        own = units[offsets[r] : offsets[r + 1]]
+        alike[r] = r > 0 and alike[r] and repeats(codes, offsets, r)
+        if alike[r]:
+            counts[r] = counts[r - 1]
+            before = units[offsets[r - 1] :]
+            for t in range(len(own)):
+                own[t] = before[t]
+            continue
+        labels = np.empty(len(own))
+        given = codes[offsets[r] :]
+        for t in range(len(own)):
+            labels[t] = given[t] + 0.0  # -0 is 0
+            own[t] = 0 if is_first else own[t]
+        counts[r] = subdivide(own, labels.view(np.int64))
 
 
 class Design:
@@ -125,6 +157,7 @@ class Design:
         self.evaluate = Evaluator(batch, self._units_of_all)
         self._values: dict[Atom, Value] = {}
         self._parts: dict[Part, Floats] = {}
+        self.complete: set[Atom] = set()  # those that are known to have no missing value
 
     def _units_of_all(self, names: tuple[str, ...]) -> Ints:
         units, counts = self.units(names, slice(None), self.offsets)
@@ -153,7 +186,8 @@ class Design:
         return np.asarray(self.value(atom).numbers)
 
     def _check_finite(self, atom: Atom, values: Floats) -> None:
-        if -1e100 < values.min(initial=0) <= values.max(initial=0) < 1e100:
+        if np.vdot(values, values) < 1e200:
+            self.complete.add(atom)
             return
         missing = np.isnan([self.batch.codes(name) for name in atom.tree.names]).any(axis=0)
         if any(map(_may_leave_out, atom.tree.walk())):
@@ -170,13 +204,28 @@ class Design:
                 f"{self.batch.place(int(bad.argmax()))}. {cause}"
             )
 
-    def units(self, names: tuple[str, ...], rows: Ints | slice, offsets: Ints) -> tuple[Ints, Ints]:
+    def units(
+        self, names: tuple[str, ...], rows: Ints | slice, offsets: Ints, out: Ints | None = None
+    ) -> tuple[Ints, Ints]:
         """Number the combinations of some columns; return the numbers and their counts."""
-        units, counts = np.zeros(offsets[-1], np.int64), np.ones(len(offsets) - 1, np.int64)
-        for name in names:
-            labels = self.batch.codes(name)[rows] + 0.0  # -0 is 0
-            counts = subdivide(units, labels.view(np.int64), offsets)
+        units = np.empty(offsets[-1], np.int64) if out is None else out
+        counts = np.ones(len(offsets) - 1, np.int64)
+        alike = np.ones(len(counts), bool)
+        if not names:
+            units[:] = 0
+        for k, name in enumerate(names):
+            codes = np.ascontiguousarray(self.batch.codes(name)[rows])
+            subdivide_all(units, counts, codes, offsets, k == 0, alike)
         return units, counts
+
+    def stored_place(self, column: Column) -> int | None:
+        """Return where the batch's own array holds a column, if it does."""
+        (atom, level), *others = column
+        if others or level is not None or atom.tree.op != COLUMN:
+            return None
+        place = self.batch.columns.index(atom.tree.value)
+        is_stored = np.may_share_memory(self.values(atom), self.batch.arrays.values[place])
+        return place if is_stored else None
 
     def column(self, column: Column) -> Floats:
         for atom, _ in column:

@@ -18,25 +18,32 @@ NEGLIGIBLE = 1e-40
 FURTHEST = 27.0  # beyond this coordinate, rounding swamps the residual variance
 
 
-@helper
-def unfold(theta: Floats, basis: Floats, pairs: Ints, factor: Floats) -> tuple[Floats, Floats]:
-    """Write F, where P = F F'; return the direction that each coordinate moves, and D."""
+@helper_in_place
+def fill_directions(
+    theta: Floats, basis: Floats, pairs: Ints, factor: Floats, directions: Floats, sizes: Floats
+) -> None:
+    """Write F, where P = F F', the direction that each coordinate moves, and D."""
     q = len(basis)
-    frame = basis.copy()
-    sizes = np.empty(q)
-    directions = np.empty((len(pairs), q))
     for a in range(len(pairs)):
         i, j = pairs[a, 0], pairs[a, 1]
         if i == j:
             sizes[j] = math.expm1(theta[a]) if theta[a] < FURTHEST else math.nan
-        else:
-            for k in range(q):
-                frame[k, j] += theta[a] * basis[k, i]
-    for a in range(len(pairs)):
-        i, j = pairs[a, 0], pairs[a, 1]
         for k in range(q):
-            directions[a, k] = frame[k, j] if i == j else basis[k, i]
-            factor[k, j] = frame[k, j] * math.sqrt(sizes[j])
+            directions[a, k] = basis[k, i]
+            if i != j:  # a column's diagonal entry comes first
+                directions[a - i + j, k] += theta[a] * basis[k, i]
+    for a in range(len(pairs)):
+        j = pairs[a, 1]
+        for k in range(q if pairs[a, 0] == j else 0):
+            factor[k, j] = directions[a, k] * math.sqrt(sizes[j])
+
+
+@helper
+def unfold(theta: Floats, basis: Floats, pairs: Ints, factor: Floats) -> tuple[Floats, Floats]:
+    """Write F; return the directions and D."""
+    directions = np.empty((len(pairs), len(basis)))
+    sizes = np.empty(len(basis))
+    fill_directions(theta, basis, pairs, factor, directions, sizes)
     return directions, sizes
 
 

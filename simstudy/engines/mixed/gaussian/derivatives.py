@@ -13,12 +13,36 @@ Derivation: docs/methods/mixed.md, "Derivatives".
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.gaussian.blocks import add_applied, multiply, sandwich, unsigned
-from simstudy.engines.mixed.gaussian.reduction import Reduced
-from simstudy.engines.mixed.gaussian.solve import Solved, add_collected, add_outer
-from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.engines.mixed.gaussian.blocks import (
+    Blocks,
+    add_applied,
+    multiply,
+    sandwich,
+    trace_of_product,
+    unsigned,
+)
+from simstudy.engines.mixed.gaussian.links import (
+    Links,
+    add_collected,
+    add_outer,
+    take_off_products,
+    times_matrix,
+)
+from simstudy.engines.mixed.gaussian.products import Shape
+from simstudy.engines.mixed.gaussian.workspace import Work
+from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
 from simstudy.numerics.linalg.dense import identity
-from simstudy.numerics.linalg.vectors import add_product, dot
+from simstudy.numerics.linalg.vectors import fill
+from simstudy.numerics.simd.padded import (
+    add,
+    add_product,
+    assign,
+    clear,
+    dot,
+    dot_from,
+    sum_of,
+    unfilled,
+)
 
 
 @helper_in_place
@@ -27,41 +51,64 @@ def half(pairs: Ints, a: int) -> float:
 
 
 @helper_in_place
-def in_first(data: Reduced, pairs: Ints, a: int) -> bool:
-    return bool(0 <= pairs[a, 0] - data.first < len(data.products.zz))
+def first_pairs(shape: Shape, pairs: Ints) -> tuple[int, int]:
+    """Return the range of the parameters that belong to Z."""
+    start = stop = 0
+    for a in range(len(pairs)):
+        start += pairs[a, 0] < shape.first
+        stop += pairs[a, 0] < shape.first + shape.q
+    return start, stop
 
 
 @helper_in_place
-def both_ways(x: Floats, y: Floats, i: int, j: int, k: int, n: int) -> float:
-    """Return tr(E_ij X E_kn Y), summed over the units of Z, for symmetric X and Y (q, q, J)."""
-    total = dot(x[i, k], y[j, n])
-    if k != n:
-        total += dot(x[i, n], y[j, k])
-    if i != j:
-        total += dot(x[j, k], y[i, n]) + (dot(x[j, n], y[i, k]) if k != n else 0.0)
-    return total
+def add_first(work: Work, pairs: Ints, trace: Floats, quadratics: Floats) -> None:
+    """Add the terms that stay inside a unit of Z."""
+    zz, zc = work.products.zz, work.products.zc
+    own, others, first = work.own, work.others, work.shape.first
+    q, m, _ = zc.shape
+    clear(others)
+    add(others[0], 2.0, own)
+    add(others[0], -1.0, zz)
+    for i in range(q):
+        for k in range(i + 1):  # all three are symmetric, and only this triangle is read
+            for c in range(m):
+                add_product(others[1 + (c == m - 1), i, k], 1.0, zc[i, c], zc[k, c])
+    start, stop = first_pairs(work.shape, pairs)
+    for a in range(start, stop):
+        i = pairs[a, 0] - first
+        j = pairs[a, 1] - first
+        trace[a] = 2 * half(pairs, a) * sum_of(own[i, j])
+        for c in range(m):
+            for d in range(c + 1):
+                other = dot(zc[j, c], zc[i, d]) if i != j else 0.0
+                quadratics[a, c, d] = quadratics[a, d, c] = dot(zc[i, c], zc[j, d]) + other
+        for b in range(start, a + 1):
+            # tr(E_a X E_b Y) has a term for each order of the slots of a, and of those of b.
+            for side_a in range(1 + (i != j)):
+                for side_b in range(1 + (pairs[b, 0] != pairs[b, 1])):
+                    x = zz[pairs[a, side_a] - first, pairs[b, side_b] - first]
+                    k = pairs[a, 1 - side_a] - first
+                    n = pairs[b, 1 - side_b] - first
+                    for part in range(3):
+                        work.pairwise[part, a, b] += dot(x, others[part, max(k, n), min(k, n)])
 
 
-@helper
-def add_quadratics(
-    data: Reduced, solved: Solved, pairs: Ints, quadratics: Floats, pairwise: Floats
-) -> tuple[Floats, Floats]:
-    """Fill in `quadratics`; add what passes through U to pairwise[1:], and return its factors."""
-    _, zc, zu, uu, uc, _ = solved.products
-    blocks, m = data.blocks, len(uc)
-    work = np.zeros((2, len(pairs), m, uc.shape[1]))
-    reach, left = work[0], work[1]  # U'V1^-1 V_a V^-1 C, and U's part of what multiplies it
+@helper_in_place
+def add_quadratics(links: Links, work: Work, pairs: Ints, quadratics: Floats) -> None:
+    """Fill in U's `quadratics`; add what passes through U to pairwise[1:], and keep its factors."""
+    _, _, zc, zu, uu, uc, _ = work.products
+    blocks, reach, left = links.blocks, work.linked.reach, work.linked.left
+    m = len(uc)
+    clear(reach)
+    clear(left)
+    start, stop = first_pairs(work.shape, pairs)
     for a in range(len(pairs)):
         i, j = pairs[a, 0], pairs[a, 1]
-        if in_first(data, pairs, a):
-            i, j = i - data.first, j - data.first
-            add_collected(data, reach[a], 1.0, zu[i], zc[j])
+        if start <= a < stop:
+            i, j = i - work.shape.first, j - work.shape.first
+            add_collected(links, reach[a], 1.0, zu[i], zc[j])
             if i != j:
-                add_collected(data, reach[a], 1.0, zu[j], zc[i])
-            for c in range(m):
-                for d in range(c + 1):
-                    other = dot(zc[j, c], zc[i, d]) if i != j else 0.0
-                    quadratics[a, c, d] = quadratics[a, d, c] = dot(zc[i, c], zc[j, d]) + other
+                add_collected(links, reach[a], 1.0, zu[j], zc[i])
         else:
             for u in range(len(blocks.slot)):
                 if blocks.slot[u] == i:
@@ -71,129 +118,91 @@ def add_quadratics(
             for c in range(m):
                 for d in range(c + 1):
                     quadratics[a, c, d] = quadratics[a, d, c] = dot(left[a, c], uc[d])
-        add_applied(blocks, left[a], -1.0, solved.shrunk, reach[a])
+        add_applied(blocks, left[a], -1.0, work.linked.shrunk, reach[a])
     for a in range(len(pairs)):
         for b in range(a + 1):
-            one, other = (a, b) if in_first(data, pairs, a) else (b, a)
-            for c in range(m):
-                pairwise[1 + (c == m - 1), a, b] += dot(reach[one, c], left[other, c])
-    return reach, left
+            one, other = (a, b) if start <= a < stop else (b, a)
+            work.pairwise[1, a, b] += dot(reach[one, :-1], left[other, :-1])
+            work.pairwise[2, a, b] += dot(reach[one, -1], left[other, -1])
 
 
-@helper
-def add_first(
-    data: Reduced, solved: Solved, pairs: Ints, trace: Floats, pairwise: Floats
-) -> Floats:
-    """Add the terms that stay inside a unit of Z; return the diagonal blocks of Z'V^-1 Z."""
-    zz, zc, zu, _, _, _ = solved.products
-    (q, m, count), (owner, effect, starts) = zc.shape, data.links
-    own, others = zz.copy(), np.zeros((3, q, q, count))
-    for k in range(q):
-        for e in range(len(owner)):
-            g = owner[e]
-            row = data.blocks.base[effect[e]]
-            total = 0.0
-            for f in range(unsigned(starts[g]), unsigned(starts[g + 1])):
-                total += solved.shrunk[unsigned(row + effect[f])] * zu[k, f]
-            for i in range(q):
-                own[i, k, g] -= zu[i, e] * total
-        for i in range(q):
-            for g in range(count):
-                others[0, i, k, g] = 2 * own[i, k, g] - zz[i, k, g]
-            for c in range(m):
-                add_product(others[1 + (c == m - 1), i, k], 1.0, zc[i, c], zc[k, c])
-    for a in range(len(pairs)):
-        if in_first(data, pairs, a):
-            i = pairs[a, 0] - data.first
-            j = pairs[a, 1] - data.first
-            total = 0.0
-            for g in range(count):
-                total += own[i, j, g]
-            trace[a] = 2 * half(pairs, a) * total
-            for b in range(a + 1):
-                if in_first(data, pairs, b):
-                    k, n = pairs[b, 0] - data.first, pairs[b, 1] - data.first
-                    for part in range(3):
-                        pairwise[part, a, b] += both_ways(zz, others[part], i, j, k, n)
-    return own
-
-
-@helper
-def add_linked(
-    data: Reduced, solved: Solved, pairs: Ints, factor: Floats, pairwise: Floats
-) -> None:
+@helper_making_arrays
+def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
     """Add the traces that reach from Z's effects through U."""
-    blocks, zu, passed = data.blocks, solved.products.zu, solved.passed
+    blocks, zu, passed = links.blocks, work.products.zu, work.linked.passed
     relative, unit = np.zeros(factor.shape), identity(len(factor))  # P, and S = P (I - M S)
     for i in range(len(factor)):
         for j in range(len(factor)):
-            relative[i, j] = dot(factor[i], factor[j])
+            relative[i, j] = dot_from(factor[i], 0, factor[j], 0, len(factor))
     base, low, high = blocks.base, blocks.low, blocks.high
-    start = 0
-    while not in_first(data, pairs, start):
-        start += 1
-    stop = start
-    while stop < len(pairs) and in_first(data, pairs, stop):
-        stop += 1
-    shrunk, onward = [], np.empty(blocks.size)
+    start, stop = first_pairs(work.shape, pairs)
+    shrunk = unfilled((stop - start) * blocks.size).reshape((stop - start, blocks.size))
+    change = unfilled(blocks.size)  # U'V1^-1 V_a V1^-1 U
+    onward = unfilled(blocks.size)
     for a in range(start, stop):
-        i, j = pairs[a, 0] - data.first, pairs[a, 1] - data.first
-        change = np.zeros(blocks.size)  # U'V1^-1 V_a V1^-1 U
-        add_outer(data, change, 1.0, zu[i], zu[j])
+        i, j = pairs[a, 0] - work.shape.first, pairs[a, 1] - work.shape.first
+        fill(change, 0.0)
+        add_outer(links, change, 1.0, zu[i], zu[j])
         if i != j:
-            add_outer(data, change, 1.0, zu[j], zu[i])
+            add_outer(links, change, 1.0, zu[j], zu[i])
         multiply(blocks, passed, change, onward)
-        shrunk.append(sandwich(blocks, relative, onward, unit))
+        sandwich(blocks, relative, onward, unit, shrunk[a - start])
         for b in range(len(pairs)):
             total = 0.0
             if start <= b <= a:
-                one, other = shrunk[a - start], shrunk[b - start]
-                for u in range(len(base)):
-                    for v in range(low[u], high[u]):
-                        total += one[base[u] + v] * other[base[v] + u]
+                total = trace_of_product(blocks, shrunk[a - start], shrunk[b - start])
             elif not start <= b < stop:
                 for u in range(len(base)):
                     if blocks.slot[u] == pairs[b, 0]:
-                        row = base[u + pairs[b, 1] - pairs[b, 0]]
-                        for v in range(low[u], high[u]):
-                            total += onward[base[u] + v] * passed[row + v]
+                        twin = base[u + pairs[b, 1] - pairs[b, 0]] + low[u]
+                        total += dot_from(onward, base[u] + low[u], passed, twin, high[u] - low[u])
                 total *= 2 * half(pairs, b)
-            pairwise[0, max(a, b), min(a, b)] += total
+            work.pairwise[0, max(a, b), min(a, b)] += total
+
+
+@helper_making_arrays
+def add_others(blocks: Blocks, own: Floats, pairs: Ints, trace: Floats, pairwise: Floats) -> None:
+    """Add the traces among U's effects; `own` is U'V^-1 U."""
+    base, slot, low, high = blocks.base, blocks.slot, blocks.low, blocks.high
+    members = np.empty(len(base), np.int64)  # the effects of one slot
+    before = np.zeros(len(base) + 1, np.int64)  # how many of them precede each effect
+    for b in range(len(pairs)):
+        for v in range(len(base)):
+            members[before[v]] = v
+            before[v + 1] = before[v] + (slot[v] == pairs[b, 0])
+        shift = pairs[b, 1] - pairs[b, 0]
+        for a in range(b, len(pairs) if before[-1] else b):
+            weight = 2 * half(pairs, a)
+            for u in range(len(base)):
+                if slot[u] != pairs[a, 0]:
+                    continue
+                row = base[u]
+                twin = base[u + pairs[a, 1] - pairs[a, 0]]
+                trace[a] += weight * own[twin + u] if a == b else 0.0
+                direct = crossed = 0.0
+                for v in members[before[low[u]] : before[high[u]]]:
+                    direct += own[unsigned(row + v)] * own[unsigned(twin + v + shift)]
+                    crossed += own[unsigned(row + v + shift)] * own[unsigned(twin + v)]
+                pairwise[0, a, b] += weight * half(pairs, b) * (direct + crossed)
 
 
 @helper_in_place
-def add_others(data: Reduced, own: Floats, pairs: Ints, trace: Floats, pairwise: Floats) -> None:
-    """Add the traces among U's effects; `own` is U'V^-1 U."""
-    base, slot = data.blocks.base, data.blocks.slot
-    for a in range(len(pairs)):
-        for u in range(len(base)):
-            if slot[u] != pairs[a, 0]:
-                continue
-            row = base[u]
-            twin = base[u + pairs[a, 1] - pairs[a, 0]]
-            weight = 2 * half(pairs, a)
-            trace[a] += weight * own[twin + u]
-            for b in range(a + 1):
-                shift, total = pairs[b, 1] - pairs[b, 0], 0.0
-                for v in range(data.blocks.low[u], data.blocks.high[u]):
-                    if slot[v] == pairs[b, 0]:
-                        total += own[row + v] * own[twin + v + shift]
-                        total += own[row + v + shift] * own[twin + v]
-                pairwise[0, a, b] += weight * half(pairs, b) * total
-
-
-@helper
 def differentiate(
-    data: Reduced,
-    solved: Solved,
-    factor: Floats,
-    pairs: Ints,
-    trace: Floats,
-    quadratics: Floats,
-    pairwise: Floats,
-) -> Floats:
-    """Fill in the sums, `pairwise` for a >= b; return the diagonal blocks of Z'V^-1 Z."""
-    add_quadratics(data, solved, pairs, quadratics, pairwise)
-    add_linked(data, solved, pairs, factor, pairwise)
-    add_others(data, solved.own, pairs, trace, pairwise)
-    return add_first(data, solved, pairs, trace, pairwise)
+    links: Links | None, work: Work, factor: Floats, pairs: Ints, trace: Floats, quadratics: Floats
+) -> None:
+    """Fill in the sums, `pairwise` for a >= b, and the diagonal blocks of Z'V^-1 Z."""
+    for part in range(3):
+        for a in range(len(pairs)):
+            for b in range(a + 1):
+                work.pairwise[part, a, b] = 0.0
+    assign(work.own, 1.0, work.products.zz)
+    if links is not None:
+        zu, moved = work.products.zu, work.linked.entries
+        for k in range(len(zu)):
+            times_matrix(links, moved, zu[k], work.linked.shrunk)
+            for i in range(len(zu)):
+                take_off_products(links, work.own[i, k], zu[i], moved)
+        add_quadratics(links, work, pairs, quadratics)
+        add_reaching(links, work, pairs, factor)
+        add_others(links.blocks, work.linked.own, pairs, trace, work.pairwise)
+    add_first(work, pairs, trace, quadratics)

@@ -13,18 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.gaussian.covariance_coordinates import (
-    add_curvature,
-    fill_jacobian,
-    invertible,
-    unfold,
-)
+from simstudy.engines.mixed.gaussian.covariance_coordinates import add_curvature, fill_jacobian
 from simstudy.engines.mixed.gaussian.derivatives import differentiate
-from simstudy.engines.mixed.gaussian.reduction import Reduced
-from simstudy.engines.mixed.gaussian.solve import Solved, solve, whiten
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
-from simstudy.numerics.linalg.dense import cholesky, inverse_transpose
-from simstudy.numerics.linalg.vectors import assign, fill
+from simstudy.engines.mixed.gaussian.links import Links
+from simstudy.engines.mixed.gaussian.products import Reduced
+from simstudy.engines.mixed.gaussian.solve import solve, whiten
+from simstudy.engines.mixed.gaussian.workspace import Work, workspace
+from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.optimise.query import Query
 
 
@@ -64,13 +60,12 @@ class Point(NamedTuple):
         return point
 
 
-@helper
-def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float) -> Floats:
-    """Turn the sums into the gradient and the expected Hessian; return the exact one."""
+@helper_in_place
+def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float, exact: Floats) -> None:
+    """Turn the sums into the gradient, the expected Hessian and the exact one."""
     quadratics = point.quadratics[r]
     trace = point.trace[r]
     y = point.quadratics.shape[2] - 1
-    exact = np.empty((len(trace), len(trace)))
     for a in range(len(trace)):
         for c in range(y if reml else 0):
             trace[a] -= quadratics[a, c, c]
@@ -87,61 +82,73 @@ def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float) -> Fl
                 n * (2 * residual - quadratics[a, y, y] * quadratics[b, y, y]) - twice
             )
             point.expected[r, a, b] = point.expected[r, b, a] = twice - trace[a] * trace[b] / n
-    return exact
 
 
 @helper_in_place
-def keep_units(
-    data: Reduced, solved: Solved, first: Floats, scores: Floats, precisions: Floats
-) -> None:
-    zc, uc, blocks = solved.products.zc, solved.products.uc, data.blocks
-    for g in range(zc.shape[2]):
+def keep_units(links: Links | None, work: Work, scores: Floats, precisions: Floats) -> None:
+    zc, uc, first = work.products.zc, work.products.uc, work.shape.first
+    for g in range(min(zc.shape[2], len(scores))):
         for i in range(len(zc)):
-            scores[g, data.first + i] = zc[i, -1, g]
+            scores[g, first + i] = zc[i, -1, g]
             for k in range(len(zc)):
-                precisions[g, data.first + i, data.first + k] = first[i, k, g]
-    for u in range(len(data.unit)):
-        scores[data.unit[u], blocks.slot[u]], row = uc[-1, u], blocks.base[u]
-        for v in range(blocks.lead[u], blocks.lead[u] + blocks.width[u]):
-            precisions[data.unit[u], blocks.slot[u], blocks.slot[v]] = solved.own[row + v]
+                precisions[g, first + i, first + k] = work.own[i, k, g]
+    if links is not None:
+        base, slot = links.blocks.base, links.blocks.slot
+        for u, unit in enumerate(links.unit):
+            lead = links.blocks.lead[u]
+            for v in range(lead, lead + links.blocks.width[u] * (unit >= 0)):
+                scores[unit, slot[u]] = uc[-1, u]
+                precisions[unit, slot[u], slot[v]] = work.linked.own[base[u] + v]
 
 
-@helper
+@helper_in_place
 def change_coordinates(
     jacobian: Floats, gradient: Floats, hessian: Floats, slope: Floats, curvature: Floats
 ) -> None:
-    count, moved = len(gradient), np.empty(len(gradient))
+    count = len(gradient)
+    moved = slope  # until the end
     for t in range(count):
-        slope[t] = 0.0
         for a in range(count):
-            slope[t] += gradient[a] * jacobian[a, t]
-            moved[a] = 0.0
+            total = 0.0
             for b in range(count):
-                moved[a] += hessian[a, b] * jacobian[b, t]
+                total += hessian[a, b] * jacobian[b, t]
+            moved[a] = total
         for s in range(t + 1):
             total = 0.0
             for a in range(count):
                 total += jacobian[a, s] * moved[a]
             curvature[t, s] = curvature[s, t] = total
+    for t in range(count):
+        total = 0.0
+        for a in range(count):
+            total += gradient[a] * jacobian[a, t]
+        slope[t] = total
 
 
-@helper
+@helper_in_place
 def profile(cc: Floats, logarithm: float, reml: bool, n: float, point: Point, r: int) -> float:
     """Return the deviance from C'V^-1 C and ln|V|; keep the whitener, and clear the sums."""
     if not (math.isfinite(logarithm) and cholesky(cc) > 0):
         return math.nan
     value = logarithm + n * (1 + math.log(2 * math.pi * cc[-1, -1] ** 2 / n))
-    whitener = inverse_transpose(cc)
-    fill(point.trace[r], 0.0)
+    whitener = point.whitener[r]
     for c in range(len(cc)):
         value += 2 * math.log(cc[c, c]) if reml and c < len(cc) - 1 else 0.0
-        assign(point.whitener[r, c], 1.0, whitener[c])
-        for a in range(point.trace.shape[1]):
-            fill(point.quadratics[r, a, c], 0.0)
+        whitener[c, c] = 1 / cc[c, c]
+        for d in range(c):
+            total = 0.0
+            for k in range(d, c):
+                total -= cc[c, k] * whitener[d, k]
+            whitener[d, c] = total * whitener[c, c]
+    for a in range(point.trace.shape[1]):
+        point.trace[r, a] = 0.0
+    quadratics = point.quadratics[r].flat
+    for k in range(len(quadratics)):
+        quadratics[k] = 0.0
     return value
 
 
-@helper
+@helper_in_place
 def report(
     directions: Floats,
     sizes: Floats,
@@ -160,28 +167,37 @@ def report(
     add_curvature(directions, sizes, pairs, gradient, query.exact[f], query.hessian[f])
 
 
+@helper_in_place
+def answer(
+    data: Reduced, work: Work, pairs: Ints, reml: bool, point: Point, r: int, query: Query, f: int
+) -> None:
+    theta, factor = point.theta[r], point.factor[r]
+    for a in range(len(theta)):
+        theta[a] = query.point[f, a]
+    logarithm = solve(data.links, data.products, theta, point.basis[r], pairs, factor, work)
+    n = data.rows - reml * (work.shape.m - 1.0)
+    query.value[f] = profile(work.products.cc, logarithm, reml, n, point, r)
+    if math.isnan(query.value[f]):
+        return
+
+    whiten(work.products, point.whitener[r])
+    differentiate(data.links, work, factor, pairs, point.trace[r], point.quadratics[r])
+    if point.scores.shape[1]:
+        keep_units(data.links, work, point.scores[r], point.precisions[r])
+    assemble(point, r, work.pairwise, reml, n, work.exact)
+    report(work.directions, work.sizes, pairs, work.exact, point, r, query, f)
+
+
 @kernel
 def evaluate(reduced: Any, sets: Ints, pairs: Ints, reml: bool, query: Query, point: Point) -> None:
     """Answer a query, whose fit f is that of the reduced data set sets[f]."""
-    for f in query.active:
-        r = sets[f]
-        data = reduced[r]
-        assign(point.theta[r], 1.0, query.point[f])
-        directions, sizes = unfold(query.point[f], point.basis[r], pairs, point.factor[r])
-        factor, cofactor = invertible(query.point[f], point.basis[r], pairs, directions, sizes)
-        solved = solve(data, factor, cofactor)
-        n = data.rows - reml * (point.whitener.shape[1] - 1.0)
-        query.value[f] = profile(solved.products.cc, solved.logarithm, reml, n, point, r)
-        if math.isnan(query.value[f]):
-            continue
-
-        for i in range(len(solved.products.zc)):
-            whiten(solved.products.zc[i], point.whitener[r])
-        whiten(solved.products.uc, point.whitener[r])
-        pairwise = np.zeros((3, len(pairs), len(pairs)))
-        first = differentiate(
-            data, solved, factor, pairs, point.trace[r], point.quadratics[r], pairwise
-        )
-        if point.scores.shape[1]:
-            keep_units(data, solved, first, point.scores[r], point.precisions[r])
-        report(directions, sizes, pairs, assemble(point, r, pairwise, reml, n), point, r, query, f)
+    done = 0
+    while done < len(query.active):
+        data = reduced[sets[query.active[done]]]
+        work = workspace(data.links, data.shape, len(pairs), point.basis.shape[1])
+        for f in query.active[done:]:
+            data = reduced[sets[f]]
+            if data.shape != work.shape:
+                break
+            answer(data, work, pairs, reml, point, sets[f], query, f)
+            done += 1

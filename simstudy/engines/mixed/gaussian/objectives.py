@@ -11,7 +11,8 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.mixed.gaussian import likelihood
 from simstudy.engines.mixed.gaussian.likelihood import Point
-from simstudy.engines.mixed.gaussian.reduction import Facts, Fault, reduce_all
+from simstudy.engines.mixed.gaussian.products import reduce_all
+from simstudy.engines.mixed.gaussian.reduction import Facts, Fault
 from simstudy.engines.mixed.gaussian.residuals import likelihood as structured
 from simstudy.engines.mixed.gaussian.residuals.patterns import reduce_to_patterns
 from simstudy.engines.mixed.gaussian.small_samples.kenward_roger import weigh_products
@@ -40,7 +41,7 @@ class Objective:
         self.bound = np.zeros(0)  # on their size
 
     def reduce(self, data: Matrices) -> Any:
-        return reduce_all(data, self.structure.plan, self.facts)
+        return reduce_all(data, self.structure.plan, self.facts, len(data.counts) > 1 or None)
 
     def answer(self, fits: Ints, query: Query, point: Point) -> None:
         likelihood.evaluate(self.reduced, fits, self.structure.plan.pairs, self.reml, query, point)

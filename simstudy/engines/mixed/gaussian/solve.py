@@ -8,156 +8,178 @@ M = U'V1^-1 U and S = F (I + F'M F)^-1 F', Woodbury's identity gives
 Derivation: docs/methods/mixed.md, "The inverse of V".
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.blocks import Blocks, add_applied, invert, sandwich, unsigned
-from simstudy.engines.mixed.gaussian.reduction import Products, Reduced
-from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.linalg.vectors import add, add_product, dot, rescale
+from simstudy.engines.mixed.gaussian.covariance_coordinates import fill_directions, invertible
+from simstudy.engines.mixed.gaussian.links import (
+    Links,
+    add_collected,
+    add_outer,
+    add_scaled,
+    take_off,
+)
+from simstudy.engines.mixed.gaussian.products import Products
+from simstudy.engines.mixed.gaussian.workspace import Linked, Work
+from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
+from simstudy.numerics.simd.lanes import read, splat, sqrt, write
+from simstudy.numerics.simd.padded import add, add_product, assign, clear, dot, dot_from, unfilled
+from simstudy.numerics.simd.rows import SHIFT
+from simstudy.numerics.simd.special import log, total
 
-
-class Solved(NamedTuple):
-    """Z'V1^-1 [Z U] and M in the products' zz, zu and uu, and [Z U C]'V^-1 C in the others."""
-
-    products: Products
-    shrunk: Floats  # S
-    passed: Floats  # I - M S
-    own: Floats  # U'V^-1 U
-    logarithm: float  # of |V|
-
-
-@helper_in_place
-def add_outer(data: Reduced, out: Floats, weight: float, x: Floats, y: Floats) -> None:
-    """Add X'Y to a matrix over U, where X and Y have the pattern of Z'U."""
-    owner, effect, starts = data.links
-    for e in range(len(owner)):
-        row, left = data.blocks.base[effect[e]], weight * x[e]
-        for f in range(unsigned(starts[owner[e]]), unsigned(starts[owner[e] + 1])):
-            out[unsigned(row + effect[f])] += left * y[f]
+FACTORS = 8  # of a determinant, which are multiplied before a logarithm is taken
 
 
 @helper_in_place
-def add_collected(data: Reduced, out: Floats, weight: float, x: Floats, by_unit: Floats) -> None:
-    """Add X' times each row of `by_unit` (m, J) to that row of `out` (m, effects)."""
-    owner, effect, _ = data.links
-    for e in range(len(owner)):
-        g = owner[e]
-        u = effect[e]
-        left = weight * x[e]
-        for c in range(len(out)):
-            out[c, u] += left * by_unit[c, g]
+def normalise(along: Floats) -> float:
+    """Divide each unit's numbers by the root of 1 plus its last, which becomes that factor.
+
+    Return the sum of the logarithms of what is under the roots.
+    """
+    cells = along.shape[1] >> SHIFT
+    last = (len(along) - 1) * cells
+    logarithms = splat(0.0)
+    running = splat(1.0)
+    for cell in range(cells):
+        denominator = 1.0 + read(along, last + cell)
+        running *= denominator
+        if cell % FACTORS == FACTORS - 1 or cell == cells - 1:
+            logarithms += log(running)
+            running = splat(1.0)
+        write(along, last + cell, 1.0 / sqrt(denominator))
+    for k in range(len(along) - 1):
+        for cell in range(cells):
+            write(along, k * cells + cell, read(along, k * cells + cell) * read(along, last + cell))
+    return float(total(logarithms))
 
 
-@helper
-def absorb(data: Reduced, products: Products, factor: Floats, column: int) -> float:
+@helper_in_place
+def absorb_linked(links: Links, work: Work, factor: Floats, column: int) -> None:
+    """Follow `absorb` in the products with U."""
+    _, _, _, zu, uu, uc, _ = work.products
+    q = len(zu)
+    along_u = work.linked.entries
+    clear(along_u)
+    for i in range(q):
+        add_scaled(links, along_u, factor[work.shape.first + i, column], work.along[-1], zu[i])
+    for i in range(q):
+        add_scaled(links, zu[i], -1.0, work.along[i], along_u)
+    add_collected(links, uc, -1.0, along_u, work.along[q:-1])
+    add_outer(links, uu, -1.0, along_u, along_u)
+
+
+@helper_in_place
+def absorb(links: Links | None, work: Work, factor: Floats, column: int) -> float:
     """Add one column of F to V1; return the rise in ln|V1|."""
-    zz, zc, zu, uu, uc, cc = products
-    (q, m, count), owner = zc.shape, data.links.owner
-    along, along_u = np.zeros((q + m + 1, count)), np.zeros(len(owner))
-    along_z, along_c, scale = along[:q], along[q : q + m], along[q + m]
+    _, zz, zc, _, _, _, cc = work.products
+    q, m, _ = zc.shape
+    first = work.shape.first
+    along_z, along_c, square = work.along[:q], work.along[q : q + m], work.along[q + m]
+    clear(work.along)
     for i in range(q):
-        weight = factor[data.first + i, column]
-        for k in range(q):
-            add(along_z[k], weight, zz[i, k])
-        for c in range(m):
-            add(along_c[c], weight, zc[i, c])
-        add(along_u, weight, zu[i])
+        add(along_z, factor[first + i, column], zz[i])
+        add(along_c, factor[first + i, column], zc[i])
     for i in range(q):
-        add(scale, factor[data.first + i, column], along_z[i])
-    logarithm, running = 0.0, 1.0
-    for g in range(count):
-        running *= 1 + scale[g]
-        if running > 1e100:
-            logarithm, running = logarithm + math.log(running), 1.0
-    for g in range(count):
-        scale[g] = 1 / math.sqrt(1 + scale[g])
-    for k in range(q + m):
-        for g in range(count):
-            along[k, g] *= scale[g]
-    for e in range(len(owner)):
-        along_u[e] *= scale[owner[e]]
+        add(square, factor[first + i, column], along_z[i])
+    rise = normalise(work.along)
 
     for i in range(q):
         for k in range(q):
             add_product(zz[i, k], -1.0, along_z[i], along_z[k])
         for c in range(m):
             add_product(zc[i, c], -1.0, along_z[i], along_c[c])
-        for e in range(len(owner)):
-            zu[i, e] -= along_z[i, owner[e]] * along_u[e]
     for c in range(m):
         for d in range(c + 1):
             cc[c, d] -= dot(along_c[c], along_c[d])
-    add_collected(data, uc, -1.0, along_u, along_c)
-    add_outer(data, uu, -1.0, along_u, along_u)
-    return logarithm + math.log(running)
+    if links is not None:
+        absorb_linked(links, work, factor, column)
+    return rise
 
 
 @helper
 def pass_through(
-    blocks: Blocks, uu: Floats, factor: Floats, cofactor: Floats
-) -> tuple[float, Floats, Floats, Floats]:
-    """Return ln|I + F'M F|, S, I - M S and U'V^-1 U. `cofactor` is F^-T.
+    blocks: Blocks, uu: Floats, factor: Floats, cofactor: Floats, out: Linked
+) -> float:
+    """Write S, I - M S and U'V^-1 U; return ln|I + F'M F|. `cofactor` is F^-T.
 
     With N = (I + F'M F)^-1, these are F N F', F^-T N F' and F^-T (I - N) F^-1, so none needs a
     product of two large matrices. The diagonal of I - N is taken from N F'M F, which loses no
     digits where a variance is near zero.
     """
-    base, turned = blocks.base, factor.T.copy()
-    scaled = sandwich(blocks, turned, uu, turned)
-    core = scaled.copy()
+    base = blocks.base
+    turned = np.empty(factor.shape)
+    for i in range(len(factor)):
+        for j in range(len(factor)):
+            turned[i, j] = factor[j, i]
+    scaled = unfilled(blocks.size)
+    core = unfilled(blocks.size)
+    sandwich(blocks, turned, uu, turned, scaled)
+    for k in range(len(core)):
+        core[k] = scaled[k]
     for u in range(len(base)):
         core[base[u] + u] += 1
     logarithm = invert(blocks, core)
     for u in range(len(base)):
-        total = 0.0
-        for k in range(unsigned(base[u] + blocks.low[u]), unsigned(base[u] + blocks.high[u])):
-            total, scaled[k] = total + core[k] * scaled[k], -core[k]
-        scaled[base[u] + u] = total
-    shrunk, passed = (
-        sandwich(blocks, factor, core, factor),
-        sandwich(blocks, cofactor, core, factor),
-    )
-    return logarithm, shrunk, passed, sandwich(blocks, cofactor, scaled, cofactor)
+        start = base[u] + blocks.low[u]
+        stop = base[u] + blocks.high[u]
+        diagonal = dot_from(core, start, scaled, start, stop - start)
+        for k in range(unsigned(start), unsigned(stop)):
+            scaled[k] = -core[k]
+        scaled[base[u] + u] = diagonal
+    sandwich(blocks, factor, core, factor, out.shrunk)
+    sandwich(blocks, cofactor, core, factor, out.passed)
+    sandwich(blocks, cofactor, scaled, cofactor, out.own)
+    return logarithm
 
 
-@helper
-def solve(data: Reduced, factor: Floats, cofactor: Floats) -> Solved:
-    zz, zc, zu, uu, uc, cc = data.products
-    zz = zz.copy()
-    zc = zc.copy()
-    zu = zu.copy()
-    uu = uu.copy()
-    uc = uc.copy()
-    cc = cc.copy()
-    products = Products(zz, zc, zu, uu, uc, cc)
-    blocks = data.blocks
-    logarithm = 0.0
-    for column in range(data.first, data.first + len(zz)):
-        logarithm += absorb(data, products, factor, column)
-    rise, shrunk, passed, own = pass_through(blocks, uu, factor, cofactor)
-    modes, scores = np.zeros(uc.shape), np.zeros(uc.shape)
-    add_applied(blocks, modes, 1.0, shrunk, uc)
-    add_applied(blocks, scores, 1.0, passed, uc)
+@helper_making_arrays
+def solve_linked(links: Links, work: Work, theta: Floats, basis: Floats, pairs: Ints) -> float:
+    """Go from V1 to V; return the rise in the logarithm of the determinant."""
+    _, _, zc, zu, uu, uc, cc = work.products
+    factor, cofactor = invertible(theta, basis, pairs, work.directions, work.sizes)
+    rise = pass_through(links.blocks, uu, factor, cofactor, work.linked)
+    modes, scores = work.linked.reach[0], work.linked.left[0]  # which are not yet in use
+    clear(modes)
+    clear(scores)
+    add_applied(links.blocks, modes, 1.0, work.linked.shrunk, uc)
+    add_applied(links.blocks, scores, 1.0, work.linked.passed, uc)
     for c in range(len(cc)):
         for d in range(c + 1):
             cc[c, d] -= dot(uc[c], modes[d])
-    owner, effect, _ = data.links
-    for i in range(len(zz)):
-        for e in range(len(owner)):
-            g, u, left = owner[e], effect[e], zu[i, e]
-            for c in range(len(cc)):
-                zc[i, c, g] -= left * modes[c, u]
-    return Solved(Products(zz, zc, zu, uu, scores, cc), shrunk, passed, own, logarithm + rise)
+    for i in range(len(zc)):
+        take_off(links, zc[i], zu[i], modes)
+    assign(uc, 1.0, scores)
+    return rise
 
 
 @helper_in_place
-def whiten(rows: Floats, upper: Floats) -> None:
-    """Replace the products with C, a row for each of its columns, by those with C `upper`."""
-    for c in range(len(rows) - 1, -1, -1):
-        rescale(rows[c], upper[c, c])
-        for d in range(c):
-            add(rows[c], upper[d, c], rows[d])
+def solve(
+    links: Links | None,
+    products: Floats,
+    theta: Floats,
+    basis: Floats,
+    pairs: Ints,
+    factor: Floats,
+    work: Work,
+) -> float:
+    """Write F, and the products of a data set under V^-1; return ln|V|."""
+    fill_directions(theta, basis, pairs, factor, work.directions, work.sizes)
+    assign(work.products.flat, 1.0, products)
+    logarithm = 0.0
+    for column in range(work.shape.first, work.shape.first + work.shape.q):
+        logarithm += absorb(links, work, factor, column)
+    if links is not None:
+        logarithm += solve_linked(links, work, theta, basis, pairs)
+    return logarithm
+
+
+@helper_in_place
+def whiten(products: Products, upper: Floats) -> None:
+    """Replace the products of Z and U with C by those with C `upper`."""
+    for i in range(len(products.zc) + 1):
+        rows = products.zc[i] if i < len(products.zc) else products.uc
+        for c in range(len(rows) - 1 if rows.size else -1, -1, -1):
+            assign(rows[c], upper[c, c], rows[c])
+            for d in range(c):
+                add(rows[c], upper[d, c], rows[d])

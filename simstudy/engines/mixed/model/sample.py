@@ -1,7 +1,7 @@
 """The rows of a batch that a model can use, and their columns as kernels take them."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class Sample(Design):
         self.needed |= {name: batch.codes(name) for names in formula.unit_columns for name in names}
         self.rows: Ints | slice = slice(None)
         self.kept = self.offsets
-        if holed := [values for values in self.needed.values() if np.isnan(values.min(initial=0))]:
+        complete = {atom.name for atom in self.complete}
+        doubtful = (values for name, values in self.needed.items() if name not in complete)
+        if holed := [values for values in doubtful if np.isnan(values.min(initial=0))]:
             self.rows = np.flatnonzero(~np.isnan(holed).any(axis=0))
             self.kept = np.searchsorted(self.rows, self.offsets)
         self.sizes = np.diff(self.kept)
@@ -79,9 +81,11 @@ class Sample(Design):
             levels[atom] = tuple(map(self.value(atom).label, present))
         return levels
 
-    def matrices(self, structure: Structure) -> Matrices:
-        outcome: Column = ((self.formula.outcome, None),)
-        columns = list(dict.fromkeys(filter(None, [*structure.fixed, outcome, *structure.slots])))
+    def _table(self, columns: list[Column], outcome: Column) -> tuple[Floats, dict[Column, Any]]:
+        """Return an array of the complete rows, and the place of each column in it."""
+        stored = {column: self.stored_place(column) for column in columns}
+        if isinstance(self.rows, slice) and None not in stored.values():
+            return np.ascontiguousarray(self.batch.arrays.values), stored
         values = np.empty((len(columns), self.kept[-1]))
         for row, column in zip(values, columns, strict=True):
             with np.errstate(over="raise"):
@@ -90,14 +94,20 @@ class Sample(Design):
                     row[:] = whole[self.rows]
                 except FloatingPointError:
                     raise InputError(f"'{column_name(column)}' overflows. Rescale it.") from None
+        return values, {column: place for place, column in enumerate(columns)}
+
+    def matrices(self, structure: Structure) -> Matrices:
+        outcome: Column = ((self.formula.outcome, None),)
+        columns = list(dict.fromkeys(filter(None, [*structure.fixed, outcome, *structure.slots])))
+        values, places = self._table(columns, outcome)
         fixed, random = (
-            np.array([columns.index(column) if column else -1 for column in part], np.int64)
+            np.array([places[column] if column else -1 for column in part], np.int64)
             for part in ([*structure.fixed, outcome], structure.slots)
         )
         units = np.empty((len(structure.groupings), self.kept[-1]), np.int64)
         counts = np.empty((len(units), len(self.sizes)), np.int64)
         for k, names in enumerate(structure.groupings):
-            units[k], counts[k] = self.units(names, self.rows, self.kept)
+            counts[k] = self.units(names, self.rows, self.kept, units[k])[1]
         return Matrices(values, fixed, random, units, counts, self.kept)
 
     def trials(self) -> Floats:

@@ -6,15 +6,16 @@ other predictors are then drawn on it, and the outcome last.
 
 import math
 from collections.abc import Iterable, Mapping
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.core import Floats, InputError, Ints, Streams
 from simstudy.engines.mixed.settings import ROW, PopulationSettings
+from simstudy.numerics.compiled import kernel
 from simstudy.sampling.sizes import MAX_VALUES, UniformSizes, are_drawn, check_sizes, members
-from simstudy.sampling.ziggurat import fill_normal
+from simstudy.sampling.ziggurat import add_normal
 
 Key = frozenset[str]  # the levels whose units two rows share
 MAX_CROSSED = 6
@@ -29,19 +30,44 @@ class Level(NamedTuple):
 
     def normal(self, streams: Streams) -> Floats:
         """Draw a standard normal number for each unit."""
-        ends = [0, *self.counts.cumsum().tolist()]
-        out = np.empty(ends[-1])
-        for stream, (start, stop) in zip(streams, pairwise(ends), strict=True):
-            fill_normal(stream, out[start:stop])
+        out = np.empty(self.counts.sum())
+        add_normal(streams, self.counts, out, centre=0.0)
         return out
+
+    def spread(self, values: Floats, out: Floats) -> None:
+        """Give each row the value of its unit."""
+        if isinstance(self.of_rows, slice):
+            out[:] = values
+        else:
+            values.take(self.of_rows, out=out, mode="clip")  # any other mode fills a copy first
 
     def uniform(self, streams: Streams) -> Floats:
         return np.concatenate([s.random(n) for s, n in zip(streams, self.counts, strict=True)])
 
 
+@kernel
 def positions(sizes: Ints) -> Ints:
     """Count from 0 within each of some consecutive groups."""
-    return np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+    total = 0
+    for size in sizes:
+        total += size
+    out = np.empty(total, np.int64)
+    start = 0
+    for size in sizes:
+        for k in range(size):
+            out[np.uint64(start + k)] = k
+        start += size
+    return out
+
+
+@kernel
+def number_units(of_rows: Ints, counts: Ints, offsets: Ints, out: Floats) -> None:
+    """Write each row's unit, counted from 1 in its data set."""
+    before = -1
+    for r in range(len(counts)):
+        for t in range(np.uint64(offsets[r]), np.uint64(offsets[r + 1])):
+            out[t] = of_rows[t] - before
+        before += counts[r]
 
 
 def owners(sizes: Ints) -> Ints:
@@ -107,6 +133,7 @@ class Units:
             name: [] if self.crossed and name != ROW else self.names[:k]
             for k, name in enumerate(self.sizes)
         }
+        self._last: dict[str, Level] = {}  # the levels of a batch, if the next has the same
         self.width = len(self.sizes) + len(settings.predictors)
         self._arrange(settings)
         check_rows(self.rows, self.width)
@@ -166,7 +193,11 @@ class Units:
         return table.combined(key.difference(*(self.above.get(name, ()) for name in key)))
 
     def draw(self, streams: Streams) -> DesignTable:
-        return self._draw_crossed(streams) if self.crossed else self._draw_nested(streams)
+        if self.is_fixed and self._last and len(self._last[ROW].counts) == len(streams):
+            return DesignTable(self._last)
+        table = self._draw_crossed(streams) if self.crossed else self._draw_nested(streams)
+        self._last = dict(table) if self.is_fixed else {}
+        return table
 
     def _draw_nested(self, streams: Streams) -> DesignTable:
         sizes, counts = {}, np.ones(len(streams), np.int64)

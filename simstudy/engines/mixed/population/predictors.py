@@ -20,6 +20,7 @@ from simstudy.engines.mixed.settings import (
 from simstudy.models.formula.design import Design
 from simstudy.models.formula.parser import parse_atom
 from simstudy.numerics.quadrature import gauss_hermite
+from simstudy.sampling.ziggurat import add_normal
 
 Pairs = tuple[Floats, Floats, Floats]  # the values of two rows, and their probabilities
 
@@ -59,11 +60,16 @@ class Gaussian:
         self.shares = dict(sorted(icc.items())) | {level: max(1 - sum(icc.values()), 0)}
 
     def draw(self, table: DesignTable, streams: Streams, out: Floats) -> None:
-        out[:] = self.mean
+        centre: float | None = self.mean  # until `out` holds a part
         for name, share in self.shares.items():
-            part = table[name].normal(streams)
-            part *= self.sd * share**0.5
-            out += part[table[name].of_rows]
+            level, sd = table[name], self.sd * share**0.5
+            if name == ROW:
+                add_normal(streams, level.counts, out, sd, centre)
+            elif centre is None:
+                out += (level.normal(streams) * sd)[level.of_rows]
+            else:
+                level.spread(centre + level.normal(streams) * sd, out)
+            centre = None
 
     def pairs(self, shared: Key, nodes: int) -> Pairs:
         """Return a quadrature rule for two rows that share these levels."""
@@ -93,7 +99,7 @@ class Listed:
     def draw(self, table: DesignTable, streams: Streams, out: Floats) -> None:
         level = table[self.level]
         turns = positions(level.sizes if self.restart else level.counts)
-        out[:] = self.values[turns % len(self.values)][level.of_rows]
+        level.spread(np.resize(self.values, turns.max() + 1).take(turns), out)
 
 
 class Assigned(Listed):
@@ -112,7 +118,7 @@ class Assigned(Listed):
     def draw(self, table: DesignTable, streams: Streams, out: Floats) -> None:
         level = table[self.level]
         arms = np.searchsorted(self.shares.cumsum()[:-1], level.uniform(streams), "right")
-        out[:] = self.values[arms][level.of_rows]
+        level.spread(self.values[arms], out)
 
     def pairs(self, shared: Key, nodes: int) -> Pairs:
         same = self.level in shared

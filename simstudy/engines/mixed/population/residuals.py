@@ -14,6 +14,7 @@ from simstudy.models.formula.design import Design
 from simstudy.numerics.compiled import kernel
 from simstudy.sampling.normal import semidefinite_root
 from simstudy.sampling.shapes import Cubic, bend
+from simstudy.sampling.ziggurat import add_normal
 
 NORMAL = (1.0, 0.0, 0.0)
 WIDEST = 200  # log variance
@@ -96,6 +97,9 @@ class Residuals:
             occasions = occasions_of(design, residual, slice(None), design.offsets)
         if residual.is_unstructured:
             outcome += self._by_visit(occasions, design.offsets, streams)
+            return
+        if residual.has_one_variance and not residual.is_serial and self.shape == NORMAL:
+            add_normal(streams, table[ROW].counts, outcome, self.variance**0.5)
             return
         scores = shaped(table[ROW].normal(streams), self.shape)
         if residual.is_serial:

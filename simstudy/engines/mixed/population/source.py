@@ -11,6 +11,7 @@ from simstudy.core import (
     Columns,
     Floats,
     InputError,
+    Ints,
     Settings,
     Streams,
     check_columns,
@@ -21,12 +22,13 @@ from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population import overview
 from simstudy.engines.mixed.population.balancing import Balancing
 from simstudy.engines.mixed.population.dependent import Correlated, find_labels, in_order
-from simstudy.engines.mixed.population.design_table import DesignTable, Key, Level
+from simstudy.engines.mixed.population.design_table import DesignTable, Key, Level, number_units
 from simstudy.engines.mixed.population.discrete import targets
 from simstudy.engines.mixed.population.discrete.baseline import Baseline, baseline_of
 from simstudy.engines.mixed.population.discrete.columns import categories_of, trials_column
 from simstudy.engines.mixed.population.discrete.outcomes import DiscreteOutcome
 from simstudy.engines.mixed.population.given.resizing import units_of
+from simstudy.engines.mixed.population.linear_predictor import Term, add_terms
 from simstudy.engines.mixed.population.losses import losses_of
 from simstudy.engines.mixed.population.predictors import (
     Computed,
@@ -279,17 +281,17 @@ class MixedPopulation:
         self.balancing.draw(table, streams)
         self.correlated.draw(table, streams)
         offsets = np.r_[0, table[ROW].counts.cumsum()]
-        values = np.zeros((len(self.columns), offsets[-1]))
-        for name, out in zip(self.columns[:-1], values, strict=False):
+        values = np.empty((len(self.columns), offsets[-1]))
+        for name, out in zip(self.columns, values, strict=True):
             if name in table.predictors:
                 out[:] = table.predictors[name]
             elif isinstance(source := self.sources.get(name), Gaussian | Listed):
                 source.draw(table, streams, out)
                 table.predictors[name] = out
-            elif source is None and name in table:
-                counts = table[name].counts
-                before = np.repeat(counts.cumsum() - counts - 1, table[ROW].counts)
-                np.subtract(table[name].of_rows, before, out=out)
+            elif source is None and name in table and name != ROW:
+                number_units(table[name].of_rows, table[name].counts, offsets, out)
+            else:
+                out.fill(0)
         data = Columns(values, offsets, self.labels)
         batch = Batch(self.columns, data, tuple(self.units.names), streams=streams)
         for name, computed in self.computed.items():
@@ -314,11 +316,14 @@ class MixedPopulation:
         """Add the fixed effects, and random ones that are drawn here."""
         structure = self.structure
 
-        def add(column: Column, coefficient: Any) -> None:
-            out[:] += design.column(column) * coefficient if column else coefficient
+        def term(column: Column, coefficients: Floats, units: Ints) -> Term:
+            values = design.column(column) if column else np.empty(0)
+            return Term(np.require(values, float, "CW"), coefficients, units)
 
-        for column, value in zip(structure.fixed, self.fixed, strict=True):
-            add(column, value)
+        terms = [
+            term(column, np.full(1, value, float), np.empty(0, np.int64))
+            for column, value in zip(structure.fixed, self.fixed, strict=True)
+        ]
         for k, key in enumerate(self.keys):
             level = self._level(table, key)
             slots = range(*structure.plan.bounds[k : k + 2])
@@ -326,7 +331,9 @@ class MixedPopulation:
             for s, weights in zip(slots, self.roots[k], strict=True):
                 scores: Any = sum(w * own for w, own in zip(weights, drawn, strict=True) if w)
                 effects = shaped(scores, self.shapes[k]) * self.covariance[s, s] ** 0.5
-                add(structure.slots[s], effects[level.of_rows])
+                units = np.arange(len(out)) if isinstance(level.of_rows, slice) else level.of_rows
+                terms.append(term(structure.slots[s], effects, units))
+        add_terms(out, terms)
 
     def draw(self, streams: Streams, complete: bool = False) -> Batch:
         """Draw data sets; if `complete`, as they are before any outcome goes missing."""

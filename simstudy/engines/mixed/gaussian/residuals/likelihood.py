@@ -295,7 +295,8 @@ def evaluate(patterns: Any, fits: Ints, problem: Problem, query: Query, point: P
                 add_weighted(moved, inverse, problem.weights[r], problem.weighted[r])
             if point.scores.shape[1]:
                 keep_units(pattern, own.z, zv, u, point, r)
-        exact = assemble(point, r, pairwise, problem.reml, problem.df[r])
+        exact = np.empty((count, count))
+        assemble(point, r, pairwise, problem.reml, problem.df[r], exact)
         for d in range(len(delta)):
             add(exact[len(pairs) + d, len(pairs) :], 1.0, bend[d])
         report(directions, sizes, pairs, exact, point, r, query, f)

@@ -13,6 +13,7 @@ from simstudy.engines.mixed.gaussian.reduction import (
     Facts,
     Fault,
     gather,
+    lack_of_data,
     mark_nesting,
     orthonormalise,
     representative,
@@ -212,7 +213,10 @@ def reduce_to_patterns(
         h = gather(occasions.dispersion, np.arange(len(occasions.dispersion)), start, stop - start)
         units = data.units[:, start:stop]
         counts = data.counts[:, r]
-        facts.fault[r], facts.culprit[r] = standardise(c, z, counts, plan, facts, r)
+        rows = stop - start
+        facts.fault[r], facts.culprit[r] = lack_of_data(rows, len(c), counts)
+        if not facts.fault[r]:
+            facts.fault[r], facts.culprit[r] = standardise(c, z, rows, counts, plan, facts, r)
         if facts.fault[r]:
             continue
         dependent = orthonormalise(h, 0, len(h), roots[r])
@@ -232,7 +236,7 @@ def reduce_to_patterns(
             continue
         digests = digests_of(layout, z, h[1:], occasions.by_visit)
         kinds = np.zeros(len(digests), np.int64)
-        count = subdivide(kinds, digests, np.arange(2) * len(digests))[0]
+        count = subdivide(kinds, digests)
         blocks, firsts = sort_by(kinds, count)
         for kind in range(count):
             for first in range(firsts[kind], firsts[kind + 1], MOST_BLOCKS):

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.gaussian.covariance_coordinates import invertible, unfold
-from simstudy.engines.mixed.gaussian.derivatives import add_quadratics, half, in_first
+from simstudy.engines.mixed.gaussian.derivatives import add_quadratics, first_pairs, half
 from simstudy.engines.mixed.gaussian.likelihood import Point
-from simstudy.engines.mixed.gaussian.reduction import Reduced
+from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.small_samples.satterthwaite import Satterthwaite
 from simstudy.engines.mixed.gaussian.solve import solve, whiten
+from simstudy.engines.mixed.gaussian.workspace import Work, workspace
 from simstudy.engines.mixed.inference.effects import Reference
-from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.simd.padded import add_product, clear, dot
 from simstudy.numerics.statistics import quadratic_forms
 
 
@@ -42,22 +43,42 @@ class KenwardRoger(Satterthwaite):
 
 
 @helper_in_place
-def add_within_units(
-    data: Reduced, zz: Floats, zc: Floats, pairs: Ints, a: int, b: int, weight: float, out: Floats
+def add_within_units(work: Work, pairs: Ints, weights: Floats, out: Floats) -> None:
+    """Add weights[a, b] (E_a s)' zz (E_b s) over the units of Z, whose scores s are `zc`."""
+    zz, zc, first = work.products.zz, work.products.zc, work.shape.first
+    moved = work.along[0]
+    start, stop = first_pairs(work.shape, pairs)
+    for a in range(start, stop):
+        for b in range(start, stop):
+            weight = weights[a, b] * half(pairs, a) * half(pairs, b)
+            for side in range(4):
+                i = pairs[a, side % 2] - first
+                j = pairs[a, 1 - side % 2] - first
+                k = pairs[b, side // 2] - first
+                n = pairs[b, 1 - side // 2] - first
+                for c in range(len(out)):
+                    clear(moved)
+                    add_product(moved, weight, zc[i, c], zz[j, k])
+                    for d in range(len(out)):
+                        out[c, d] += dot(moved, zc[n, d])
+
+
+@helper
+def add_through_others(
+    links: Links | None, work: Work, pairs: Ints, weights: Floats, out: Floats
 ) -> None:
-    """Add weight (E_a s)' zz (E_b s) over the units of Z, whose scores s are `zc`."""
-    weight *= half(pairs, a) * half(pairs, b)
-    for side in range(4):
-        i = pairs[a, side % 2] - data.first
-        j = pairs[a, 1 - side % 2] - data.first
-        k = pairs[b, side // 2] - data.first
-        n = pairs[b, 1 - side // 2] - data.first
-        for c in range(len(out)):
-            for d in range(len(out)):
-                total = 0.0
-                for g in range(zz.shape[2]):
-                    total += zc[i, c, g] * zz[j, k, g] * zc[n, d, g]
-                out[c, d] += weight * total
+    """Add the terms that pass through U."""
+    if links is None:
+        return
+    add_quadratics(links, work, pairs, np.empty((len(pairs), len(out), len(out))))
+    reach, left = work.linked.reach, work.linked.left
+    start, stop = first_pairs(work.shape, pairs)
+    for a in range(len(pairs)):
+        for b in range(len(pairs)):
+            one, other = (a, b) if start <= a < stop else (b, a)
+            for c in range(len(out)):
+                for d in range(len(out)):
+                    out[c, d] += weights[a, b] * dot(reach[one, c], left[other, d])
 
 
 @kernel
@@ -66,24 +87,9 @@ def weigh_products(
 ) -> None:
     """Add the sum of weights[a, b] C'V^-1 V_a V^-1 V_b V^-1 C to `out`, but for its asymmetry."""
     for r in fits:
-        data = reduced[r]
-        directions, sizes = unfold(point.theta[r], point.basis[r], pairs, point.factor[r])
-        factor, cofactor = invertible(point.theta[r], point.basis[r], pairs, directions, sizes)
-        solved = solve(data, factor, cofactor)
-        zz, zc, _, _, uc, _ = solved.products
-        for i in range(len(zc)):
-            whiten(zc[i], point.whitener[r])
-        whiten(uc, point.whitener[r])
-        unused = np.zeros((3, len(pairs), len(pairs)))
-        reach, left = add_quadratics(
-            data, solved, pairs, np.empty(point.quadratics[r].shape), unused
-        )
-        for a in range(len(pairs)):
-            for b in range(len(pairs)):
-                one, other = (a, b) if in_first(data, pairs, a) else (b, a)
-                for c in range(len(uc)):
-                    for d in range(len(uc)):
-                        for u in range(uc.shape[1]):
-                            out[r, c, d] += weights[r, a, b] * reach[one, c, u] * left[other, d, u]
-                if in_first(data, pairs, a) and in_first(data, pairs, b):
-                    add_within_units(data, zz, zc, pairs, a, b, weights[r, a, b], out[r])
+        _, shape, links, products = reduced[r]
+        work = workspace(links, shape, len(pairs), point.basis.shape[1])
+        solve(links, products, point.theta[r], point.basis[r], pairs, point.factor[r], work)
+        whiten(work.products, point.whitener[r])
+        add_within_units(work, pairs, weights[r], out[r])
+        add_through_others(links, work, pairs, weights[r], out[r])
