@@ -42,17 +42,23 @@ def add_normal(
 
     The numbers are those of `standard_normal`, and each stream is left as that would leave it.
     """
-    sources = [stream.bit_generator for stream in streams]
-    if len(out) < FEW * len(sources) or any(type(s) is not np.random.SFC64 for s in sources):
-        drawn = [s.standard_normal(n) for s, n in zip(streams, counts.tolist(), strict=True)]
-        np.add(out if centre is None else centre, sd * np.concatenate(drawn), out=out)
+    around = math.nan if centre is None else float(centre)
+    if streams.states is not None:
+        _add_all(streams.states, counts, out, float(sd), around)
         return
-    states = [source.state for source in sources]
-    words = np.array([state["state"]["state"] for state in states])
-    _add_all(words, counts, out, float(sd), math.nan if centre is None else float(centre))
-    for source, state, own in zip(sources, states, words, strict=True):
-        state["state"]["state"] = own
-        source.state = state
+    pairs = zip(streams, counts.tolist(), strict=True)
+    drawn = np.concatenate([standard_normal(stream, (count,)) for stream, count in pairs])
+    drawn *= sd
+    np.add(out if centre is None else centre, drawn, out=out)
+
+
+def uniform(streams: Streams, counts: Ints) -> Floats:
+    """Return each stream's next `counts` numbers, as its `random` gives them."""
+    if streams.states is None:
+        return np.concatenate([s.random(n) for s, n in zip(streams, counts, strict=True)])
+    out = np.empty(counts.sum())
+    _fill_uniform(streams.states, counts, out)
+    return out
 
 
 def standard_normal(stream: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -122,3 +128,14 @@ def _add_all(words: np.ndarray, counts: Ints, out: Floats, sd: float, centre: fl
         else:
             _add(words[r], own, sd, centre, np.bool_(False))
         start += counts[r]
+
+
+@kernel
+def _fill_uniform(words: np.ndarray, counts: Ints, out: Floats) -> None:
+    done = Word(0)
+    for r in range(len(counts)):
+        state = words[r, 0], words[r, 1], words[r, 2], words[r, 3]
+        for _ in range(counts[r]):
+            out[done], state = _uniform(state)
+            done += Word(1)
+        words[r, 0], words[r, 1], words[r, 2], words[r, 3] = state

@@ -24,6 +24,7 @@ from simstudy.engines.mixed.population.design_table import (
 from simstudy.engines.mixed.population.predictors import Assigned, Source
 from simstudy.engines.mixed.settings import ROW, PopulationSettings
 from simstudy.numerics.compiled import kernel
+from simstudy.sampling.ziggurat import uniform
 
 LONGEST_CYCLE = 10_000
 MOST_COMBINATIONS = 2048
@@ -201,7 +202,9 @@ class Balancing:
         """Add the treatments to a table."""
         if not self.factors:
             return
-        chances = np.array([stream.random(len(self.cycles)) for stream in streams])
+        chances = uniform(streams, np.full(len(streams), len(self.cycles))).reshape(
+            len(streams), -1
+        )
         starts = (chances * list(map(len, self.cycles))).astype(np.int64)
         dealer = Dealer(
             self.units, table, lambda own: (own.uniform(streams) * 2**28).astype(np.int64)

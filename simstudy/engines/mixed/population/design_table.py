@@ -15,7 +15,7 @@ from simstudy.core import Floats, InputError, Ints, Streams
 from simstudy.engines.mixed.settings import ROW, PopulationSettings
 from simstudy.numerics.compiled import kernel
 from simstudy.sampling.sizes import MAX_VALUES, UniformSizes, are_drawn, check_sizes, members
-from simstudy.sampling.ziggurat import add_normal
+from simstudy.sampling.ziggurat import add_normal, uniform
 
 Key = frozenset[str]  # the levels whose units two rows share
 MAX_CROSSED = 6
@@ -42,7 +42,7 @@ class Level(NamedTuple):
             values.take(self.of_rows, out=out, mode="clip")  # any other mode fills a copy first
 
     def uniform(self, streams: Streams) -> Floats:
-        return np.concatenate([s.random(n) for s, n in zip(streams, self.counts, strict=True)])
+        return uniform(streams, self.counts)
 
 
 @kernel
@@ -226,7 +226,8 @@ class Units:
     def _cover(self, streams: Streams, chosen: Ints) -> Ints:
         """Put in place of some chosen cells (R, used) a set of cells that holds every unit."""
         totals = self.totals[:-1]
-        most, chances = max(totals), np.array([stream.random(sum(totals)) for stream in streams])
+        most = max(totals)
+        chances = uniform(streams, np.full(len(streams), sum(totals))).reshape(len(streams), -1)
         orders = [own.argsort() for own in np.split(chances, np.cumsum(totals)[:-1], axis=1)]
         places = [order[:, np.arange(most) % order.shape[1]] for order in orders]
         cover, largest = np.ravel_multi_index(places, totals), totals.index(most)
