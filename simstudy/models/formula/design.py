@@ -1,7 +1,7 @@
 """Evaluate a formula's columns on all the data sets of a batch at once."""
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Self
 
 import numpy as np
@@ -149,19 +149,22 @@ def subdivide_all(
         counts[r] = subdivide(own, labels.view(np.int64))
 
 
+def _units_of_all(batch: Batch, names: tuple[str, ...]) -> Ints:
+    """No method of Design, whose evaluator would then keep it and its batch in memory."""
+    design = Design(batch)
+    units, counts = design.units(names, slice(None), design.offsets)
+    return units + np.repeat(np.cumsum(counts) - counts, np.diff(design.offsets))
+
+
 class Design:
     """The values of atoms and columns in a batch."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch, self.offsets = batch, batch.arrays.offsets.astype(np.int64)
-        self.evaluate = Evaluator(batch, self._units_of_all)
+        self.evaluate = Evaluator(batch, partial(_units_of_all, batch))
         self._values: dict[Atom, Value] = {}
         self._parts: dict[Part, Floats] = {}
         self.complete: set[Atom] = set()  # those that are known to have no missing value
-
-    def _units_of_all(self, names: tuple[str, ...]) -> Ints:
-        units, counts = self.units(names, slice(None), self.offsets)
-        return units + np.repeat(np.cumsum(counts) - counts, np.diff(self.offsets))
 
     def value(self, atom: Atom) -> Value:
         """Return an atom's column, or a polynomial's last."""
