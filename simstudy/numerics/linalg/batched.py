@@ -30,6 +30,21 @@ def inverse(hessians: Floats) -> Floats:
     return np.linalg.inv(hessians * outer + 1e-12 * np.eye(hessians.shape[-1])) * outer
 
 
+def inverse_forms(hessian: Floats, vectors: Floats) -> Floats:
+    """Return v' H^-1 v for each row v and one matrix H, as its `inverse` would give them."""
+    from scipy.linalg import blas, lapack
+
+    curvature = diagonal(hessian)
+    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))
+    scaled = hessian * scale
+    scaled *= scale[:, None]
+    scaled.flat[:: len(scale) + 1] += 1e-12
+    root, failed = lapack.dpotrf(scaled.T, lower=True, clean=False, overwrite_a=True)
+    if failed:  # singular, and rounded to below zero
+        return quadratic(vectors, inverse(hessian))
+    return (blas.dtrsm(1.0, root, (vectors * scale).T, lower=True) ** 2).sum(axis=0)
+
+
 def quadratic(vectors: Floats, matrices: Floats) -> Floats:
     return (vectors[..., None, :] @ matrices @ vectors[..., None])[..., 0, 0]
 

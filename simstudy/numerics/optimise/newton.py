@@ -52,11 +52,13 @@ def minimise(
     tolerance: float = TOLERANCE,
     arrow: Arrow | None = None,
     upper: Floats | float = np.inf,
+    arrived: bool = False,
 ) -> Minimum:
     """Minimise from each row of `start` (R, q), subject to `lower` <= theta <= `upper`.
 
     `observations` (R,) is the size of each data set. With `arrow`, Hessians and covariances are
-    stored in its layout, and there can be no bounds.
+    stored in its layout, and there can be no bounds. If another search has `arrived` at `start`,
+    one exact Hessian can verify it.
     """
     count, q = start.shape
     bounds = np.empty((2, q))
@@ -69,8 +71,12 @@ def minimise(
     query = Query.at(start, arrow)
     hessian = np.empty_like(query.hessian)
     state = State(memory, start, reach, bounds, start.copy(), unit, gradient, hessian, step)
+    query.exact[:] = arrived
     while len(query.active):
         objective(query)
+        if arrived:  # so the curvature counts as settled
+            places = np.arange(q) if arrow is None else arrow.diagonal
+            unit[:], arrived = np.abs(query.hessian[:, np.arange(q), places]) ** -0.5, False
         query = query._replace(active=advance(query, state, (max_iterations, tolerance), arrow))
     value, end, iterations, culprit = (
         memory[name].copy() for name in ("value", "end", "iterations", "culprit")

@@ -111,7 +111,7 @@ def maximise_by_em(
         value[going], iterations[going], going = deviance, iteration, going[rising]
         if iteration == search.max_iterations or not len(going):
             break
-        theta[going] = completed.maximise(rising, Search(True, 10, 1e-3), theta[going]).theta
+        theta[going] = completed.newton(rising, Search(True, 10, 1e-3), theta[going]).theta
     found = problem.maximise(sets, Search(bounded=True), theta)
     found.theta[going], found.value[going] = theta[going], value[going]
     found.end[going], found.covariance[going] = End.limit, np.nan

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints
+from simstudy.core import Bools, Floats, Ints, spread
+from simstudy.engines.sem.fitting import imputed_search
 from simstudy.engines.sem.fitting.causes import dependent_means
 from simstudy.engines.sem.fitting.restart import restart_factors
 from simstudy.engines.sem.fitting.start import start_covariances
@@ -19,7 +20,7 @@ from simstudy.engines.sem.objectives.objective import Objective, reset
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.linalg.batched import least_squares
-from simstudy.numerics.optimise.query import Minimum, Query
+from simstudy.numerics.optimise.query import End, Minimum, Query
 
 
 class Problem(Objective):
@@ -101,6 +102,16 @@ class Problem(Objective):
             solved = least_squares(slopes[..., places], gap[..., None], self.units[sets])
             theta[:, places] = solved[..., 0]
         return np.ascontiguousarray(theta[:, : structure.free])
+
+    def descend(self, sets: Ints, search: Search, start: Floats) -> Minimum:
+        if not (quick := imputed_search.suits(self.structure, self.samples)[sets]).any():
+            return self.newton(sets, search, start)
+        found = imputed_search.search_by_imputing(self, sets[quick], search, start[quick])
+        if not quick.all():
+            found = Minimum(*(spread(own, np.flatnonzero(quick), len(sets)) for own in found))
+        if (left := found.end != End.minimum).any():
+            found.put(left, self.newton(sets[left], search, start[left]))
+        return found
 
     def search_again(self, sets: Ints, found: Minimum, search: Search) -> Bools:
         return restart_factors(self, self.samples, sets, found, search)

@@ -1,4 +1,4 @@
-"""The saturated and baseline fits of one group, which every model of it is measured against."""
+"""The saturated fits of one group, which every model of it is measured against."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints, spread
-from simstudy.engines.sem.fitting.admissible import fall_back
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
@@ -19,7 +18,7 @@ from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.numerics.linalg.batched import diagonal, inverse, is_definite, trace_of
-from simstudy.numerics.optimise.query import End
+from simstudy.numerics.optimise.query import End, Minimum
 
 
 class Saturated(NamedTuple):
@@ -52,12 +51,6 @@ def _product_structure(layout: Layout) -> Structure:
             rows += [Parameter(f"L {f}", "=~", f"U {g}", level) for g in names[i:]]
         axes += [Parameter(f"U {g}", "=~", item, level) for item in names for g in names]
     return Structure(Table((*rows, *axes)), layout, range(len(rows), len(rows) + len(axes)))
-
-
-@lru_cache(maxsize=64)
-def _baseline_structure(layout: Layout, predictors: tuple[tuple[str, ...], ...]) -> Structure:
-    rows = tuple(row for k, own in enumerate(predictors, 1) for row in layout.rows(k, covary=own))
-    return Structure.conditional(Table(rows), layout)
 
 
 def as_theta(structure: Structure, moments: Moments) -> Floats:
@@ -122,8 +115,7 @@ def unrestricted(sample: Sample, robust: bool) -> Saturated:
         spanned = ~fits.done & sample.spanned
         sets = np.flatnonzero(spanned & sample.closed_form)
         fits.record(sample, sets, sample.least_deviance[sets], sample.moments.take(sets), None)
-        for sets, start in _searches(sample, spanned & ~sample.closed_form):
-            found = Problem(structure, [sample]).maximise(sets, Search(), start)
+        for sets, found in _searches(sample, spanned & ~sample.closed_form):
             good = found.end == End.minimum
             moments = structure.moments(found.theta[good])[0]
             fits.record(sample, sets[good], found.value[good], moments, found.covariance[good])
@@ -131,18 +123,25 @@ def unrestricted(sample: Sample, robust: bool) -> Saturated:
     return fits.out
 
 
-def _searches(sample: Sample, wanted: Bools) -> Iterator[tuple[Ints, Floats | None]]:
-    """Yield the data sets for Newton's method, with a start if scoring has found their maximum."""
+def _searches(sample: Sample, wanted: Bools) -> Iterator[tuple[Ints, Minimum]]:
+    """Yield some data sets at a time with their fits, which Newton's method has ended."""
+    if not wanted.any():
+        return
     structure = saturated_structure(sample.layout)
+    problem = Problem(structure, [sample])
     left = wanted.copy()
     if len(sets := np.flatnonzero(wanted & suits(sample))):
         end, _, moments = score_saturated(sample, sets, semidefinite=False)
-        left[sets] = ~np.isin(end, (End.minimum, End.unbounded))
-        centred = moments._replace(mean=moments.mean - Problem(structure, [sample]).offsets[sets])
-        for own in chunks(np.flatnonzero(end == End.minimum), structure.free):
-            yield sets[own], as_theta(structure, centred.take(own))
+        start = as_theta(structure, moments._replace(mean=moments.mean - problem.offsets[sets]))
+        arrived = end == End.minimum
+        # Imputed statistics cannot show that there is no maximum, so Newton's method goes on.
+        underway = ~arrived & ~sample.complete[sets]
+        left[sets] = ~(arrived | underway | (end == End.unbounded))
+        for marked in (arrived, underway):
+            for own in chunks(np.flatnonzero(marked), structure.free):
+                yield sets[own], problem.newton(sets[own], Search(), start[own], marked is arrived)
     for sets in chunks(np.flatnonzero(left), structure.free):
-        yield sets, None
+        yield sets, problem.maximise(sets, Search())
 
 
 def semidefinite(sample: Sample, robust: bool, wanted: Bools) -> Saturated:
@@ -239,52 +238,3 @@ def saturated(sample: Sample, psd: bool, robust: bool, wanted: Bools) -> tuple[S
     if not psd and (lacking := wanted & np.isnan(fit.deviance)).any():
         moments.put(lacking, semidefinite(sample, False, lacking).moments.take(lacking))
     return fit, moments
-
-
-class Baseline(NamedTuple):
-    """R baseline fits; NaN where there is no maximum."""
-
-    deviance: Floats
-    trace: Floats
-    df: int
-
-
-def _trace(problem: Problem, sets: Ints, free: Floats, bread: Floats) -> Floats:
-    """Return tr(A^-1 B). As in a model's, the parameters on a bound count too."""
-    structure, q = problem.structure, problem.structure.free
-    theta = problem.whole(sets, free)
-    implied = structure.implied(theta, True)
-    meat = problem.scores(sets, implied, True, structure.size, only_meat=True).meat
-    if (held := (diagonal(bread) == 0).any(axis=1)).any():
-        bread[held] = 2 * inverse(problem.derivatives(sets[held], free[held]).hessian)
-    return trace_of(bread, np.ascontiguousarray(meat[:, :q, :q]))
-
-
-def baseline(
-    sample: Sample, predictors: tuple[tuple[str, ...], ...], variances: str, robust: bool
-) -> Baseline:
-    """Fit the model in which only `predictors` covary. Its trace is taken only if `robust`."""
-    structure = _baseline_structure(sample.layout, predictors)
-
-    def fit() -> Baseline:
-        sets = np.flatnonzero(sample.estimable)
-        mean, (within, *upper) = sample.moments
-        size = sample.layout.population_size
-        floor = within / size if size else 0
-        covariances = within, *(np.maximum(matrix, floor) for matrix in upper)
-        start = as_theta(structure, Moments(mean, covariances))[sets]
-        latent = predictors != sample.layout.covariates  # their moment estimates may be improper
-        problem = Problem(structure, [sample])
-        search = Search(variances == "bounded")
-        found = problem.maximise(sets, search, None if latent else start)
-        if variances == "auto":
-            fall_back(problem, sets, found, search)
-        good = found.end == End.minimum
-        sets = sets[good]
-        trace = np.full(len(sets), np.nan)
-        if robust:
-            trace = _trace(problem, sets, found.theta[good], found.covariance[good])
-        deviance, trace = (spread(own, sets, len(sample)) for own in (found.value[good], trace))
-        return Baseline(deviance, trace, structure.df)
-
-    return sample.once((structure, variances, robust), fit)

@@ -7,6 +7,7 @@ from scipy import special
 
 from simstudy.core import Bools, Floats, Test, Texts
 from simstudy.engines.sem.fitting import reference
+from simstudy.engines.sem.fitting.baseline import baseline
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED
 from simstudy.engines.sem.fitting.normal_fit import NormalFit
 from simstudy.engines.sem.model.cautions import why_untestable
@@ -81,7 +82,7 @@ def goodness(
     """Return the indices, the baseline's statistics, and all the fit's warnings."""
     settings, layout, rows = fit.settings, fit.structure.layout, fit.problem.rows
     baselines = [
-        reference.baseline(sample, predictors, settings.variances, settings.robust)
+        baseline(sample, predictors, settings.variances, settings.robust)
         for sample, predictors in zip(fit.samples, fit.structure.predictors, strict=True)
     ]
     null = test.statistic + total(own.deviance for own in baselines) - fit.deviance

@@ -14,8 +14,9 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.packing import copies, square
 from simstudy.engines.sem.observed.patterns import Cells
 from simstudy.numerics.compiled import kernel
+from simstudy.numerics.simd.gram import gram
 
-ROOM = 250_000  # entries of the Ks to hold at once
+ROOM = 100_000  # entries of the Ks to hold at once
 
 
 class Posterior(NamedTuple):
@@ -29,13 +30,13 @@ class Posterior(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """Some clusters' matrices, one in each row, times the roots of how often they count."""
+    """Some clusters' matrices, one in each column, times the roots of how often they count."""
 
     symmetric: Floats  # the packed symmetric part of P M P + r r', for each pair of cells
     skew: Floats  # the rest of it, for two different cells
     across: Floats  # P N - r h' of each cell, flattened
     residuals: Floats  # r of each cell
-    squares: Floats  # each cluster's packed sum of r r'
+    squares: Floats  # each cluster's packed sum of r r', in a row
 
 
 def add_within_rows(
@@ -46,18 +47,18 @@ def add_within_rows(
     twice = copies(p)
     pairs = len(twice)
     rows, columns = np.tril_indices(p)
-    symmetric, skew = np.zeros((2, pairs, pairs))
-    across = np.zeros((p * p, p * p))
+    grams: list[Floats] = []
     by_mean = np.zeros((p, p * p))
     squares = []
     load = np.cumsum(np.diff(cells.bounds)[clusters] ** 2) // max(ROOM // pairs, 4 * pairs)
     for some in np.split(clusters, np.flatnonzero(np.diff(load)) + 1):
         own = _factors(cells, some, precisions, post)
-        symmetric += own.symmetric.T @ own.symmetric
-        skew += own.skew.T @ own.skew
-        across += own.across.T @ own.across
-        by_mean += own.residuals.T @ own.across
+        parts = [_gram(matrix) for matrix in (own.symmetric, own.skew, own.across)]
+        grams = [np.add(*both, out=both[0]) for both in zip(grams, parts, strict=False)] or parts
+        if sign < 0:
+            by_mean += own.residuals @ own.across.T
         squares.append(own.squares * twice)
+    symmetric, skew, across = grams
     _add_traces(symmetric, skew, across, square(p), sign, hessian)
     if sign < 0:  # take back the products of r r' and r h' with themselves, and add the means
         within = np.vstack(squares)
@@ -67,6 +68,12 @@ def add_within_rows(
         by_mean = by_mean.reshape(p, p, p)
         mirrored = (by_mean[rows, columns] + by_mean[columns, rows]) * twice[:, None]
         hessian[:pairs, 2 * pairs :] += mirrored + 2 * within.T @ h
+
+
+def _gram(matrix: Floats) -> Floats:
+    out = np.empty((len(matrix), len(matrix)))
+    gram(matrix, np.arange(len(matrix)), out)
+    return out
 
 
 @kernel
@@ -79,13 +86,13 @@ def _factors(cells: Cells, clusters: Ints, precisions: Floats, post: Posterior) 
         singles += count
         couples += count * (count - 1) // 2
     out = Factors(
-        np.empty((singles + couples, pairs)),
-        np.empty((couples, pairs)),
-        np.empty((singles, p * p)),
-        np.empty((singles, p)),
+        np.empty((pairs, singles + couples)),
+        np.empty((pairs, couples)),
+        np.empty((p * p, singles)),
+        np.empty((p, singles)),
         np.zeros((len(clusters), pairs)),
     )
-    left, product, spare = np.empty((p, p)), np.empty((p, p)), np.empty(pairs)
+    left, product = np.empty((p, p)), np.empty((p, p))
     single = couple = 0
     for i in range(len(clusters)):
         j = clusters[i]
@@ -94,25 +101,24 @@ def _factors(cells: Cells, clusters: Ints, precisions: Floats, post: Posterior) 
             root = math.sqrt(cells.rows[c])
             np.dot(precisions[cells.pattern[c]], post.n[j], product)
             for a in range(p):
-                out.residuals[single, a] = root * r[a]
+                out.residuals[a, single] = root * r[a]
                 for b in range(p):
-                    out.across[single, a * p + b] = root * (product[a, b] - r[a] * post.h[j, b])
+                    out.across[a * p + b, single] = root * (product[a, b] - r[a] * post.h[j, b])
                 for b in range(a + 1):
                     out.squares[i, a * (a + 1) // 2 + b] += cells.rows[c] * r[a] * r[b]
             np.dot(precisions[cells.pattern[c]], post.m[j], left)
             for d in range(cells.bounds[j], c + 1):
                 np.dot(left, precisions[cells.pattern[d]], product)
                 weight = 0.5 * root * math.sqrt(cells.rows[d] * (1 if c == d else 2))
-                other = post.r[d]
-                symmetric = out.symmetric[single + couple]
-                skew = spare if c == d else out.skew[couple]
-                pair = np.uint64(0)
+                for a in range(p):
+                    for b in range(p):
+                        product[a, b] = weight * (product[a, b] + r[a] * post.r[d, b])
+                column, pair = np.uint64(single + couple), np.uint64(0)
                 for a in range(p):
                     for b in range(a + 1):
-                        below = product[a, b] + r[a] * other[b]
-                        above = product[b, a] + r[b] * other[a]
-                        symmetric[pair] = weight * (below + above)
-                        skew[pair] = weight * (below - above)
+                        out.symmetric[pair, column] = product[a, b] + product[b, a]
+                        if c != d:
+                            out.skew[pair, np.uint64(couple)] = product[a, b] - product[b, a]
                         pair += np.uint64(1)
                 couple += c != d
             single += 1

@@ -22,7 +22,7 @@ from simstudy.engines.sem.observed.score_terms import no_terms
 from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.ram import Implied
 from simstudy.numerics.compiled import kernel
-from simstudy.numerics.linalg.batched import inverse, quadratic
+from simstudy.numerics.linalg.batched import inverse_forms
 from simstudy.numerics.optimise.query import Query
 
 
@@ -146,15 +146,18 @@ class OverMoments(Density[Data]):
             _, _, (gradient,), (hessian,) = self.derivatives(
                 moments, sets[f : f + 1], np.zeros(1, bool)
             )
-            covariance = 2 * inverse(hessian[free][:, free])
-            out.statistic[f] = quadratic(packed_gradient(gradient)[free], covariance) / 4
+            scores = packed_gradient(gradient)[None] / 2
             if robust:
-                scores = self.unit_scores(moments.take(0), int(sets[f]))
-                products = scores.T @ scores
+                scores = np.vstack([scores, self.unit_scores(moments.take(0), int(sets[f]))])
+            curvature = hessian if free.all() else hessian[free][:, free]
+            lengths = 2 * inverse_forms(curvature, scores[:, free])
+            out.statistic[f] = lengths[0]
+            if robust:
                 jacobian = jacobians(self.model, own)[0]
-                out.saturated_trace[f] = np.vdot(covariance, products[free][:, free])
+                out.saturated_trace[f] = lengths[1:].sum()
                 if out.meat.size:
-                    out.meat[f][cells] = jacobian @ products @ jacobian.T
+                    chained = scores[1:] @ jacobian.T
+                    out.meat[f][cells] = chained.T @ chained
                 if out.information.size:
                     out.information[f][cells] = jacobian @ hessian @ jacobian.T / 2
 
@@ -163,7 +166,9 @@ class OverMoments(Density[Data]):
         for f in fits.tolist():
             own = tuple(Implied(*(array[f : f + 1] for array in level)) for level in levels)
             scores = self.unit_scores(self.moments(own, sets[f : f + 1]).take(0), int(sets[f]))
-            scores = scores @ jacobians(self.model, own)[0].T
+            jacobian = jacobians(self.model, own)[0]
+            picked = _picked_moments(self.model, jacobian)
+            scores = scores @ jacobian.T if picked is None else scores[:, picked]
             out.meat[f][cells] = scores.T @ scores
 
     def moments(self, levels: Levels, sets: Ints) -> Moments:

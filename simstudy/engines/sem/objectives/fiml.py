@@ -20,7 +20,6 @@ from simstudy.engines.sem.model.packing import (
     packed_product,
     square,
     triangle,
-    unpack,
 )
 from simstudy.engines.sem.objectives.cell_pairs import Posterior, add_within_rows
 from simstudy.engines.sem.observed.patterns import Cells, Patterns
@@ -61,15 +60,12 @@ def derivatives(data: Patterns, state: State, exact: bool) -> tuple[Floats, Floa
 
     The expected Hessian is that given the patterns.
     """
-    (_, _, precision, post), p, sign = state, len(data.lent), -1.0 if exact else 1.0
+    precision, post = state.precisions, state.posterior
+    p = len(data.lent)
     hessian = _cluster_hessian(data.cells, precision, post, exact)
-    spread, squares = _pattern_sums(data.cells, post, len(precision))
-    whole, shared = data.rows[:, None, None] * precision, precision @ spread @ precision
-    squares += precision @ data.pooled @ precision
-    by_within = (whole - shared - squares).sum(axis=0)
+    by_within, packed, weights = _pattern_terms(data, precision, post, exact)
     by_between = post.precision.sum(axis=0) - post.h.T @ post.h
-    weights = sign * (whole - 2 * shared) + 2 * exact * squares
-    hessian[: len(copies(p)), : len(copies(p))] += traces(precision, weights)
+    hessian[: len(copies(p)), : len(copies(p))] += _traces_from(packed.T @ weights, square(p))
     return np.c_[by_within, by_between, -2 * post.h.sum(axis=0)], hessian
 
 
@@ -101,15 +97,35 @@ def _cluster_hessian(cells: Cells, precisions: Floats, post: Posterior, exact: b
 
 def cluster_scores(data: Patterns, state: State) -> Floats:
     """Return each cluster's d log L over the packed moments, (clusters, moments)."""
-    cells, post, p = data.cells, state.posterior, len(data.lent)
-    precision, count = state.precisions[cells.pattern], cells.rows[:, None, None]
-    spread = unpack(data.scatter, p) + count * np.repeat(post.m, np.diff(cells.bounds), axis=0)
-    by_cell = precision @ spread @ precision + count * (
-        post.r[:, :, None] * post.r[:, None] - precision
-    )
-    within = np.add.reduceat(pack(by_cell), cells.bounds[:-1])
-    between = pack(post.h[:, :, None] * post.h[:, None] - post.precision)
-    return np.hstack([within * copies(p) / 2, between * copies(p) / 2, post.h])
+    return _cluster_scores(data.cells, data.scatter, state.precisions, state.posterior)
+
+
+@kernel
+def _cluster_scores(cells: Cells, scatter: Floats, precisions: Floats, post: Posterior) -> Floats:
+    p, pairs = precisions.shape[1], scatter.shape[1]
+    out = np.zeros((len(post.h), 2 * pairs + p))
+    spread, half = np.empty((p, p)), np.empty((p, p))
+    for j in range(len(out)):
+        for c in range(cells.bounds[j], cells.bounds[j + 1]):
+            precision, count, pair = precisions[cells.pattern[c]], cells.rows[c], np.uint64(0)
+            for a in range(p):
+                for b in range(a + 1):
+                    spread[a, b] = spread[b, a] = scatter[c, pair] + count * post.m[j, a, b]
+                    pair += np.uint64(1)
+            np.dot(precision, spread, half)
+            np.dot(half, precision, spread)
+            for a in range(p):
+                for b in range(a + 1):
+                    own = spread[a, b] + count * (post.r[c, a] * post.r[c, b] - precision[a, b])
+                    out[j, np.uint64(a * (a + 1) // 2 + b)] += own
+        for a in range(p):
+            first = a * (a + 1) // 2
+            for b in range(a + 1):
+                out[j, pairs + first + b] = post.h[j, a] * post.h[j, b] - post.precision[j, a, b]
+            out[j, first + a] /= 2
+            out[j, pairs + first + a] /= 2
+            out[j, 2 * pairs + a] = post.h[j, a]
+    return out
 
 
 def traces(first: Floats, second: Floats) -> Floats:
@@ -241,18 +257,39 @@ def within_change(cells: Cells, j: int, precisions: Floats, place: Ints) -> Floa
 
 
 @kernel
-def _pattern_sums(cells: Cells, post: Posterior, patterns: int) -> tuple[Floats, Floats]:
-    """Return each pattern's sums of M and of r r'."""
-    p = post.h.shape[1]
-    spread, squares = np.zeros((patterns, p, p)), np.zeros((patterns, p, p))
+def _pattern_terms(
+    data: Patterns, precisions: Floats, post: Posterior, exact: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Return G_W, and each pattern's packed P and U, whose tr(X P X U) add to the Hessian."""
+    cells, (count, p, _) = data.cells, precisions.shape
+    shared, squares = np.zeros((count, p, p)), np.zeros((count, p, p))  # sums of P M P and r r'
     for j in range(len(post.m)):
         for c in range(cells.bounds[j], cells.bounds[j + 1]):
-            k, count = cells.pattern[c], cells.rows[c]
-            _add(count, post.m[j], spread[k], 0, 0)
+            k, rows = cells.pattern[c], cells.rows[c]
             for a in range(p):
                 for b in range(p):
-                    squares[k, a, b] += count * post.r[c, a] * post.r[c, b]
-    return spread, squares
+                    shared[k, a, b] += rows * post.m[j, a, b]
+                    squares[k, a, b] += rows * post.r[c, a] * post.r[c, b]
+    gradient, half, inside = np.zeros((p, p)), np.empty((p, p)), np.empty((p, p))
+    packed, weights = np.empty((count, p * (p + 1) // 2)), np.empty((count, p * (p + 1) // 2))
+    for k in range(count):
+        np.dot(precisions[k], shared[k], half)
+        np.dot(half, precisions[k], shared[k])
+        if data.rows[k] > 1:
+            np.dot(precisions[k], data.pooled[k], half)
+            np.dot(half, precisions[k], inside)
+            _add(1.0, inside, squares[k], 0, 0)
+        for a in range(p):
+            for b in range(a + 1):
+                whole, pair = data.rows[k] * precisions[k, a, b], np.uint64(a * (a + 1) // 2 + b)
+                gradient[a, b] += whole - shared[k, a, b] - squares[k, a, b]
+                expected = whole - 2 * shared[k, a, b]
+                packed[k, pair] = precisions[k, a, b]
+                weights[k, pair] = 2 * squares[k, a, b] - expected if exact else expected
+    for a in range(p):
+        for b in range(a):
+            gradient[b, a] = gradient[a, b]
+    return gradient, packed, weights
 
 
 @kernel

@@ -60,19 +60,23 @@ class Objective(ABC):
 
     def maximise(self, sets: Ints, search: Search, start: Floats | None = None) -> Minimum:
         """Search from `start`, or from the data, for the best fit: the function's minimum."""
-        space = self.structure.space(search.bounded)
-
-        def from_point(own: Ints, point: Floats) -> Minimum:
-            return minimise_within(space, partial(self.answer, own), point, self.rows[own], search)
-
-        found = from_point(sets, self.start(sets) if start is None else start)
+        found = self.descend(sets, search, self.start(sets) if start is None else start)
         unstated = [k for k in self.structure.variances if np.isnan(self.structure.stated_start[k])]
         for inflation in (1.0, 10.0, 1000.0):  # for fixed values that do not suit the start
             if start is None and (again := found.end == End.infeasible).any():
                 cautious = self.start(sets[again], covary=0.0)
                 cautious[:, unstated] *= inflation
-                found.put(again, from_point(sets[again], cautious))
+                found.put(again, self.descend(sets[again], search, cautious))
         return found
+
+    def descend(self, sets: Ints, search: Search, start: Floats) -> Minimum:
+        """Search from these points, in the way that costs least."""
+        return self.newton(sets, search, start)
+
+    def newton(self, sets: Ints, search: Search, start: Floats, arrived: bool = False) -> Minimum:
+        """Search by the function's own Hessians, or verify where another search has `arrived`."""
+        space, answer = self.structure.space(search.bounded), partial(self.answer, sets)
+        return minimise_within(space, answer, start, self.rows[sets], search, arrived)
 
 
 def chunks(fits: Ints, size: int) -> list[Ints]:
@@ -82,7 +86,12 @@ def chunks(fits: Ints, size: int) -> list[Ints]:
 
 
 def minimise_within(
-    space: Space, answer: Callable[[Query], None], start: Floats, rows: Floats, search: Search
+    space: Space,
+    answer: Callable[[Query], None],
+    start: Floats,
+    rows: Floats,
+    search: Search,
+    arrived: bool = False,
 ) -> Minimum:
     """Minimise over the parameters that a space's equalities leave, between its bounds."""
     basis = space.basis
@@ -100,7 +109,7 @@ def minimise_within(
     lower, upper = space.lower[space.kept], space.upper[space.kept]
     limits = search.max_iterations, search.tolerance
     with np.errstate(all="ignore"):
-        found = minimise(of_kept, space.nearest(start), lower, rows, *limits, upper=upper)
+        found = minimise(of_kept, space.nearest(start), lower, rows, *limits, None, upper, arrived)
     if basis is None:
         return found
     return found._replace(

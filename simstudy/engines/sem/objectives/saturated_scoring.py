@@ -1,4 +1,4 @@
-"""Fisher scoring for the saturated model of many items in complete clusters of unequal sizes.
+"""Fisher scoring for the saturated model of many items, with unequal sizes or missing values.
 
 In a basis where W = I and B is diagonal, the information joins only W[i, k] and B[i, k]. A step
 then takes p^3 operations for each cluster size, where one of Newton's takes p^6.
@@ -13,6 +13,7 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.objectives.fiml import DOOMED
+from simstudy.engines.sem.objectives.imputation import imputed
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.numerics.optimise.query import End
@@ -20,6 +21,10 @@ from simstudy.numerics.optimise.query import End
 MANY_ITEMS = 16  # with fewer, Newton's steps cost less
 MAX_STEPS = 1000
 TOLERANCE = 1e-11  # of the fall in the deviance that a step promises
+MANY_WITH_HOLES = 14
+MAX_IMPUTATIONS = 80
+PROGRESS = 0.05  # of the promised fall, after which holes are imputed anew
+NEAR_POLE = 30.0  # a precision of the clusters' means, at which imputing only crawls
 NOISE = 1e-12  # of a deviance, relative
 
 
@@ -33,6 +38,11 @@ class Point(NamedTuple):
     precisions: Floats  # (classes, p), 1 / (1 + n d)
     gradients: Floats  # (classes, p, p), dF / dV in the basis
 
+    @property
+    def moments(self) -> Moments:
+        within, between = self.axes @ self.axes.T, self.axes * self.sizes @ self.axes.T
+        return Moments(self.mean[None], (within[None], between[None]))
+
 
 class Scored(NamedTuple):
     """Where scoring ended: at a minimum, on the way to an unbounded one, or at its limit."""
@@ -43,10 +53,10 @@ class Scored(NamedTuple):
 
 
 def suits(sample: Sample) -> Bools:
-    """Say where the data are complete, and have many items, each at both of two levels."""
-    layout = sample.layout
-    plain = layout.levels == 2 and len(layout.both) == len(layout.items) >= MANY_ITEMS
-    return sample.complete & (plain and not layout.population_size)
+    """Say where the data have many items, each at both of two levels."""
+    layout, p = sample.layout, len(sample.layout.items)
+    plain = layout.levels == 2 and len(layout.both) == p and not layout.population_size
+    return np.where(sample.complete, p >= MANY_ITEMS, p >= MANY_WITH_HOLES) & plain
 
 
 def score_saturated(sample: Sample, sets: Ints, semidefinite: bool) -> Scored:
@@ -60,20 +70,41 @@ def score_saturated(sample: Sample, sets: Ints, semidefinite: bool) -> Scored:
         within, between = (matrix[r] for matrix in sample.targets.covariances)
         start = _point(own, np.eye(len(within)), within, between)
         assert start is not None
-        out.end[f], point = _descend(own, start, semidefinite)
+        if sample.complete[r]:
+            out.end[f], point = _descend(own, start, semidefinite, TOLERANCE)
+        else:
+            out.end[f], point = _descend_imputing(sample, r, start, semidefinite)
         out.deviance[f] = point.deviance + sample.base[r]
-        out.moments.mean[f] = point.mean
-        out.moments.within[f] = point.axes @ point.axes.T
-        out.moments.between[f] = point.axes * point.sizes @ point.axes.T
+        out.moments.put(np.array([f]), point.moments)
     return out
 
 
-def _descend(classes: Classes, point: Point, semidefinite: bool) -> tuple[End, Point]:
+def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> tuple[End, Point]:
+    """Impute and score in turn. Each step lowers the deviance of the observed values, as in EM."""
+    for _ in range(MAX_IMPUTATIONS):
+        classes, (rest,) = imputed(sample, np.array([r]), at.moments)
+        point = _point(classes, at.axes, np.eye(len(at.sizes)), np.diag(at.sizes))
+        if point is None or not np.isfinite(rest):
+            return End.stalled, at
+        shift = np.linalg.solve(point.axes, point.mean - at.mean)
+        promised = 2 * (classes.number * classes.size) @ point.precisions @ shift**2
+        promised += _step(classes, point, semidefinite)[2]
+        if promised < TOLERANCE:
+            return End.minimum, point._replace(deviance=point.deviance + rest)
+        end, at = _descend(classes, point, semidefinite, PROGRESS * promised)
+        if end != End.minimum or at.precisions.max() > NEAR_POLE:
+            break
+    return End.limit, at
+
+
+def _descend(
+    classes: Classes, point: Point, semidefinite: bool, tolerance: float
+) -> tuple[End, Point]:
     unit = np.eye(len(point.sizes))
     length = 1.0
     for _ in range(MAX_STEPS):
         within, between, promised = _step(classes, point, semidefinite)
-        if promised < TOLERANCE:
+        if promised < tolerance:
             return End.minimum, point
         noise = NOISE * abs(point.deviance)
         if promised > 100 * noise:  # else the deviance cannot tell a good length from a bad one

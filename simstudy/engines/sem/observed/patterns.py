@@ -56,6 +56,6 @@ def patterns_of(values: Floats, bounds: Ints, lent: Floats, by_row: bool) -> Pat
         scatter,
         observed,
         rows.astype(float),
-        unpack(np.transpose(pooled), p),
+        np.ascontiguousarray(unpack(np.transpose(pooled), p)),
         np.r_[np.zeros(varying), lent],
     )

@@ -105,6 +105,22 @@ def complete_classes(layout: Layout, values: Floats, bounds: Ints, offsets: Ints
     return classes_of(reduce(values, columns, bounds, offsets))
 
 
+def items_apart(sample: Sample, sets: Ints) -> Sample:
+    """Return each item's observed values in `sets` as a data set of its own, item by item."""
+    assert sample.source
+    values, columns, offsets, bounds = sample.source[:4]
+    wanted = np.repeat(np.isin(np.arange(len(sample)), sets), np.diff(offsets))
+    values = values[columns]
+    seen = ~np.isnan(values) & wanted
+    before = np.r_[0, np.cumsum(seen)]
+    firsts = offsets[-1] * np.arange(len(columns))[:, None]
+    offsets, bounds = (np.unique(before[firsts + edges]) for edges in (offsets, bounds))
+    rows = Rows(values[seen][None], np.zeros(1, np.int64), offsets, bounds, None, True)
+    layout = Layout(("y",), (("y",), ("y",)), ((), ()), sample.layout.population_size)
+    clusters = reduce(*rows[:2], bounds, offsets)
+    return Sample(layout, classes_of(clusters), rows, clusters)
+
+
 def _filled(values: Floats, bounds: Ints, offsets: Ints) -> Floats:
     """Fill each hole with its cluster's mean, or else its data set's."""
     for runs in (bounds, offsets):

@@ -1,0 +1,96 @@
+"""The baseline fit of one group, which CFI and TLI measure every model of it against."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Bools, Floats, Ints, spread
+from simstudy.engines.sem.fitting.admissible import fall_back
+from simstudy.engines.sem.fitting.problem import Problem
+from simstudy.engines.sem.fitting.reference import as_theta
+from simstudy.engines.sem.model.layout import Layout
+from simstudy.engines.sem.model.moments import Moments
+from simstudy.engines.sem.model.structure import Structure
+from simstudy.engines.sem.observed.reduction import items_apart
+from simstudy.engines.sem.observed.sample import Sample
+from simstudy.engines.sem.settings import Search
+from simstudy.models.lavaan.syntax.table import Table
+from simstudy.numerics.linalg.batched import diagonal, inverse, trace_of
+from simstudy.numerics.optimise.query import End
+
+Predictors = tuple[tuple[str, ...], ...]  # by level
+
+
+class Baseline(NamedTuple):
+    """R baseline fits; NaN where there is no maximum."""
+
+    deviance: Floats
+    trace: Floats
+    df: int
+
+
+def _trace(problem: Problem, sets: Ints, free: Floats, bread: Floats) -> Floats:
+    """Return tr(A^-1 B). As in a model's, the parameters on a bound count too."""
+    structure, q = problem.structure, problem.structure.free
+    theta = problem.whole(sets, free)
+    implied = structure.implied(theta, True)
+    meat = problem.scores(sets, implied, True, structure.size, only_meat=True).meat
+    if (held := (diagonal(bread) == 0).any(axis=1)).any():
+        bread[held] = 2 * inverse(problem.derivatives(sets[held], free[held]).hessian)
+    return trace_of(bread, np.ascontiguousarray(meat[:, :q, :q]))
+
+
+@lru_cache(maxsize=64)
+def _baseline_structure(layout: Layout, predictors: Predictors) -> Structure:
+    rows = tuple(row for k, own in enumerate(predictors, 1) for row in layout.rows(k, covary=own))
+    return Structure.conditional(Table(rows), layout)
+
+
+def baseline(sample: Sample, predictors: Predictors, variances: str, robust: bool) -> Baseline:
+    """Fit the model in which only `predictors` covary. Its trace is taken only if `robust`."""
+    structure = _baseline_structure(sample.layout, predictors)
+    layout = sample.layout
+
+    def fit() -> Baseline:
+        deviance, trace = np.full((2, len(sample)), np.nan)
+        apart = layout.levels == 2 and len(layout.both) == len(layout.items) and not any(predictors)
+        if apart and len(sets := np.flatnonzero(sample.estimable & ~sample.complete)):
+            # Independent items are fitted one by one, and an item's own values have no holes.
+            each = _fit(items_apart(sample, sets), predictors, variances == "bounded", robust)
+            deviance[sets], trace[sets] = (sum(own.reshape(-1, len(sets))) for own in each)
+        if (left := sample.estimable & np.isnan(deviance)).any():
+            given = variances == "bounded", robust, variances == "auto", left
+            deviance[left], trace[left] = (own[left] for own in _fit(sample, predictors, *given))
+        return Baseline(deviance, trace, structure.df)
+
+    return sample.once((structure, variances, robust), fit)
+
+
+def _fit(
+    sample: Sample,
+    predictors: Predictors,
+    bounded: bool,
+    robust: bool,
+    falling_back: bool = False,
+    wanted: Bools | bool = True,
+) -> tuple[Floats, Floats]:
+    """Return the deviances and the traces."""
+    structure = _baseline_structure(sample.layout, predictors)
+    sets = np.flatnonzero(sample.estimable & wanted)
+    mean, (within, *upper) = sample.moments
+    size = sample.layout.population_size
+    floor = within / size if size else 0
+    covariances = within, *(np.maximum(matrix, floor) for matrix in upper)
+    start = as_theta(structure, Moments(mean, covariances))[sets]
+    latent = predictors != sample.layout.covariates  # their moment estimates may be improper
+    problem = Problem(structure, [sample])
+    found = problem.maximise(sets, Search(bounded), None if latent else start)
+    if falling_back:
+        fall_back(problem, sets, found, Search(bounded))
+    good = found.end == End.minimum
+    sets = sets[good]
+    trace = np.full(len(sets), np.nan)
+    if robust:
+        trace = _trace(problem, sets, found.theta[good], found.covariance[good])
+    return spread(found.value[good], sets, len(sample)), spread(trace, sets, len(sample))

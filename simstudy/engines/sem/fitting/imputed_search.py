@@ -1,0 +1,99 @@
+"""With missing values, approach the maximum by imputed statistics, and then verify it.
+
+They give the deviance and its gradient at a small part of the exact Hessian's cost. Their own
+Hessian counts the holes as known, which the changes of the gradient correct. The exact one is
+needed once, at the end. Derivation: docs/methods/sem.md, "Imputed statistics".
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simstudy.core import Bools, Floats, Ints
+from simstudy.engines.sem.model.moments import Moments
+from simstudy.engines.sem.model.structure import Structure
+from simstudy.engines.sem.objectives.densities import Complete
+from simstudy.engines.sem.objectives.imputation import imputed
+from simstudy.engines.sem.objectives.normal import evaluate
+from simstudy.engines.sem.objectives.objective import minimise_within, reset
+from simstudy.engines.sem.observed.holes import imputable
+from simstudy.engines.sem.observed.sample import Sample
+from simstudy.engines.sem.settings import Search
+from simstudy.models.lavaan import ram
+from simstudy.numerics.optimise.query import End, Minimum, Query
+
+if TYPE_CHECKING:
+    from simstudy.engines.sem.fitting.problem import Problem
+
+MAX_PARAMETERS = 400  # with more, the steps' own algebra costs more than the exact Hessians
+APPROACH, FINISH = 40, 3  # iterations
+CLOSER = 0.03  # of the tolerance, since the approach overrates the curvature
+
+
+def suits(structure: Structure, samples: Sequence[Sample]) -> Bools:
+    """Say where some group's data have holes, and all of them can be imputed."""
+    some = np.logical_or.reduce([imputable(sample) for sample in samples])
+    if not some.any() or structure.free > MAX_PARAMETERS:
+        return np.zeros_like(some)
+    return some & np.logical_and.reduce([imputable(own) | own.complete for own in samples])
+
+
+class Approach:
+    """A problem's deviance, up to a constant, with a stand-in for its Hessian."""
+
+    def __init__(self, problem: "Problem", sets: Ints) -> None:
+        q = problem.structure.free
+        self.problem = problem
+        self.sets = sets
+        self.point = np.full((len(sets), q), np.nan)  # of the last query
+        self.gradient = np.full((len(sets), q), np.nan)
+        self.correction = np.zeros((len(sets), q, q))
+
+    def __call__(self, query: Query) -> None:
+        problem, fits = self.problem, query.active
+        sets = self.sets[fits]
+        theta = problem.whole(sets, query.point[fits])
+        constants, offsets = problem.constants[sets], problem.offsets[sets]
+        places = np.zeros(len(self.sets), np.int64)
+        places[fits] = np.arange(len(fits))
+        reset(query, problem.base, self.sets)
+        for model, sample in zip(problem.structure.models, problem.samples, strict=True):
+            if sample.complete.all():
+                density = Complete(model, sample, problem.offsets)
+                density.add(problem.constants, self.sets, fits, query)
+                continue
+            levels = tuple(ram.implied(level, theta) for level in model.levels)
+            mean, covariances = Moments.of(levels, offsets.shape[1])
+            classes, rest = imputed(sample, sets, Moments(mean + offsets, covariances))
+            evaluate(model, classes, constants, offsets, places, fits, query)
+            query.value[fits] += rest
+        self._learn(query, fits[query.exact[fits]])
+        self.point[fits] = query.point[fits]
+        self.gradient[fits] = query.gradient[fits]
+
+    def _learn(self, query: Query, fits: Ints) -> None:
+        """Make the Hessians of `fits` agree with their last step, by the BFGS update."""
+        step = query.point[fits] - self.point[fits]
+        change = query.gradient[fits] - self.gradient[fits]
+        foreseen = ((query.hessian[fits] + self.correction[fits]) @ step[..., None])[..., 0]
+        curvature = (step * change).sum(axis=1, keepdims=True)
+        supposed = (step * foreseen).sum(axis=1, keepdims=True)
+        near = ((0.1 * supposed < curvature) & (curvature < 2 * supposed))[:, 0]
+        gained = (change / np.sqrt(curvature))[near]
+        lost = (foreseen / np.sqrt(supposed))[near]
+        self.correction[fits[near]] += np.stack([gained, -lost], 2) @ np.stack([gained, lost], 1)
+        query.hessian[fits] += self.correction[fits]
+
+
+def search_by_imputing(problem: "Problem", sets: Ints, search: Search, start: Floats) -> Minimum:
+    """Return the fits. Only their minima count: any other end may be the approach's own."""
+    brief = Search(search.bounded, min(search.max_iterations, APPROACH), CLOSER * search.tolerance)
+    space = problem.structure.space(search.bounded)
+    found = minimise_within(space, Approach(problem, sets), start, problem.rows[sets], brief)
+    if len(near := np.flatnonzero(found.end == End.minimum)):
+        finish = search._replace(max_iterations=FINISH)
+        verified = problem.newton(sets[near], finish, found.theta[near], arrived=True)
+        verified.iterations[:] += found.iterations[near]
+        found.put(near, verified._replace(start=found.start[near]))
+    return found
