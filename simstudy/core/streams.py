@@ -98,7 +98,8 @@ class Streams(Sequence[np.random.Generator]):
 def _first_states(seeds: list[str]) -> NDArray[np.uint64]:
     """Return the words that numpy's SFC64 begins with, given each `Seed`."""
     digests = b"".join([hashlib.shake_256(seed.encode()).digest(24) for seed in seeds])
-    a, b, c = np.frombuffer(digests, np.uint64).reshape(-1, 3).T
+    words: Any = np.frombuffer(digests, np.uint64).reshape(-1, 3)
+    a, b, c = words.T
     for counter in range(1, WARM_UP + 1):
         a, b, c = b ^ b >> 11, c + (c << 3), (c << 24 | c >> 40) + a + b + counter
     return np.stack([a, b, c, np.full_like(a, WARM_UP + 1)], axis=1)

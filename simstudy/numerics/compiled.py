@@ -8,13 +8,13 @@ import numba
 from numba.core import event
 
 from simstudy.numerics.kernel_cache import KernelCache
+from simstudy.numerics.linking import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-# A kernel's own sums may be reordered, so that they vectorise. A helper's may not: each kernel
-# holds its own optimised copy of it, and which copy runs depends on what was loaded first, and on
-# whether it came from the cache. Only strict arithmetic gives the same bits from all of them.
+# A kernel's own sums may be reordered, so that they vectorise. A helper's may not, so that it gives
+# the same bits in every kernel.
 REORDERED = {"reassoc", "contract"}
 
 
@@ -57,7 +57,8 @@ def section(function: Function) -> Function:
 
 def _decorate(function: Function, decorator: Any, **options: Any) -> Function:
     vars(function)["compiled_with"] = options | OPTIONS  # part of its digest in the cache
-    return cast(Function, decorator(**options, **OPTIONS)(function))
+    compiler = KernelCompiler if decorator is numba.njit else HelperCompiler
+    return cast(Function, decorator(pipeline_class=compiler, **options, **OPTIONS)(function))
 
 
 def watching_compilation(started: Callable[[], None]) -> AbstractContextManager[Any]:

@@ -12,10 +12,9 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place
-from simstudy.numerics.linalg.dense import cholesky, invert_cholesky, large_cholesky, solve_cholesky
+from simstudy.numerics.linalg.dense import solve_cholesky
 from simstudy.numerics.linalg.lapack import factor_large, invert_large_factor
-
-BY_LAPACK = 96  # rows of a full matrix, from which LAPACK is the faster
+from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read_from, write_from
 
 
 class Arrow(NamedTuple):
@@ -84,12 +83,26 @@ def block_count(arrow: Arrow | None) -> int:
 
 
 @helper_in_place
+def scale(arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats) -> None:
+    """Write diag(units) A diag(units) + v v' to `out`, without v v' outside the diagonal blocks."""
+    q, width = a.shape
+    for k in range(q):
+        if arrow is None and q >= WIDTH:
+            for start in range(0, q, WIDTH):
+                m = min(start, q - WIDTH)  # the last numbers may be written twice
+                scaled = read_from(a, k * q + m) * units[k] * read_from(units, m)
+                write_from(out, k * q + m, multiply_add(v[k], read_from(v, m), scaled))
+            continue
+        for m in range(width):
+            i = column(arrow, k, m)
+            out[k, m] = a[k, m] * units[k] * units[i] + (copies(arrow, k, m) == 1) * v[k] * v[i]
+
+
+@helper_in_place
 def factor(arrow: Arrow | None, a: Floats) -> bool:
     """Overwrite `a` with its Cholesky factor; say whether it is positive definite."""
     if arrow is None:
-        if len(a) >= BY_LAPACK:
-            return factor_large(a)
-        return (cholesky(a) if len(a) < 32 else large_cholesky(a)) > 0
+        return factor_large(a)
     q, width = a.shape
     for k in range(q):
         j = arrow.diagonal[k]
@@ -126,10 +139,7 @@ def solve(arrow: Arrow | None, root: Floats, b: Floats) -> None:
 def invert(arrow: Arrow | None, root: Floats, out: Floats) -> None:
     """Write the stored entries of A's inverse, from the factor of A (Takahashi's recurrence)."""
     if arrow is None:
-        if len(root) >= BY_LAPACK:
-            invert_large_factor(root, out)
-        else:
-            invert_cholesky(root, out)
+        invert_large_factor(root, out)
         return
     q, width = root.shape
     for k in range(q - 1, -1, -1):

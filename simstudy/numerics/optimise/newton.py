@@ -4,6 +4,9 @@ Parameters are measured in units that give the Hessian a unit diagonal, so no ru
 the units of the data. Far from the minimum, steps use the expected Hessian (Fisher scoring). A
 step that leaves the floor of a curved valley is corrected by scoring steps across it before it
 is judged, which follows a ridge in tens of evaluations where damping alone takes hundreds.
+
+Each step needs a linear system solved, and some need several. Fits wait in slots for that, so that
+small systems are solved eight at a time.
 """
 
 import math
@@ -13,26 +16,25 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place, kernel
-from simstudy.numerics.linalg.arrow import (
-    Arrow,
-    block_count,
-    column,
-    copies,
-    diagonal,
-    invert,
-)
+from simstudy.numerics.linalg.arrow import Arrow, block_count, diagonal, scale
 from simstudy.numerics.optimise.query import End, Minimum, Query
 from simstudy.numerics.optimise.steps import (
+    ACCEPTED,
     MEMORY,
-    Scratch,
+    TRIAL,
+    Slots,
     State,
-    damped_step,
+    begin_step,
     largest,
     leave_saddle,
-    measure_room,
+    measure,
     move,
-    rescale,
+    pin,
+    pose,
+    predicted_fall,
 )
+from simstudy.numerics.optimise.systems import Systems, invert_systems, solve_systems
+from simstudy.numerics.simd import lanes
 
 MAX_ITERATIONS = 250
 TOLERANCE = 1e-5  # the distance left to the minimum, in standard errors
@@ -67,21 +69,28 @@ def minimise(
     start = np.ascontiguousarray(np.minimum(np.maximum(start, lower), upper))
     memory = np.zeros(count, MEMORY)
     memory["value"], memory["observations"] = np.nan, observations
-    reach, unit, gradient, step = np.zeros((4, count, q))
+    reach, step = np.zeros((2, count, q))
+    unit, free, gradient = np.zeros((3, count, 2, q))
     query = Query.at(start, arrow)
     hessian = np.empty_like(query.hessian)
-    state = State(memory, start, reach, bounds, start.copy(), unit, gradient, hessian, step)
+    state = State(memory, start, reach, bounds, start.copy(), hessian, step, unit, free, gradient)
+    systems = Systems.of(q, hessian.shape[2], arrow)
+    slots = Slots.of(len(systems.slots), q)
     query.exact[:] = arrived
     while len(query.active):
         objective(query)
         if arrived:  # so the curvature counts as settled
             places = np.arange(q) if arrow is None else arrow.diagonal
-            unit[:], arrived = np.abs(query.hessian[:, np.arange(q), places]) ** -0.5, False
-        query = query._replace(active=advance(query, state, (max_iterations, tolerance), arrow))
+            unit[:, ACCEPTED] = np.abs(query.hessian[:, np.arange(q), places]) ** -0.5
+            arrived = False
+        active = np.empty_like(query.active)
+        going = advance(query, state, slots, systems, (max_iterations, tolerance), arrow, active)
+        query = query._replace(active=active[:going])
     value, end, iterations, culprit = (
         memory[name].copy() for name in ("value", "end", "iterations", "culprit")
     )
     query.hessian[end != End.minimum] = np.nan
+    unit = unit[:, ACCEPTED].copy()
     return Minimum(start, state.theta, value, end, iterations, culprit, unit, query.hessian)
 
 
@@ -99,116 +108,144 @@ def rehearse_minimising() -> None:
 
 
 @helper_in_place
-def correct(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> bool:
-    """Move the trial point across the pending step, back to the floor of the valley."""
-    fit, point, q = state.memory[f], query.point[f], len(work.root)
-    unit, g, h, step = work.unit, work.gradient, work.hessian, work.step
-    rescale(query, f, state.bounds, state.unit[f], unit, g, h, work.spare, arrow)
-    length = 0.0
-    for k in range(q):
-        step[k] = state.step[f, k] * state.unit[f, k] / unit[k]
-        length += step[k] ** 2
-    for k in range(q):  # a spring that holds the progress made, in each block
-        along = step[k] / length
-        for m in range(h.shape[1]):
-            if copies(arrow, k, m) == 1:
-                h[k, m] += along * step[column(arrow, k, m)]
-    measure_room(point, state.bounds, unit, work.room)
-    fall = damped_step(h, g, max(fit.damping, 1e-12), work, step, arrow)
-    if not fall > 0:
-        return False
-    move(point, step, unit, work.room, state.bounds, point)
-    fit.corrections += 1
-    query.exact[f] = fall < 0.05
-    return True
+def begin_correction(query: Query, state: State, slots: Slots, slot: int) -> None:
+    """Ask for a step from the trial point across the pending one, to the floor of the valley."""
+    f, spring, length = slots.fit[slot], slots.spring[slot], 0.0
+    state.memory[f].origin = TRIAL
+    for k in range(len(spring)):  # it holds the progress made
+        spring[k] = state.step[f, k] * state.unit[f, ACCEPTED, k] / state.unit[f, TRIAL, k]
+        length += spring[k] ** 2
+    for k in range(len(spring)):
+        spring[k] /= math.sqrt(length)
+    begin_step(query.point[f], state.unit[f, TRIAL], state.bounds, slots, slot)
 
 
 @helper_in_place
-def accept(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> None:
-    fit, previous = state.memory[f], work.unit
-    for k in range(len(previous)):
-        previous[k] = state.unit[f, k]
-    rescale(
-        query,
-        f,
-        state.bounds,
-        previous,
-        state.unit[f],
-        state.gradient[f],
-        state.hessian[f],
-        work.spare,
-        arrow,
-    )
-    runaway, fit.settled = False, True
-    for k in range(len(previous)):
-        fit.settled &= abs(previous[k] / state.unit[f, k] - 1) < 0.1
+def accept(query: Query, state: State, f: int) -> None:
+    fit, unit, runaway, settled = state.memory[f], state.unit[f], False, True
+    for k in range(unit.shape[1]):
+        settled &= abs(unit[ACCEPTED, k] - unit[TRIAL, k]) < 0.1 * unit[TRIAL, k]
+        unit[ACCEPTED, k] = unit[TRIAL, k]
+        state.free[f, ACCEPTED, k] = state.free[f, TRIAL, k]
+        state.gradient[f, ACCEPTED, k] = state.gradient[f, TRIAL, k]
         if fit.iterations == 0:
-            state.reach[f, k] = RIDGE_DISTANCE * math.sqrt(fit.observations) * state.unit[f, k]
+            state.reach[f, k] = RIDGE_DISTANCE * math.sqrt(fit.observations) * unit[TRIAL, k]
         before, after = state.theta[f, k] - state.start[f, k], query.point[f, k] - state.start[f, k]
         runaway |= abs(after) > max(abs(before), state.reach[f, k])
         state.theta[f, k] = query.point[f, k]
+    answered, kept = query.hessian[f], state.hessian[f]
+    for place in range(kept.size):
+        lanes.put(kept, 0, place, lanes.get(answered, 0, place))
     on_ridge = runaway and fit.length > 1 and fit.promised < RIDGE_CURVATURE * fit.length
     fit.outward = fit.outward + 1 if on_ridge else 0
-    fit.value, fit.exact, fit.growth = query.value[f], query.exact[f], 2.0
+    fit.value, fit.exact, fit.growth, fit.settled = query.value[f], query.exact[f], 2.0, settled
+    fit.steepest = abs(state.gradient[f, ACCEPTED, largest(state.gradient[f, ACCEPTED])])
 
 
 @helper_in_place
-def verify(query: Query, state: State, f: int, work: Scratch, arrow: Arrow | None) -> bool:
+def judge(query: Query, state: State, slots: Slots, slot: int, tolerance: float) -> bool:
+    """Accept the trial point or reject it. Unless that ends the fit, ask for a step and say so."""
+    f = slots.fit[slot]
+    fit = state.memory[f]
+    if math.isfinite(query.value[f]) and fit.ratio > 0:
+        accept(query, state, f)
+        fit.damping *= max(0.2, 1 - (2 * fit.ratio - 1) ** 3)
+        fit.damping *= 0.1 if fit.promised < 1e-3 and fit.ratio > 0.75 else 1.0
+    else:
+        curvature = fit.promised / max(fit.length, 1e-300)
+        fit.damping = max(fit.damping * fit.growth, curvature, 1e-13)
+        fit.growth *= 2
+
+    if math.isnan(fit.value):
+        fit.end = End.infeasible.value
+    elif query.doomed[f] and fit.ratio > 0:
+        fit.end = End.unbounded.value
+    elif fit.outward >= 3:
+        fit.end, fit.culprit = End.ridge.value, largest(state.step[f])
+    elif not fit.damping < 1e10:
+        fit.end = End.stalled.value
+    elif fit.steepest < tolerance and fit.growth == 2:  # not after a failed step
+        fit.damping = 0.0
+    fit.origin = ACCEPTED
+    for k in range(slots.spring.shape[1]):
+        slots.spring[slot, k] = 0.0
+    begin_step(state.theta[f], state.unit[f, ACCEPTED], state.bounds, slots, slot)
+    return bool(fit.end == End.running.value)
+
+
+@helper_in_place
+def receive(
+    query: Query, state: State, slots: Slots, slot: int, tolerance: float, arrow: Arrow | None
+) -> bool:
+    """Take in the answer at a fit's trial point; say whether the fit needs a step."""
+    f = slots.fit[slot]
+    fit = state.memory[f]
+    fall, noise = fit.value - query.value[f], 1e-8 + 1e-12 * abs(fit.value)
+    fit.ratio = fall / fit.promised if fit.promised > noise or fall < -100 * noise else 1.0
+    if math.isfinite(query.value[f]):
+        measure(query, state, f, arrow)
+        off_floor = fit.ratio < 0.25 or (fit.valley and fit.corrections == 0)
+        if off_floor and fit.corrections < CORRECTIONS:
+            begin_correction(query, state, slots, slot)
+            return True
+    return judge(query, state, slots, slot, tolerance)
+
+
+@helper_in_place
+def verify(query: Query, state: State, f: int, inverse: Floats, arrow: Arrow | None) -> bool:
     """Say whether a point without a gradient is a minimum; if so, leave its covariance in `query`.
 
-    The Hessian, which `work` has factored, must have settled, and the gradient must be small
-    against its least curvature; or else that curvature may be only an effect of not having
-    arrived, as on a ridge or a flat floor.
+    The Hessian must have settled, and the gradient must be small against its least curvature; or
+    else that curvature may be only an effect of not having arrived, as on a ridge or a flat floor.
     """
-    fit, g, unit, q = state.memory[f], state.gradient[f], state.unit[f], len(work.root)
-    covariance, root, inflation, free = query.hessian[f], work.root, work.step, work.spare
-    invert(arrow, root, covariance)
-    for k in range(q):
-        inflation[k] = covariance[k, diagonal(arrow, k)]
-        free[k] = unit[k] * (state.bounds[0, k] < state.theta[f, k] < state.bounds[1, k])
-    fit.culprit = largest(inflation)
-    worst = inflation[fit.culprit]
-    for k in range(q):
-        for m in range(root.shape[1]):
-            covariance[k, m] *= 2 * free[k] * free[column(arrow, k, m)]
+    fit, worst = state.memory[f], 0.0
+    loose, nothing = state.free[f, TRIAL], state.gradient[f, TRIAL]  # which are no longer needed
+    fit.culprit = 0
+    for k in range(len(loose)):
+        inflation = inverse[k, diagonal(arrow, k)]
+        if abs(inflation) > abs(worst) or k == 0:
+            fit.culprit, worst = k, inflation
+        inside = state.bounds[0, k] < state.theta[f, k] < state.bounds[1, k]
+        loose[k], nothing[k] = math.sqrt(2) * state.unit[f, ACCEPTED, k] * inside, 0.0
+    scale(arrow, inverse, loose, nothing, query.hessian[f])
     definite = fit.damping == 0 and worst * SINGULAR < 1
-    return bool(definite and fit.settled and worst * abs(g[largest(g)]) < 0.01)
+    return bool(definite and fit.settled and worst * fit.steepest < 0.01)
 
 
 @helper_in_place
 def propose(
-    query: Query, state: State, f: int, tolerance: float, work: Scratch, arrow: Arrow | None
+    query: Query,
+    state: State,
+    slots: Slots,
+    slot: int,
+    systems: Systems,
+    tolerance: float,
+    arrow: Arrow | None,
 ) -> int:
-    """Set the next trial point, or return why there is none."""
-    fit, g, step = state.memory[f], state.gradient[f], state.step[f]
-    measure_room(state.theta[f], state.bounds, state.unit[f], work.room)
-    steepest = abs(g[largest(g)])
-    if steepest < tolerance and fit.growth == 2:  # not after a failed step
-        fit.damping = 0.0
-    while True:
-        fit.promised = damped_step(state.hessian[f], g, fit.damping, work, step, arrow)
-        if fit.promised >= 0:
-            break
-        fit.damping = max(4 * fit.damping, 1e-6 * min(steepest, 1.0), 1e-13)
-        if not fit.damping < 1e10:
-            return End.stalled.value
-
-    if fit.exact and max(fit.promised, steepest**2) < tolerance**2:
-        if verify(query, state, f, work, arrow):
+    """Set the next trial point by the solved step, or return why there is none."""
+    f = slots.fit[slot]
+    fit, step = state.memory[f], state.step[f]
+    for k in range(len(step)):
+        step[k] = systems.sides[slot, k]
+    if fit.exact and max(fit.promised, fit.steepest**2) < tolerance**2:
+        invert_systems(systems, arrow)
+        if verify(query, state, f, systems.inverses[slot], arrow):
             return End.minimum.value
         fit.stationary += 1
         saddle = fit.damping > 1e-3
         if fit.stationary > 3:
             return End.stalled.value if saddle else End.flat.value
         if saddle:
-            leave_saddle(work.root, step, arrow)
+            leave_saddle(systems, slot, step, arrow)
     elif fit.promised > 100 * tolerance**2:
         fit.stationary = 0
 
-    move(state.theta[f], step, state.unit[f], work.room, state.bounds, query.point[f])
-    fit.length, fit.corrections = 0.0, 0
+    unit = state.unit[f, ACCEPTED]
+    move(state.theta[f], step, unit, slots.room[slot], state.bounds, query.point[f])
+    length = 0.0
     for k in range(len(step)):
-        fit.length += step[k] ** 2
+        length += step[k] ** 2
+    fit.length, fit.corrections = length, 0
     # Each block adds to the fall, and makes a direction that only one of them pins down flatter.
     blocks = block_count(arrow)
     fit.valley = fit.length > blocks * max(30 * fit.promised, 0.1)
@@ -217,62 +254,79 @@ def propose(
 
 
 @helper_in_place
-def judge(
+def use_solution(
     query: Query,
     state: State,
-    f: int,
+    slots: Slots,
+    slot: int,
+    systems: Systems,
     limits: tuple[int, float],
-    work: Scratch,
     arrow: Arrow | None,
 ) -> bool:
-    """Judge a fit's answered trial point and set the next one; say whether there is one."""
+    """Take a fit's solved step if it will do; say whether the fit needs another."""
     max_iterations, tolerance = limits
-    fit = state.memory[f]
-    fall, noise = fit.value - query.value[f], 1e-8 + 1e-12 * abs(fit.value)
-    ratio = fall / fit.promised if fit.promised > noise or fall < -100 * noise else 1.0
-    off_floor = ratio < 0.25 or (fit.valley and fit.corrections == 0)
-    feasible = math.isfinite(query.value[f])
-    if not (
-        feasible
-        and off_floor
-        and fit.corrections < CORRECTIONS
-        and correct(query, state, f, work, arrow)
-    ):
-        if feasible and ratio > 0:
-            accept(query, state, f, work, arrow)
-            fit.damping *= max(0.2, 1 - (2 * ratio - 1) ** 3)
-            fit.damping *= 0.1 if fit.promised < 1e-3 and ratio > 0.75 else 1.0
-        else:
-            curvature = fit.promised / max(fit.length, 1e-300)
-            fit.damping = max(fit.damping * fit.growth, curvature, 1e-13)
-            fit.growth *= 2
+    f, step, fall = slots.fit[slot], systems.sides[slot], np.nan
+    fit, point = state.memory[f], query.point[f]
+    if systems.definite[slot]:
+        if pin(step, slots, slot):
+            return True
+        fall = predicted_fall(query, state, step, slots, slot)
 
-        if math.isnan(fit.value):
-            fit.end = End.infeasible.value
-        elif query.doomed[f] and ratio > 0:
-            fit.end = End.unbounded.value
-        elif fit.outward >= 3:
-            fit.end, fit.culprit = End.ridge.value, largest(state.step[f])
-        elif not fit.damping < 1e10:
-            fit.end = End.stalled.value
-        else:
-            fit.end = propose(query, state, f, tolerance, work, arrow)
-        if fit.end == End.running.value and fit.iterations >= max_iterations:
-            fit.end = End.limit.value
-        if fit.end != End.running.value:
-            return False
-        fit.iterations += 1
-    return True
+    if fit.origin == TRIAL:
+        if not fall > 0:
+            return judge(query, state, slots, slot, tolerance)
+        move(point, step, state.unit[f, TRIAL], slots.room[slot], state.bounds, point)
+        fit.corrections += 1
+        query.exact[f] = fall < 0.05
+        return False
+
+    fit.promised = fall
+    if fall >= 0:
+        fit.end = propose(query, state, slots, slot, systems, tolerance, arrow)
+    else:
+        fit.damping = max(4 * fit.damping, 1e-6 * min(fit.steepest, 1.0), 1e-13)
+        if fit.damping < 1e10:
+            begin_step(state.theta[f], state.unit[f, ACCEPTED], state.bounds, slots, slot)
+            return True
+        fit.end = End.stalled.value
+    if fit.end == End.running.value and fit.iterations >= max_iterations:
+        fit.end = End.limit.value
+    fit.iterations += fit.end == End.running.value
+    return False
 
 
 @kernel
-def advance(query: Query, state: State, limits: tuple[int, float], arrow: Arrow | None) -> Ints:
-    """Move each active fit on; return those that have a new trial point."""
-    shape, active, going = state.hessian.shape[1:], np.empty(len(query.active), np.int64), 0
-    q = shape[0]
-    unit, gradient, step, spare = np.empty(q), np.empty(q), np.empty(q), np.empty(q)
-    work = Scratch(np.empty(shape), np.empty(shape), np.empty((2, q)), unit, gradient, step, spare)
+def advance(
+    query: Query,
+    state: State,
+    slots: Slots,
+    systems: Systems,
+    limits: tuple[int, float],
+    arrow: Arrow | None,
+    active: Ints,
+) -> int:
+    """Move each active fit on. List those with a new trial point in `active`, and count them."""
+    received, waiting = 0, True
+    while waiting:
+        waiting = False
+        for slot in range(len(slots.fit)):
+            while slots.fit[slot] < 0 and received < len(query.active):
+                slots.fit[slot] = query.active[received]
+                received += 1
+                if not receive(query, state, slots, slot, limits[1], arrow):
+                    slots.fit[slot] = -1
+            if slots.fit[slot] >= 0:
+                pose(query, state, slots, slot, systems, arrow)
+                waiting = True
+        if waiting:
+            solve_systems(systems, arrow)
+        for slot in range(len(slots.fit)):
+            if slots.fit[slot] >= 0 and not use_solution(
+                query, state, slots, slot, systems, limits, arrow
+            ):
+                slots.fit[slot] = -1
+    going = 0
     for f in query.active:
         active[going] = f
-        going += judge(query, state, f, limits, work, arrow)
-    return active[:going]
+        going += state.memory[f].end == End.running.value
+    return going

@@ -5,16 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place
-from simstudy.numerics.linalg.arrow import (
-    Arrow,
-    column,
-    diagonal,
-    factor,
-    solve,
-)
+from simstudy.numerics.linalg.arrow import Arrow, diagonal, scale
 from simstudy.numerics.optimise.query import Query
+from simstudy.numerics.optimise.systems import Systems, solve_again
+
+ACCEPTED, TRIAL = 0, 1  # the points that a step can begin at. One from the trial point corrects it.
 
 # What a fit remembers between evaluations.
 MEMORY = np.dtype(
@@ -25,6 +22,9 @@ MEMORY = np.dtype(
         ("observations", "f8"),
         ("promised", "f8"),  # the fall in F that the pending step predicts
         ("length", "f8"),  # of that step, squared
+        ("steepest", "f8"),  # of the accepted point's scaled slopes
+        ("ratio", "f8"),  # of the fall at the trial point to that which was promised
+        ("origin", "i8"),  # of the step that is being solved for
         ("end", "i8"),
         ("iterations", "i8"),
         ("culprit", "i8"),
@@ -40,116 +40,118 @@ MEMORY = np.dtype(
 
 
 class State(NamedTuple):
-    """The last accepted point of each fit. Derivatives and steps are in its scaled units."""
+    """The last accepted point of each fit. Gradients and steps are in its scaled units."""
 
     memory: np.ndarray
     start: Floats
     reach: Floats  # how far each parameter may go from its start before that counts as far
     bounds: Floats  # (2, q), lower and upper
     theta: Floats
-    unit: Floats
-    gradient: Floats
-    hessian: Floats
+    hessian: Floats  # as it was answered
     step: Floats
-
-
-class Scratch(NamedTuple):
-    """Room for one fit's step, so that no helper needs to allocate."""
-
-    root: Floats  # the Cholesky factor of the damped Hessian
-    hessian: Floats
-    room: Floats  # (2, q), how far each parameter may step down and up
-    unit: Floats
+    unit: Floats  # (R, 2, q), at the accepted and at the trial point
+    free: Floats  # the same, but 0 for what is held on a bound
     gradient: Floats
-    step: Floats
-    spare: Floats
+
+
+class Slots(NamedTuple):
+    """The fits whose steps are being solved for, one for each linear system."""
+
+    fit: Ints  # -1 where there is none
+    spring: Floats  # (slots, q), a direction that resists the step
+    room: Floats  # (slots, 2, q), how far each parameter may step down and up
+    pinned: Floats  # (slots, q), the step to the bound where it is held there, and else infinite
+
+    @classmethod
+    def of(cls, count: int, q: int) -> "Slots":
+        spring, pinned = np.zeros((2, count, q))
+        return cls(np.full(count, -1), spring, np.empty((count, 2, q)), pinned)
 
 
 @helper_in_place
-def rescale(
-    query: Query,
-    f: int,
-    bounds: Floats,
-    before: Floats,
-    unit: Floats,
-    g: Floats,
-    h: Floats,
-    free: Floats,
-    arrow: Arrow | None,
-) -> None:
-    """Write the answered derivatives in scaled units, leaving out what is held on a bound.
+def measure(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
+    """Find the units of the trial point, and its gradient in them.
 
     An expected curvature can vanish where the exact one does not, as for loadings near zero, so
-    it may not fall far below what it was `before`.
+    it may not fall far below what it was at the accepted point.
     """
-    q, hessian = len(unit), query.hessian[f]
-    for k in range(q):
+    hessian, before, unit = query.hessian[f], state.unit[f, ACCEPTED], state.unit[f, TRIAL]
+    for k in range(len(unit)):
         j = diagonal(arrow, k)
-        if before[k] > 0 and not query.exact[f]:
-            hessian[k, j] = max(hessian[k, j], 1e-4 / before[k] ** 2)
-        unit[k] = 1 / math.sqrt(abs(hessian[k, j])) if abs(hessian[k, j]) > 1e-200 else 1.0
+        if before[k] > 0 and not query.exact[f] and hessian[k, j] * before[k] ** 2 < 1e-4:
+            hessian[k, j] = 1e-4 / before[k] ** 2
+        unit[k] = abs(hessian[k, j]) if abs(hessian[k, j]) > 1e-200 else 1.0
+    for k in range(len(unit)):
+        unit[k] = 1 / math.sqrt(unit[k])
+    for k in range(len(unit)):
         at, slope = query.point[f, k], query.gradient[f, k]
-        held = (at <= bounds[0, k] and slope > 0) or (at >= bounds[1, k] and slope < 0)
-        free[k] = 0.0 if held else unit[k]
-        g[k] = query.gradient[f, k] * free[k]
-    for k in range(q):
-        for m in range(h.shape[1]):
-            h[k, m] = hessian[k, m] * free[k] * free[column(arrow, k, m)]
-        if free[k] == 0:
-            h[k, diagonal(arrow, k)] = 1.0
+        held = (at <= state.bounds[0, k] and slope > 0) or (at >= state.bounds[1, k] and slope < 0)
+        state.free[f, TRIAL, k] = 0.0 if held else unit[k]
+        state.gradient[f, TRIAL, k] = slope * state.free[f, TRIAL, k]
 
 
 @helper_in_place
-def damped_step(
-    h: Floats,
-    g: Floats,
-    damping: float,
-    work: Scratch,
-    step: Floats,
-    arrow: Arrow | None,
-) -> float:
-    """Solve (h + damping I) step = -g within the room; return the fall in F that it predicts.
-
-    The result is NaN unless the matrix is positive definite. Its Cholesky factor stays in `work`.
-    """
-    q, width, root, room = len(g), h.shape[1], work.root, work.room
-    pinned, solved = work.spare, False  # the step to the bound, where it is held there
-    for k in range(q):
-        pinned[k] = np.inf
-    while not solved:
-        for k in range(q):
-            step[k] = -g[k]
-            for m in range(width):
-                root[k, m] = h[k, m]
-            root[k, diagonal(arrow, k)] += damping
-        for k in range(q):
-            if pinned[k] < np.inf:
-                for m in range(q):
-                    step[m] = pinned[m] if pinned[m] < np.inf else step[m] - h[m, k] * pinned[k]
-                    root[k, m] = root[m, k] = 1.0 * (k == m)
-        if not factor(arrow, root):
-            return np.nan
-        solve(arrow, root, step)
-        solved = True
-        for k in range(q):
-            if (step[k] < room[0, k] or step[k] > room[1, k]) and pinned[k] == np.inf:
-                pinned[k], solved = room[int(step[k] > 0), k], False
-    fall = 0.0
-    for k in range(q):
-        curve = -g[k] - damping * step[k]  # row k of h times the step
-        if pinned[k] < np.inf:
-            curve = 0.0
-            for m in range(q):
-                curve += h[k, m] * step[m]
-        fall -= (g[k] + 0.5 * curve) * step[k]
-    return fall
-
-
-@helper_in_place
-def measure_room(theta: Floats, bounds: Floats, unit: Floats, room: Floats) -> None:
+def begin_step(theta: Floats, unit: Floats, bounds: Floats, slots: Slots, slot: int) -> None:
+    """Measure the room for a step from `theta`, with nothing pinned."""
     for side in range(2):
         for k in range(len(theta)):
-            room[side, k] = (bounds[side, k] - theta[k]) / unit[k]
+            slots.room[slot, side, k] = (bounds[side, k] - theta[k]) / unit[k]
+    for k in range(len(theta)):
+        slots.pinned[slot, k] = np.inf
+
+
+@helper_in_place
+def pose(
+    query: Query, state: State, slots: Slots, slot: int, systems: Systems, arrow: Arrow | None
+) -> None:
+    """Write the system (H + damping I) step = -g in scaled units, with the pinned steps given."""
+    f = slots.fit[slot]
+    fit, h, side = state.memory[f], systems.matrices[slot], systems.sides[slot]
+    free, pinned = state.free[f, fit.origin], slots.pinned[slot]
+    hessian = query.hessian[f] if fit.origin == TRIAL else state.hessian[f]
+    scale(arrow, hessian, free, slots.spring[slot], h)
+    damping = _damping(fit)
+    for k in range(len(side)):
+        side[k] = -state.gradient[f, fit.origin, k]
+        h[k, diagonal(arrow, k)] += damping + (free[k] == 0)
+    for k in range(len(side)):
+        if pinned[k] < np.inf:
+            for m in range(len(side)):
+                side[m] = pinned[m] if pinned[m] < np.inf else side[m] - h[m, k] * pinned[k]
+                h[k, m] = h[m, k] = 1.0 * (k == m)
+
+
+@helper_in_place
+def _damping(fit: np.record) -> float:
+    return float(max(fit.damping, 1e-12 * (fit.origin == TRIAL)))
+
+
+@helper_in_place
+def pin(step: Floats, slots: Slots, slot: int) -> bool:
+    """Hold on its bound whatever would step past it; say whether anything would."""
+    room, pinned, more = slots.room[slot], slots.pinned[slot], False
+    for k in range(len(step)):
+        if (step[k] < room[0, k] or step[k] > room[1, k]) and pinned[k] == np.inf:
+            pinned[k], more = room[int(step[k] > 0), k], True
+    return more
+
+
+@helper_in_place
+def predicted_fall(query: Query, state: State, step: Floats, slots: Slots, slot: int) -> float:
+    """Return the fall in F that the quadratic model gives a solved step."""
+    f = slots.fit[slot]
+    fit, spring = state.memory[f], slots.spring[slot]
+    hessian = query.hessian[f] if fit.origin == TRIAL else state.hessian[f]
+    g, free, damping = state.gradient[f, fit.origin], state.free[f, fit.origin], _damping(fit)
+    fall = 0.0
+    for k in range(len(step)):
+        curve = -g[k] - damping * step[k]  # row k of H times the step
+        if slots.pinned[slot, k] < np.inf:
+            curve = 0.0
+            for m in range(len(step)):
+                curve += (hessian[k, m] * free[k] * free[m] + spring[k] * spring[m]) * step[m]
+        fall -= (g[k] + 0.5 * curve) * step[k]
+    return fall
 
 
 @helper_in_place
@@ -165,20 +167,20 @@ def move(
 
 @helper_in_place
 def largest(vector: Floats) -> int:
-    best = 0
+    best, size = 0, abs(vector[0]) if len(vector) else 0.0
     for k in range(len(vector)):
-        if abs(vector[k]) > abs(vector[best]):
-            best = k
+        if abs(vector[k]) > size:
+            best, size = k, abs(vector[k])
     return best
 
 
 @helper_in_place
-def leave_saddle(root: Floats, step: Floats, arrow: Arrow | None) -> None:
-    """Point `step` along the most negative curvature, by inverse iteration with `root`."""
+def leave_saddle(systems: Systems, slot: int, step: Floats, arrow: Arrow | None) -> None:
+    """Point `step` along the most negative curvature, by inverse iteration."""
     for k in range(len(step)):
         step[k] = math.sin(1.0 + k * k)
     for _ in range(10):
-        solve(arrow, root, step)
+        solve_again(systems, slot, step, arrow)
         size = abs(step[largest(step)])
         for k in range(len(step)):
             step[k] *= 0.1 / size

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place
@@ -54,37 +54,43 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any) -> Any:
     )
 
 
-def _operation(instruction: str) -> Any:
-    """Return a numba intrinsic for an LLVM instruction, or for a function such as llvm.sqrt."""
+def _instruction(name: str) -> Callable[..., Any]:
+    """Return what writes an LLVM instruction, or a call of a function such as llvm.sqrt."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
         vectors = [_as_vector(context, builder, *pair) for pair in pairs]
-        if hasattr(builder, instruction):
-            return getattr(builder, instruction)(*vectors)
-        name = f"{instruction}.v{WIDTH}f64"
+        if hasattr(builder, name):
+            return getattr(builder, name)(*vectors)
         kind = ir.FunctionType(VECTOR, [VECTOR] * len(vectors))
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"{name}.v{WIDTH}f64")
+        return builder.call(function, vectors)
 
-    if instruction == "llvm.fmuladd":
-        return intrinsic(lambda _, x, y, z: (_LANES(x, y, z), generate))
-    if instruction.startswith("llvm."):
-        return intrinsic(lambda _, x: (_LANES(x), generate))
-    return intrinsic(lambda _, x, y: (_LANES(x, y), generate))
+    return generate
+
+
+def _function(name: str) -> Any:
+    return intrinsic(lambda _, x: (_LANES(x), _instruction(name)))
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
-    operation = _operation(instruction)
+    pairs = [(_LANES, _LANES)]
+    for single in (types.Number, types.Boolean):
+        pairs += [(_LANES, single), (single, _LANES)]
     for each in operators:
-        overload(each)(lambda x, y: (lambda x, y: operation(x, y)) if _LANES in (x, y) else None)
+        type_callable(each)(lambda _: lambda x, y: _LANES if _LANES in (x, y) else None)
+        for pair in pairs:
+            lower_builtin(each, *pair)(_instruction(instruction))
 
 
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
 _define("fdiv", operator.truediv, operator.itruediv)
-sqrt, log, magnitude = map(_operation, ("llvm.sqrt", "llvm.log", "llvm.fabs"))
-multiply_add = _operation("llvm.fmuladd")  # x y + z, rounded once where the processor can
+sqrt, log, magnitude = map(_function, ("llvm.sqrt", "llvm.log", "llvm.fabs"))
+multiply_add: Any = intrinsic(  # x y + z, rounded once where the processor can
+    lambda _, x, y, z: (_LANES(x, y, z), _instruction("llvm.fmuladd"))
+)
 _dtype = intrinsic(lambda _: (types.DType(_LANES)(), lambda context, *_: context.get_dummy_value()))
 splat = intrinsic(  # the same number in every lane
     lambda _, x: (_LANES(x), lambda c, b, sig, given: _as_vector(c, b, given[0], sig.args[0]))
@@ -102,23 +108,38 @@ def _numbers(_: Any, array: Any) -> Any:
     return types.CPointer(types.f8)(array), generate
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(builder.bitcast(data, VECTOR.as_pointer()), [arguments[1]])
+def _access(kind: Any, strides: tuple[int, ...]) -> Callable[..., Any]:
+    """Return what reads or writes a `kind` at some places, which count so many numbers each."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(data, ir.DoubleType().as_pointer())
+        for place, stride in zip(arguments[1:], strides, strict=False):
+            address = builder.gep(address, [builder.mul(place, place.type(stride))], inbounds=True)
+        address = builder.bitcast(address, kind.as_pointer())
+        if signature.return_type != types.void:
+            return builder.load(address, align=8)
+        builder.store(arguments[-1], address, align=8)
+        return context.get_dummy_value()
+
+    return generate
 
 
-def _read(context: Any, builder: Any, *given: Any) -> Any:
-    return builder.load(_address(context, builder, *given), align=8)
+_CELL, _SPAN = _access(VECTOR, (WIDTH,)), _access(VECTOR, (1,))
+_LANE = _access(ir.DoubleType(), (WIDTH, 1))
+_PLACE = types.intp
 
-
-def _write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
-
-
-# read(array, cell) and write(array, cell, value) take a contiguous array of plain numbers as cells
-# of WIDTH, counted through all its dimensions. They check no bounds.
-read: Any = intrinsic(lambda _, array, cell: (_LANES(array, types.intp), _read))
-write: Any = intrinsic(lambda _, array, cell, x: (types.void(array, types.intp, _LANES), _write))
+# These take a contiguous array, of lanes or of plain numbers, as cells of WIDTH numbers, counted
+# through all its dimensions. They check no bounds.
+read: Any = intrinsic(lambda _, array, cell: (_LANES(array, _PLACE), _CELL))
+write: Any = intrinsic(lambda _, array, cell, x: (types.void(array, _PLACE, _LANES), _CELL))
+get: Any = intrinsic(lambda _, array, cell, lane: (types.f8(array, _PLACE, _PLACE), _LANE))
+put: Any = intrinsic(
+    lambda _, array, cell, lane, x: (types.void(array, _PLACE, _PLACE, types.f8), _LANE)
+)
+# Likewise for the WIDTH numbers from any place on.
+read_from: Any = intrinsic(lambda _, array, place: (_LANES(array, _PLACE), _SPAN))
+write_from: Any = intrinsic(lambda _, array, place, x: (types.void(array, _PLACE, _LANES), _SPAN))
 
 
 @helper
@@ -138,17 +159,6 @@ def matrix(rows: int, columns: int) -> Lanes:
 def clear(array: Lanes) -> None:
     for i in range(array.size * WIDTH):
         _numbers(array)[i] = 0.0
-
-
-@helper_in_place
-def put(array: Lanes, cell: int, lane: int, value: float) -> None:
-    """Set one lane of a cell, counted through all the array's dimensions."""
-    _numbers(array)[cell * WIDTH + lane] = value
-
-
-@helper_in_place
-def get(array: Lanes, cell: int, lane: int) -> float:
-    return _numbers(array)[cell * WIDTH + lane]
 
 
 @helper_in_place
@@ -184,24 +194,28 @@ def invert(a: Lanes, n: int) -> Lanes:
     Return the logarithm of their determinant, which is not finite unless they are positive
     definite. Each variable is swept in turn (Goodnight 1979), on the lower triangle.
     """
-    log_det = splat(0.0)
+    log_det, row = splat(0.0), a.shape[1]
     for k in range(n):
-        log_det += log(a[k, k])
-        inverse = 1.0 / a[k, k]
+        log_det += log(read(a, k * row + k))
+        inverse = 1.0 / read(a, k * row + k)
         for i in range(k):
-            a[i, k] = a[k, i]
+            write(a, i * row + k, read(a, k * row + i))
         for i in range(n):
             if i != k:
-                gain = a[i, k] * inverse
+                gain = read(a, i * row + k) * inverse
                 for j in range(i + 1):
                     if j != k:
-                        a[i, j] -= gain * a[j, k]
+                        write(a, i * row + j, read(a, i * row + j) - gain * read(a, j * row + k))
         for i in range(n):
-            a[i, k] = a[k, i] = a[i, k] * inverse
-        a[k, k] = 0.0 - inverse
+            entry = read(a, i * row + k) * inverse
+            write(a, i * row + k, entry)
+            write(a, k * row + i, entry)
+        write(a, k * row + k, 0.0 - inverse)
     for i in range(n):
         for j in range(i + 1):
-            a[i, j] = a[j, i] = 0.0 - a[i, j]
+            entry = 0.0 - read(a, i * row + j)
+            write(a, i * row + j, entry)
+            write(a, j * row + i, entry)
     return log_det
 
 

@@ -33,7 +33,7 @@ class Model(NamedTuple):
     vectors: np.ndarray  # of the kind of cell that has it as v
     support: Lists  # each vector's entries that are not always zero
     directions: np.ndarray
-    places: Ints  # the place in theta of each of the directions' columns
+    places: Ints  # the place in theta of each of the directions' columns, in rising order
     below: Ints  # (levels + 1, 2): how many vectors, and directions, come before each level's
     absent: Floats  # (levels, p), 1 where an item has no variance at a level
 
@@ -41,7 +41,8 @@ class Model(NamedTuple):
 def compiled(levels: tuple[Ram, ...], p: int, free: int) -> Model:
     """Return the model of p items, with a direction for each cell of theta[:free]."""
     vectors: dict[tuple[int, int, int], int] = {}
-    columns: dict[int, int] = {}
+    used = {k for ram in levels for k in ram.cells["parameter"].tolist() if 0 <= k < free}
+    columns = {parameter: column for column, parameter in enumerate(sorted(used))}
     support: list[list[bool]] = []
     directions = []
     below = [(0, 0)]
@@ -55,8 +56,7 @@ def compiled(levels: tuple[Ram, ...], p: int, free: int) -> Model:
                 u = vectors.setdefault((level, COVARIANCE, a), len(vectors))
                 v = vectors.setdefault((level, kind, b * (kind != MEAN)), len(vectors))
                 weight = value / 2 if kind == COVARIANCE and a == b else value
-                column = columns.setdefault(parameter, len(columns))
-                directions.append((level, kind, weight, a, b, u, v, column))
+                directions.append((level, kind, weight, a, b, u, v, columns[parameter]))
         covaries = ram.reaches[:p] @ stated @ ram.reaches.T > 0
         absent[level] = ~np.diag(covaries)
         for _, kind, variable in list(vectors)[len(support) :]:

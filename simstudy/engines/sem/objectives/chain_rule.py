@@ -14,6 +14,7 @@ from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.transposing import add_to_rows
 
 
 class RamGradient(NamedTuple):
@@ -155,15 +156,17 @@ def deliver(places: Ints, gradient: Lanes, half_hessian: Lanes, fits: Ints, quer
     for k in range(q):
         for m in range(k + 1):
             half_hessian[k, m] = half_hessian[m, k] = half_hessian[k, m] + half_hessian[m, k]
+    has_all = q == query.gradient.shape[1]
+    if has_all:
+        add_to_rows(half_hessian, fits, q * q, query.hessian)
     for lane in range(len(fits)):
         f = np.uint64(fits[lane])
         for k in range(q):
             row = np.uint64(places[k])
             query.gradient[f, row] += lanes.get(gradient, k, lane)
-            for m in range(q):
-                query.hessian[f, row, np.uint64(places[m])] += lanes.get(
-                    half_hessian, k * q + m, lane
-                )
+            for m in range(0 if has_all else q):
+                own = lanes.get(half_hessian, k * q + m, lane)
+                query.hessian[f, row, np.uint64(places[m])] += own
     lanes.clear(gradient)
     lanes.clear(half_hessian)
 

@@ -15,8 +15,7 @@ from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.packing import packed_product
 from simstudy.engines.sem.observed.score_terms import Terms
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
-from simstudy.numerics.linalg.arrow import factor, invert
-from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose
+from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose, invert_cholesky
 
 
 @helper
@@ -211,10 +210,10 @@ def relative_traces(information: Floats, meat: Floats) -> Floats:
             for m in range(k + 1):
                 root[k, m] = information[f, k, m]
             root[k, k] += 1e-12 * root[k, k] + 1e-150
-        if not factor(None, root):
+        if not cholesky(root) > 0:
             out[f] = np.nan
             continue
-        invert(None, root, inverse)
+        invert_cholesky(root, inverse)
         total = 0.0
         for k in range(q):
             for m in range(q):

@@ -126,7 +126,8 @@ def reset(query: Query, base: Floats, sets: Ints) -> None:
     """Begin the answers of the active fits, with F at its data set's `base`."""
     for f in query.active:
         query.value[f], query.doomed[f] = base[sets[f]], False
-        for k in range(query.point.shape[1]):
-            query.gradient[f, k] = 0.0
-            for m in range(query.point.shape[1]):
-                query.hessian[f, k, m] = 0.0
+        gradient, hessian = query.gradient[f], query.hessian[f].ravel()
+        for k in range(len(gradient)):
+            gradient[k] = 0.0
+        for k in range(len(hessian)):
+            hessian[k] = 0.0

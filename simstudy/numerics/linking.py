@@ -1,0 +1,76 @@
+"""Compile a kernel and its helpers as one unit.
+
+Left alone, numba optimises each helper and makes machine code of it, and then does both again in
+every function that calls it. Here a helper is only translated to LLVM's language. Each kernel takes
+private copies, and is optimised once. That takes less time, and lets LLVM drop
+the arguments that a helper does not read. numba documents the hook as "Customizing the Compiler".
+"""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+from simstudy.core import rare_collections
+
+
+class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
+    """A function's LLVM modules, which are put together when machine code is asked for."""
+
+    def __init__(self, codegen: Any, name: str) -> None:
+        super().__init__(codegen, name)
+        self.modules: list[Any] = []
+        self.callees: list[Any] = []
+        self.enable_object_caching()
+
+    def add_ir_module(self, module: Any) -> None:
+        self.modules.append(module)
+
+    def add_linking_library(self, library: Any) -> None:
+        self.callees.append(library)
+
+    def with_helpers(self, seen: set[Any]) -> Iterator["_KernelCode"]:
+        seen.add(self)
+        yield self
+        for callee in self.callees:
+            if isinstance(callee, _HelperCode) and callee not in seen:
+                yield from callee.with_helpers(seen)
+
+    def finalize(self) -> None:
+        private: set[str] = set()
+        for code in self.with_helpers(set()):
+            for module in code.modules:
+                super().add_ir_module(module)
+                if code is not self:
+                    private.update(own.name for own in module.functions if own.blocks)
+            for callee in code.callees:
+                if not isinstance(callee, _HelperCode):
+                    super().add_linking_library(callee)
+        for function in self.get_defined_functions():
+            if function.name in private:
+                function.linkage = "internal"
+        super().finalize()
+
+
+class _HelperCode(_KernelCode):
+    """Python never calls a helper, so it needs neither an address nor an environment."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class KernelCompiler(Compiler):  # type: ignore[misc]
+    code: type[_KernelCode] = _KernelCode
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.code(self.state.targetctx.codegen(), function.__qualname__)
+        with rare_collections():
+            return super().compile_extra(function)
+
+
+class HelperCompiler(KernelCompiler):
+    code = _HelperCode

@@ -1,0 +1,109 @@
+"""The symmetric linear systems of Newton steps: eight small ones at a time, or one large one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.core import Bools, Floats, Ints
+from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.linalg.arrow import Arrow, factor, invert, solve
+from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read, write
+from simstudy.numerics.simd.transposing import add_to_rows, from_rows
+
+BY_LAPACK = 48  # rows of a full matrix, from which LAPACK is the faster
+
+
+class Systems(NamedTuple):
+    """Each slot has a system A x = b. The caller writes A to `matrices`, and b to `sides`."""
+
+    matrices: Floats  # (slots, q, width)
+    sides: Floats  # (slots, q)
+    definite: Bools  # (slots,)
+    inverses: Floats  # as `matrices`
+    inverted: Bools  # (1,), whether `inverses` are those of the present matrices
+    slots: Ints  # their numbers
+    cells: Floats  # room for the small matrices in lanes, and for their sides as a last row
+
+    @classmethod
+    def of(cls, q: int, width: int, arrow: Arrow | None) -> "Systems":
+        in_lanes = arrow is None and q < BY_LAPACK
+        count = WIDTH if in_lanes else 1
+        matrices, inverses = np.zeros((2, count, q, width))
+        cells = lanes.aligned((q + 1) * in_lanes, q)
+        flags = np.zeros(count, bool), np.zeros(1, bool)
+        return cls(
+            matrices, np.zeros((count, q)), flags[0], inverses, flags[1], np.arange(count), cells
+        )
+
+
+@helper_in_place
+def _solve_in_lanes(systems: Systems) -> None:
+    """Find L, where L L' = A, with its diagonal inverted. A last row b' turns into (L^-1 b)'."""
+    a, q = systems.cells, systems.sides.shape[1]
+    from_rows(systems.matrices, systems.slots, q * q, a)
+    from_rows(systems.sides, systems.slots, q, a[q])
+    inverse = lanes.splat(1.0)
+    for j in range(q):
+        for pair in range(j, q + 1, 2):  # two rows at a time keep the processor busy
+            i, other = pair, min(pair + 1, q)
+            first, second = 0.0 - read(a, i * q + j), 0.0 - read(a, other * q + j)
+            for k in range(j):
+                entry = read(a, j * q + k)
+                first = multiply_add(read(a, i * q + k), entry, first)
+                second = multiply_add(read(a, other * q + k), entry, second)
+            if i == j:
+                inverse = 1.0 / lanes.sqrt(0.0 - first)
+            write(a, i * q + j, inverse if i == j else (0.0 - first) * inverse)
+            write(a, other * q + j, (0.0 - second) * inverse)
+    for i in range(q - 1, -1, -1):
+        x = read(a, q * q + i) * read(a, i * q + i)
+        write(a, q * q + i, x)
+        for k in range(i):
+            write(a, q * q + k, multiply_add(0.0 - x, read(a, i * q + k), read(a, q * q + k)))
+    for slot in range(WIDTH):  # a pivot that is not positive spoils all after it
+        systems.definite[slot] = q == 0 or lanes.get(a, q * q - 1, slot) < np.inf
+        for i in range(q):
+            systems.sides[slot, i] = lanes.get(a, q * q + i, slot)
+
+
+@helper_in_place
+def solve_systems(systems: Systems, arrow: Arrow | None) -> None:
+    """Overwrite each b with x, where A is positive definite."""
+    systems.inverted[0] = False
+    if arrow is None and len(systems.slots) > 1:
+        _solve_in_lanes(systems)
+        return
+    systems.definite[0] = factor(arrow, systems.matrices[0])
+    if systems.definite[0]:
+        solve(arrow, systems.matrices[0], systems.sides[0])
+
+
+@helper_in_place
+def invert_systems(systems: Systems, arrow: Arrow | None) -> None:
+    """Write the stored entries of the inverses of the matrices that were last solved with."""
+    q = systems.sides.shape[1]
+    if arrow is not None or len(systems.slots) == 1:
+        invert(arrow, systems.matrices[0], systems.inverses[0])
+    elif not systems.inverted[0]:
+        from_rows(systems.matrices, systems.slots, q * q, systems.cells)
+        lanes.invert(systems.cells, q)
+        for place in range(systems.inverses.size):
+            lanes.put(systems.inverses, 0, place, 0.0)
+        add_to_rows(systems.cells, systems.slots, q * q, systems.inverses)
+    systems.inverted[0] = True
+
+
+@helper_in_place
+def solve_again(systems: Systems, slot: int, b: Floats, arrow: Arrow | None) -> None:
+    """Overwrite another `b` with x, once the matrix has been inverted. The slot's x is lost."""
+    if arrow is not None:
+        solve(arrow, systems.matrices[0], b)
+        return
+    side = systems.sides[slot]
+    for k in range(len(b)):
+        side[k] = b[k]
+    for k in range(len(b)):
+        b[k] = 0.0
+        for m in range(len(b)):
+            b[k] += systems.inverses[slot, k, m] * side[m]

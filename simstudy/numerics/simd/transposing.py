@@ -1,0 +1,75 @@
+"""Move long rows of eight fits into lanes and back, in squares of eight by eight numbers."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from simstudy.core import Floats, Ints
+from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.simd.lanes import (
+    _LANES,
+    VECTOR,
+    WIDTH,
+    Lanes,
+    get,
+    put,
+    read_from,
+    write,
+    write_from,
+)
+
+_SQUARE = types.UniTuple(_LANES, WIDTH)
+
+
+def _transpose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Swap the off-diagonal blocks of 4 by 4 numbers, then those of 2 by 2 in each, and so on."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    first = builder.gep(builder.bitcast(data, VECTOR.as_pointer()), [arguments[1]])
+    index = ir.IntType(32)
+    cells = [builder.load(builder.gep(first, [index(i)]), align=8) for i in range(WIDTH)]
+    places = ir.VectorType(index, WIDTH)
+    for gap in (WIDTH >> level for level in range(1, WIDTH.bit_length())):
+        upper = places([WIDTH + m - gap if m & gap else m for m in range(WIDTH)])
+        lower = places([WIDTH + m if m & gap else m + gap for m in range(WIDTH)])
+        cells = [
+            builder.shuffle_vector(cells[i & ~gap], cells[i | gap], lower if i & gap else upper)
+            for i in range(WIDTH)
+        ]
+    return context.make_tuple(builder, _SQUARE, cells)
+
+
+# transposed(array, cell) gives, for each lane, its numbers in WIDTH cells from that one on.
+transposed: Any = intrinsic(lambda _, array, cell: (_SQUARE(array, types.intp), _transpose))
+
+
+@helper_in_place
+def from_rows(source: Floats, rows: Ints, length: int, target: Lanes) -> None:
+    """Fill the lanes from WIDTH rows of a contiguous array, whose rows have this length."""
+    whole = length - length % WIDTH
+    for first in range(0, whole, WIDTH):
+        for lane in range(WIDTH):
+            write(target, first + lane, read_from(source, rows[lane] * length + first))
+        square = transposed(target, first)
+        for i in range(WIDTH):
+            write(target, first + i, square[i])
+    for lane in range(WIDTH):
+        for i in range(whole, length):
+            put(target, i, lane, get(source, 0, rows[lane] * length + i))
+
+
+@helper_in_place
+def add_to_rows(source: Lanes, rows: Ints, length: int, target: Floats) -> None:
+    """Add the first lanes to as many rows of a contiguous array."""
+    whole = length - length % WIDTH
+    for first in range(0, whole, WIDTH):
+        square = transposed(source, first)
+        for lane in range(WIDTH):
+            if lane < len(rows):
+                place = rows[lane] * length + first
+                write_from(target, place, read_from(target, place) + square[lane])
+    for lane in range(len(rows)):
+        for i in range(whole, length):
+            place = rows[lane] * length + i
+            put(target, 0, place, get(target, 0, place) + get(source, i, lane))
