@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simstudy.core import InputError
-from simstudy.models.expression import parse_expression
-from simstudy.models.functions import parse_function, r_code
+from simstudy.models.expression import parse_expression, parse_function, r_code
 from simstudy.models.lavaan.syntax.parser import parse, tidy
 from simstudy.models.lavaan.syntax.table import Options, model_table, population_table
 

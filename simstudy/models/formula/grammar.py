@@ -1,13 +1,14 @@
-"""R's grammar, as far as formulas use it: text to a tree and back. Nothing is run as code."""
+"""R's grammar, as formulas and expressions use it: text to a tree and back. No code is run."""
 
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from simstudy.core import InputError
-from simstudy.models.expression import NAME, NUMBER
 
 COLUMN, CONSTANT, TEXT, EMPTY = "<column>", "<constant>", "<text>", "<empty>"
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 QUOTED = r"""`[^`]+`|"[^"]*"|'[^']*'"""
 TOKEN = re.compile(rf"{QUOTED}|{NUMBER}L?|{NAME}|%[^%\s]*%|\*\*|::|[<>=!]=|&&|\|\||\S")
 # Tildes, minus signs, stars and quotes, as they are copied from a PDF.

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from simstudy.core import InputError
-from simstudy.models.expression import NAME
 from simstudy.models.formula.functions import FACTORS, STATISTICS, columns_of_call, grouping_of
-from simstudy.models.formula.grammar import COLUMN, CONSTANT, QUOTED, Node, read
+from simstudy.models.formula.grammar import COLUMN, CONSTANT, NAME, QUOTED, Node, read
 
 RESIDUAL = "Residual"
 MAX_LENGTH, MAX_TERMS, MAX_GROUPINGS = 4000, 300, 12

@@ -20,14 +20,16 @@ from simstudy.engines.mixed.population.residuals import NORMAL
 from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.settings import ROW, ModelSettings
 from simstudy.engines.mixed.truth.covariances import Shape
-from simstudy.engines.mixed.truth.marginal import (
-    is_proportion,
-    marginal_effect,
-    samples_of,
-    spanned_means,
-)
+from simstudy.engines.mixed.truth.marginal import is_proportion, marginal_effect, spanned_means
 from simstudy.engines.mixed.truth.recoding import Side
-from simstudy.engines.mixed.truth.solving import BY_SAMPLE, Solved, piece_of, projections, solve
+from simstudy.engines.mixed.truth.solving import (
+    BY_SAMPLE,
+    Solved,
+    piece_of,
+    projections,
+    samples_of,
+    solve,
+)
 from simstudy.engines.mixed.truth.true_values import decomposition, moments_of
 from simstudy.engines.mixed.truth.variances import linear_variances
 from simstudy.models.formula.columns import Column, column_name, meaning

@@ -4,23 +4,20 @@ They give marginal effects, and the coefficients of a linear model, or of a regr
 random terms, whose columns span them. A conditional coefficient is no true value for either.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Ints, Streams
+from simstudy.core import Floats
 from simstudy.engines.mixed.model.links import LINKS
 from simstudy.engines.mixed.model.margins import STEP, Coefficients, Effect, change_of, columns_at
-from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population.discrete.baseline import lone_normals
 from simstudy.engines.mixed.population.discrete.outcomes import DiscreteOutcome
 from simstudy.engines.mixed.population.losses import Holes
 from simstudy.engines.mixed.population.source import MixedPopulation
-from simstudy.engines.mixed.truth.recoding import Projection, Side, complete_rows, mean_columns
-from simstudy.engines.mixed.truth.solving import DRAWS, DRAWS_IF_LARGE, LARGE
+from simstudy.engines.mixed.truth.recoding import Projection, Side, mean_columns
+from simstudy.engines.mixed.truth.solving import samples_of
 from simstudy.models.formula.grammar import COLUMN, Node
 from simstudy.models.formula.parser import Atom
 
@@ -30,17 +27,6 @@ class Averaged(NamedTuple):
 
     at: Coefficients
     means: dict[Atom, float]  # at which those predictors stand
-
-
-def samples_of(
-    structure: Structure, population: MixedPopulation, complete: bool = True
-) -> Iterator[tuple[Sample, Ints]]:
-    """Yield some data sets as a model reads them, with the rows that it can use."""
-    for seed in range(DRAWS if population.rows < LARGE else DRAWS_IF_LARGE):
-        with suppress(InputError):
-            sample = Sample(population.draw(Streams.numbered(seed), complete), structure.formula)
-            if len(rows := complete_rows(sample)):
-                yield sample, rows
 
 
 def _averaged(population: MixedPopulation, outcome: DiscreteOutcome, kept: set[str]) -> Averaged:

@@ -10,12 +10,7 @@ from simstudy.core import Batch, InputError
 from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.truth.covariances import Shape, covariance_columns, is_semidefinite
-from simstudy.engines.mixed.truth.recoding import (
-    Projection,
-    Side,
-    complete_rows,
-    mean_columns,
-)
+from simstudy.engines.mixed.truth.recoding import Projection, Side, complete_rows, mean_columns
 from simstudy.models.formula.parser import Formula, RandomTerm, Term
 
 DATA_SETS = 3  # on which a study's models are laid side by side
@@ -137,10 +132,8 @@ def check_families(restricted: Formula, general: Formula, link: str, other_link:
         raise InputError("the two models have different offsets. Give both the same.")
 
 
-def _sides(restricted: Sample, general: Sample) -> tuple[Side, Side]:
-    rows = complete_rows(restricted, general)
-    a, b = (Side(Structure(s.formula, s.levels), s, rows) for s in (restricted, general))
-    return a, b
+def _side(sample: Sample, *beside: Sample) -> Side:
+    return Side(Structure(sample.formula, sample.levels), sample, complete_rows(sample, *beside))
 
 
 def check_formulas(
@@ -152,7 +145,8 @@ def check_formulas(
     usable, cause = 0, "No data set could be drawn."
     for batch in batches:
         try:
-            sides = _sides(Sample(batch, restricted), Sample(batch, general))
+            own, other = Sample(batch, restricted), Sample(batch, general)
+            sides = _side(own, other), _side(other, own)
         except InputError as error:
             cause = f"In a data set, {error}"
             continue
@@ -167,9 +161,7 @@ def check_formulas(
 
 def check_fits(restricted: Sample, general: Sample, reml: bool) -> None:
     """Check two fitted models, whose data may hold the same rows in another order."""
-    a, b = (
-        Side(Structure(s.formula, s.levels), s, complete_rows(s)) for s in (restricted, general)
-    )
+    a, b = _side(restricted), _side(general)
     own, theirs = (s.values(s.formula.outcome)[s.rows] for s in (restricted, general))
     if len(own) != len(theirs) or not np.allclose(np.sort(own), np.sort(theirs), 1e-9, 1e-12):
         raise InputError(

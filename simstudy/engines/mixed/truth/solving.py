@@ -7,15 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, InputError, Streams
+from simstudy.core import Bools, Floats, InputError, Ints, Streams
 from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population.source import MixedPopulation
-from simstudy.engines.mixed.truth.recoding import (
-    Projection,
-    Side,
-    complete_rows,
-)
+from simstudy.engines.mixed.truth.recoding import Projection, Side, complete_rows
 from simstudy.models.formula.columns import Column, meaning
 
 DRAWS, DRAWS_IF_LARGE, LARGE = 12, 3, 20_000  # data sets, which tell what depends on the sample
@@ -46,18 +42,25 @@ def piece_of(name: str, level: Hashable, *columns: Column) -> Piece:
     return Piece(name, level, (level, frozenset(map(meaning, columns))), frozenset(variables))
 
 
+def samples_of(
+    structure: Structure, population: MixedPopulation, complete: bool = True
+) -> Iterator[tuple[Sample, Ints]]:
+    """Yield some data sets as a model reads them, with the rows that it can use."""
+    for seed in range(DRAWS if population.rows < LARGE else DRAWS_IF_LARGE):
+        with suppress(InputError):
+            sample = Sample(population.draw(Streams.numbered(seed), complete), structure.formula)
+            if len(rows := complete_rows(sample)):
+                yield sample, rows
+
+
 def projections(
     structure: Structure, population: MixedPopulation, columns: Callable[..., list[Floats]]
 ) -> Iterator[Projection]:
     """Project the population's columns on the model's, in one data set after another."""
-    for seed in range(DRAWS if population.rows < LARGE else DRAWS_IF_LARGE):
+    for sample, rows in samples_of(structure, population):
+        sides = Side(structure, sample, rows), Side(population.structure, sample, rows)
         with suppress(InputError):  # the model cannot be fitted to this data set
-            sample = Sample(
-                population.draw(Streams.numbered(seed), complete=True), structure.formula
-            )
-            if len(rows := complete_rows(sample)):
-                sides = Side(structure, sample, rows), Side(population.structure, sample, rows)
-                yield Projection(*columns(*sides))
+            yield Projection(*columns(*sides))
 
 
 def _stand_ins(own: list[Piece], extra: list[Piece], lacking: list[Piece]) -> Bools:

@@ -5,7 +5,7 @@ import numpy as np
 from simstudy.core import Floats, InputError, Test, Texts, suggest
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED, Fitted
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.models.functions import parse_function
+from simstudy.models.expression import parse_function
 from simstudy.models.lavaan.constraints import gaps
 from simstudy.models.lavaan.syntax.parameters import Constraint
 from simstudy.models.lavaan.syntax.statements import pieces

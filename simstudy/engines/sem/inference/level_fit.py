@@ -30,13 +30,7 @@ def structures(model: Structure) -> dict[str, tuple[Structure, Structure]]:
         rows = sorted(
             (*rows, *saturated), key=lambda row: (model.labels.index(row.group), row.level)
         )
-        known, definitions = {row.label for row in rows}, []
-        for line in source.definitions:
-            if known.issuperset(line.expression.names):
-                known.add(line.name)
-                definitions.append(line)
-        kept = (c for c in source.constraints if known.issuperset(c.lhs.names + c.rhs.names))
-        return Structure.conditional(Table(tuple(rows), tuple(definitions), tuple(kept)), layout)
+        return Structure.conditional(source.with_rows(rows), layout)
 
     found = {}
     for level, name in enumerate(LEVELS[: layout.levels], 1):
@@ -68,9 +62,7 @@ def _identified(structure: Structure) -> Structure:
         row._replace(value=float(row.is_variance)) if k in fixed else row
         for row, k in zip(table.rows, structure.numbers.tolist(), strict=True)
     )
-    return Structure(
-        Table(changed, table.definitions, table.constraints), structure.layout, structure.held
-    )
+    return Structure(table.with_rows(changed), structure.layout, structure.held)
 
 
 def level_fit(fit: NormalFit, intervals: bool) -> tuple[dict[str, Test], dict[str, Floats]]:

@@ -144,4 +144,4 @@ def with_predictors(table: Table, layout: Layout) -> Table:
         rows += [row for row in group.rows if not layout.is_moment_of(names[row.level], row)]
         for level, own in names.items():
             rows += [row for row in layout.rows(level, label, own) if layout.is_moment_of(own, row)]
-    return Table(tuple(rows), table.definitions, table.constraints)
+    return table.with_rows(rows)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from simstudy.core import InputError, suggest
 from simstudy.engines.sem.model.added import Added, Levels
 from simstudy.engines.sem.settings import CLUSTER, GROUP, SITE, ModelSettings
-from simstudy.models.expression import NAME
+from simstudy.models.formula.grammar import NAME
 from simstudy.models.lavaan.syntax.modifiers import IS_NAME
 from simstudy.models.lavaan.syntax.products import components
 from simstudy.models.lavaan.syntax.slopes import bare

@@ -1,6 +1,6 @@
 """A model compiled for fitting: its parameters, and each group's RAM cells."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -125,6 +125,10 @@ class Structure:
         """The name of each free parameter."""
         return [row.name for row in self.rows_of.values()]
 
+    def in_order(self, values: Mapping[str, float]) -> Floats:
+        """Return the free parameters' values by their names, with NaN for those that lack one."""
+        return np.array([values.get(name, np.nan) for name in self.names])
+
     def space(self, bounded: bool) -> Space:
         """Return the allowed free parameters; if `bounded`, no variance is negative."""
         if bounded not in self._spaces:
@@ -204,5 +208,4 @@ def with_covariates_of(restricted: Structure, general: Structure) -> Structure:
         one_spelling(row, spellings) for i, row in enumerate(table.rows) if i not in restricted.held
     ]
     rows += [general.table.rows[i] for i in general.held]
-    whole = Table(tuple(rows), table.definitions, table.constraints)
-    return Structure.conditional(whole, general.layout)
+    return Structure.conditional(table.with_rows(rows), general.layout)

@@ -10,7 +10,8 @@ import numpy as np
 from simstudy.core import Batch, Floats, Ints, check_columns
 from simstudy.core.errors import InputError, located
 from simstudy.engines.sem.observed.classes import sorted_runs
-from simstudy.models.expression import NAME, Expression, parse_expression
+from simstudy.models.expression import Expression, parse_expression
+from simstudy.models.formula.grammar import NAME
 from simstudy.models.lavaan.syntax.products import components
 from simstudy.models.lavaan.syntax.slopes import bare, is_whole
 

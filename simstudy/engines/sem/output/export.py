@@ -6,11 +6,10 @@ import numpy as np
 
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.observed.derive import MEANS
+from simstudy.engines.sem.observed.derive import formula_of
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.engines.sem.settings import CLUSTER, FOURTH_MOMENTS, ModelSettings
-from simstudy.models.expression import TOKEN
-from simstudy.models.functions import r_code
+from simstudy.models.expression import r_code
 from simstudy.models.lavaan.constraints import Space
 from simstudy.models.lavaan.syntax.modifiers import IS_NAME
 from simstudy.models.lavaan.syntax.ordinal import SCALE, THRESHOLD
@@ -19,7 +18,6 @@ from simstudy.models.lavaan.syntax.slopes import bare, is_implicit, is_whole
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.r import quoted
 
-R_FUNCTIONS = {"min": "pmin", "max": "pmax"}
 SEMIDEFINITE = """lavaan keeps the saturated between matrix semidefinite, so its
 # chi-square is lower than simstudy's wherever that restriction binds."""
 COARSE = """lavaan stops if a group lacks a category that another has. With two
@@ -28,19 +26,14 @@ COARSE = """lavaan stops if a group lacks a category that another has. With two
 
 def _formula(text: str, units: Mapping[str, str]) -> str:
     """Write a formula of `derive` in R. `units` has the column of each kind of mean."""
-    means = {
-        f".{kind}.{name}": f"ave(data[[{quoted(name)}]], "
-        + (f"data[[{quoted(units[kind])}]], " if kind in units else "")
-        + "FUN = function(x) mean(x, na.rm = TRUE))"
-        for kind, name in MEANS.findall(text)
-    }
-    text, parts = MEANS.sub(r".\1.\2", text), []
-    for token in TOKEN.finditer(text):
-        if token["name"] and not text[token.end() :].lstrip().startswith("("):
-            parts.append(means.get(token[0], f"data[[{quoted(token[0])}]]"))
-        else:
-            parts.append(R_FUNCTIONS.get(token[0], token[0]))
-    return " ".join(parts)
+    expression, sources = formula_of(text)
+    columns = {}
+    for name, (kind, column) in sources.items():
+        columns[name] = f"data[[{quoted(column)}]]"
+        if kind:
+            by = f"data[[{quoted(units[kind])}]], " if kind in units else ""
+            columns[name] = f"ave({columns[name]}, {by}FUN = function(x) mean(x, na.rm = TRUE))"
+    return r_code(expression, columns)
 
 
 def _written_out(structure: Structure, bounded: bool) -> str:

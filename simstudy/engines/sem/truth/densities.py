@@ -21,7 +21,7 @@ from simstudy.engines.sem.observed.classes import reduce
 from simstudy.engines.sem.observed.cluster_sums import cells_by_pattern
 from simstudy.engines.sem.observed.selection import Rows
 from simstudy.engines.sem.population.moments import GroupModel
-from simstudy.engines.sem.truth.population_fit import Solution
+from simstudy.engines.sem.truth.population_fit import Gaps, Solution
 from simstudy.models.lavaan.scaling import row_units
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.slopes import (
@@ -35,7 +35,7 @@ from simstudy.models.lavaan.syntax.slopes import (
     whole,
 )
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.models.lavaan.truth.solutions import Misfit, agreed, equivalents, polished
+from simstudy.models.lavaan.truth.solutions import Misfit, polished
 from simstudy.numerics.simd.lanes import WIDTH
 from simstudy.sampling.normal import semidefinite_root
 
@@ -174,18 +174,17 @@ def solve_by_densities(
             return None
         for start in _starts(structure, probes, hint):
             gaps = DensityGaps(structure, probes, targets, start)
-            point = gaps.point
+            point = gaps.start
             if not (at := gaps(point)).length[0] < SAME / 100:
                 point, at = polished(gaps, point)
-            if at.length[0] < SAME and gaps.is_allowed(point, bounded):
+            if at.length[0] < SAME and gaps.is_allowed(gaps.theta(point)[0], bounded, ROUNDING):
                 break
         else:
-            return Solution(np.nan * start, np.empty((0, len(start))), False)
-        points = gaps.theta(equivalents(gaps, point[0], at.information[0]))
+            return Solution.none(structure, False)
+        points = gaps.equivalents(point, at, rounding=0)
     free = structure.free
     points[:, :free] *= factor_signs(structure, points[:1, :free], hint)
-    points = _rounded(points, np.array([hint.get(n, np.nan) for n in structure.names]), gaps.units)
-    return Solution(agreed(points, gaps.units), points, len(points) > 1)
+    return Solution.at(_rounded(points, structure.in_order(hint), gaps.units), gaps.units)
 
 
 def _rounded(points: Floats, hint: Floats, units: Floats) -> Floats:
@@ -202,7 +201,7 @@ def _starts(
     """Return whole thetas: the hint completed from the clusters, then starts from them alone."""
     layout, starts = structure.layout, []
     held = structure.read_moments(structure.held, [own.moments(layout) for own in probes])[0]
-    hinted = np.array([hint.get(name, np.nan) for name in structure.names])
+    hinted = structure.in_order(hint)
     for free, covary in ((hinted, 0.0), (np.nan * hinted, 1.0), (np.nan * hinted, 0.0)):
         theta = np.r_[free, held][None]
         for group, own in zip(compiled(structure), probes, strict=True):
@@ -212,8 +211,8 @@ def _starts(
     return starts
 
 
-class DensityGaps:
-    """The gaps of the clusters' deviances, by the kept parameters in their units.
+class DensityGaps(Gaps):
+    """The gaps of the clusters' deviances.
 
     An integrated slope that starts without variance keeps none, for that is the edge of its domain.
     """
@@ -222,20 +221,17 @@ class DensityGaps:
         self, structure: Structure, probes: Sequence[Probes], targets: Floats, start: Floats
     ) -> None:
         table, layout, free = structure.table, structure.layout, structure.free
-        self.structure, self.space, self.targets = structure, structure.space(False), targets
         units, slopes = _units(table, structure.values(start[None])[0], probes[0].sds)
-        self.units = np.ones(structure.size)
-        self.units[structure.numbers[structure.free_rows]] = units[structure.free_rows]
-        self.deviance = _deviance(
-            compiled(structure), layout, probes, probes[0].items, slopes, free
-        )
-        self.held, self.scale = start[free:], self.units[self.space.kept]
-        self.point = self.space.nearest(start[None, :free]) / self.scale
+        super().__init__(structure, start, units)
+        self.targets = targets
+        groups = compiled(structure)
+        self.deviance = _deviance(groups, layout, probes, probes[0].items, slopes, free)
+        self.start = self.space.nearest(start[None, :free]) / self.steps
         rows = [structure.rows_of[k] for k in self.space.kept]
         integrated = integrated_slopes(table)
         zero = {
             (row.group, row.lhs)
-            for row, value in zip(rows, self.point[0], strict=True)
+            for row, value in zip(rows, self.start[0], strict=True)
             if row.is_variance and row.lhs in integrated and value == 0
         }
         self.pinned = np.array(
@@ -243,22 +239,14 @@ class DensityGaps:
         )
 
     def theta(self, points: Floats) -> Floats:
-        free = self.space.expand(np.where(self.pinned, self.point, points) * self.scale)
-        return np.hstack([free, np.tile(self.held, (len(points), 1))])
-
-    def is_allowed(self, point: Floats, bounded: bool) -> bool:
-        space, free = self.structure.space(bounded), self.structure.free
-        theta, slack = self.theta(point)[0, :free], ROUNDING * self.units[:free]
-        return bool(((theta >= space.lower - slack) & (theta <= space.upper + slack)).all())
+        return super().theta(np.where(self.pinned, self.start, points))
 
     def __call__(self, points: Floats) -> Misfit:
         found = self.deviance.at(np.zeros(len(points), np.int64), self.theta(points), True, True)
         root = np.sqrt(len(self.targets))
         gaps, slopes = (found.scores[:, :, -1] - self.targets) / root, found.scores[:, :, :-1]
         slopes = slopes if self.space.basis is None else slopes @ self.space.basis
-        slopes = np.nan_to_num(slopes * np.where(self.pinned, 0.0, self.scale / root)).swapaxes(
-            1, 2
-        )
+        slopes = np.nan_to_num(slopes * np.where(self.pinned, 0.0, self.steps / root)).mT
         gradient = (slopes @ np.nan_to_num(gaps)[..., None])[..., 0]
         information = slopes @ slopes.swapaxes(1, 2) + np.diag(1.0 * self.pinned)
         return Misfit(np.linalg.norm(gaps, axis=1), gradient, information)

@@ -13,11 +13,11 @@ from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.objectives.implied_statistics import by_all_parameters
 from simstudy.engines.sem.settings import Search
-from simstudy.engines.sem.truth.population_fit import EXACT, STARTS, ZERO, Found, Solution
+from simstudy.engines.sem.truth.population_fit import EXACT, STARTS, Found, Gaps, Solution, best_of
 from simstudy.models.lavaan.scaling import row_units
 from simstudy.models.lavaan.syntax.ordinal import SCALE, THRESHOLD
-from simstudy.models.lavaan.truth.solutions import Misfit, agreed, equivalents, polished
-from simstudy.numerics.optimise.query import End, Minimum
+from simstudy.models.lavaan.truth.solutions import Misfit, polished
+from simstudy.numerics.optimise.query import End
 
 ROWS = 1000.0  # of the data set that has the exact statistics
 Cuts = Mapping[str, Floats]  # by item, in the population's units
@@ -57,30 +57,28 @@ def exact_statistics(structure: OrdinalStructure, moments: Moments, cuts: Cuts) 
     return Exact(values / units[i], np.choose(kind, sizes), sds)
 
 
-class _Gaps:
-    """Measures the misfit of points: the parameters that equalities leave, over their units."""
+class StatisticGaps(Gaps):
+    """The gaps between a model's statistics and exact ones, over their sizes."""
 
     def __init__(
         self, structure: OrdinalStructure, groups: Sequence[Exact], near: Floats, sds: Floats
     ) -> None:
-        self.structure = structure
         self.groups = groups
-        self.space = structure.space(False)
+        self.given_covariates = structure.given_covariates
+        self.implied = by_all_parameters(structure)
         values = structure.values(structure.given_covariates(near[None]))[0]
         units = row_units(structure.table, values, dict(zip(structure.items, sds, strict=True)))
-        self.units = np.ones(structure.size)
-        self.units[structure.numbers[structure.free_rows]] = units[structure.free_rows]
-        self.steps = self.units[self.space.kept]
+        super().__init__(structure, near, units)
 
     def theta(self, points: Floats) -> Floats:
-        return self.structure.given_covariates(self.space.expand(points * self.steps))
+        return self.given_covariates(super().theta(points))
 
     def __call__(self, points: Floats) -> Misfit:
         theta = self.theta(points)
         squares = np.zeros(len(points))
         gradient = np.zeros(points.shape)
         information = np.zeros((*points.shape, points.shape[1]))
-        for implied, wanted in zip(by_all_parameters(self.structure), self.groups, strict=True):
+        for implied, wanted in zip(self.implied, self.groups, strict=True):
             point = implied.at(theta)
             gaps = (point.values - wanted.values) / wanted.sizes
             slopes = implied.slopes(point).jacobian / wanted.sizes
@@ -100,15 +98,12 @@ def _search(
     weights = [ROWS / own.sizes[None] ** 2 for own in groups]
     problem = OrdinalProblem(structure, values, weights, np.array([ROWS]))
     sets = np.zeros(STARTS, np.int64)
-    hinted = problem.start(sets[:1], np.array([hint.get(n, np.nan) for n in structure.names]))
+    hinted = problem.start(sets[:1], structure.in_order(hint))
     found = problem.maximise(sets[:1], Search(bounded), hinted)
     if not found.value[0] < EXACT:
         starts = problem.start(sets)
         starts[1:] *= np.random.default_rng(0).lognormal(0, 0.3, starts[1:].shape)
-        others = problem.maximise(sets, Search(bounded), starts)
-        best = np.argmin(np.nan_to_num(others.value, nan=np.inf))
-        if not others.value[best] > found.value[0] - EXACT:
-            found = Minimum._make(array[best : best + 1] for array in others)
+        found = best_of(found, problem.maximise(sets, Search(bounded), starts), EXACT)
     theta = found.theta * factor_signs(structure, found.theta, hint)
     return Found(theta[0], bool(found.value[0] < EXACT), End(found.end[0]))
 
@@ -127,16 +122,12 @@ def solution_of(
     with np.errstate(all="ignore"):
         free, reproduces, end = _search(structure, groups, hint, bounded)
         if not reproduces:
-            nothing = np.empty((0, structure.size))
-            return Solution(np.full(structure.size, np.nan), nothing, end != End.minimum)
-        gaps = _Gaps(structure, groups, free, sds)
-        point, at = polished(gaps, free[None, gaps.space.kept] / gaps.steps)
-        points = gaps.theta(equivalents(gaps, point[0], at.information[0]))
-    points[np.abs(points) < ZERO * gaps.units] = 0.0
+            return Solution.none(structure, end != End.minimum)
+        gaps = StatisticGaps(structure, groups, free, sds)
+        points = gaps.equivalents(*polished(gaps, gaps.point(free)))
     rows = structure.covariate_rows
     points[:, structure.numbers[rows]] = structure.read_moments(rows, moments)
-    points = structure.completed(points)
-    return Solution(agreed(points, gaps.units), points, len(points) > 1)
+    return Solution.at(structure.completed(points), gaps.units)
 
 
 @lru_cache(maxsize=256)

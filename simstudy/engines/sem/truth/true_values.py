@@ -4,7 +4,7 @@ A model that reproduces the population has its solution there as true values. An
 generating values of the same meaning.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -56,10 +56,8 @@ def truth_of(
     slopes = outputs.structure.layout.has_slopes
     other_levels = population and slopes and ignores_clusters(outputs.settings, population)
     if not population or other_levels or outputs.structure.labels != tuple(population.groups):
-        rows = np.full((1, len(outputs.structure.table.rows)), np.nan)
         reason = OTHER_LEVELS if other_levels else OTHER_GROUPS
-        reasons = dict.fromkeys(outputs.names if population else (), reason)
-        return with_stated_truth(outputs, Known(rows, {}, reasons), False)
+        return only_stated(outputs, reason if population else None)
     sizes = harmonic_sizes(outputs, population).tobytes() if outputs.shares.names else None
     key = outputs.structure, outputs.settings.model_dump_json(), population.law, sizes
     if key not in _truths:
@@ -113,12 +111,7 @@ def _truth(outputs: Outputs, population: SemPopulation) -> Truth:
         known = of_solution(outputs, solution, population)
     else:
         known = of_generating(outputs, given, population, moments)
-    if moments and "icc" in settings.diagnostics:
-        iccs = item_iccs(structure, moments)[0]
-        known.values.update(named(outputs.shares.names[-len(iccs) :], iccs))
-
-    known = known._replace(reasons=dict.fromkeys(outputs.names, UNDEFINED) | known.reasons)
-    truth = with_stated_truth(outputs, known, bool(population.answers.coarsened & used))
+    truth = in_full(outputs, known, moments, bool(population.answers.coarsened & used))
     if not by_solution:  # a definition may be ambiguous although its labels are not
         unclear = given.reasons.keys() & truth.values.keys() - {
             *structure.table.names,
@@ -267,7 +260,25 @@ def implied_beside(structure: Structure, values: Floats, moments: list[Moments])
     return found
 
 
-def with_stated_truth(outputs: Outputs, known: Known, coarsened: bool) -> Truth:
+def only_stated(outputs: Outputs, reason: str | None) -> Truth:
+    """Return what is known where the population gives no value, if there is one for a `reason`."""
+    rows = np.full((1, len(outputs.structure.table.rows)), np.nan)
+    reasons = dict.fromkeys(outputs.names, reason) if reason else {}
+    return _with_stated_truth(outputs, Known(rows, {}, reasons), False)
+
+
+def in_full(
+    outputs: Outputs, known: Known, moments: Sequence[Moments] | None, coarsened: bool
+) -> Truth:
+    """Add the items' ICCs, a reason for each value that is lacking, and the model's own `truth`."""
+    if moments and "icc" in outputs.settings.diagnostics:
+        iccs = item_iccs(outputs.structure, moments)[0]
+        known.values.update(named(outputs.shares.names[-len(iccs) :], iccs))
+    reasons = dict.fromkeys(outputs.names, UNDEFINED) | known.reasons
+    return _with_stated_truth(outputs, known._replace(reasons=reasons), coarsened)
+
+
+def _with_stated_truth(outputs: Outputs, known: Known, coarsened: bool) -> Truth:
     """Add the model's own `truth`, and the definitions and hypotheses that follow."""
     settings, table = outputs.settings, outputs.structure.table
     if coarsened:

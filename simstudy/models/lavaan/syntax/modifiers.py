@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from simstudy.core import InputError
-from simstudy.models.expression import NAME, NUMBER
-from simstudy.models.functions import parse_function
+from simstudy.models.expression import parse_function
+from simstudy.models.formula.grammar import NAME, NUMBER
 from simstudy.models.lavaan.syntax.parameters import Modifier
 from simstudy.models.lavaan.syntax.statements import QUOTES
 

@@ -5,8 +5,8 @@ import re
 from itertools import pairwise
 
 from simstudy.core import InputError
-from simstudy.models.expression import NAME, TOKEN, Expression
-from simstudy.models.functions import parse_function
+from simstudy.models.expression import Expression, parse_function
+from simstudy.models.formula.grammar import NAME, NUMBER
 from simstudy.models.lavaan.syntax.modifiers import IS_NAME, IS_QUOTED, Allowed, need
 from simstudy.models.lavaan.syntax.parameters import (
     Constraint,
@@ -22,7 +22,8 @@ from simstudy.models.order import ordered
 
 MAX_CHARACTERS = 1_000_000
 # A group's label and what stands in quotes are text, even where they look like numbers.
-SPELLED = re.compile(rf"(?im:(?:^|(?<=;)) ?group ?:(?!=)[^;\n]*)|{QUOTES}|{TOKEN.pattern}")
+GROUP_LINE = r"(?im:(?:^|(?<=;)) ?group ?:(?!=)[^;\n]*)"
+SPELLED = re.compile(rf"{GROUP_LINE}|{QUOTES}|(?P<number>{NUMBER})|{NAME}")
 COMPARISON = re.compile("(==|[<>]=?)")
 R_ASSIGNMENT = re.compile(rf"""(?:{NAME}\s*(?:<-|=)\s*(?:paste0?\s*\(\s*)?)?["']""")
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from simstudy.core import InputError
-from simstudy.models.expression import NAME, NUMBER
+from simstudy.models.formula.grammar import NAME, NUMBER
 from simstudy.models.lavaan.syntax.modifiers import (
     CALL,
     IS_NAME,

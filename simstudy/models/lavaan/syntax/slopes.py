@@ -162,7 +162,7 @@ def with_slope_defaults(table: Table) -> Table:
                 row = row._replace(lower=max(row.lower or 0.0, 0.0))
             if row.line or row.op != "~~" or row.is_variance or not apart & {row.lhs, row.rhs}:
                 rows.append(row)
-    return Table(tuple(rows), table.definitions, table.constraints)
+    return table.with_rows(rows)
 
 
 def is_implicit(row: Parameter, table: Table) -> bool:

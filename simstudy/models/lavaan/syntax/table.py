@@ -83,6 +83,17 @@ class Table:
         """Return the rows alone, each fixed at its value."""
         return Table(tuple(r._replace(value=v) for r, v in zip(self.rows, values, strict=True)))
 
+    def with_rows(self, rows: Iterable[Parameter]) -> "Table":
+        """Return other rows, with the definitions and constraints whose labels they have."""
+        rows, definitions = tuple(rows), []
+        known = {row.label for row in rows}
+        for line in self.definitions:
+            if known.issuperset(line.expression.names):
+                definitions.append(line)
+                known.add(line.name)
+        kept = (c for c in self.constraints if known.issuperset(c.lhs.names + c.rhs.names))
+        return Table(rows, tuple(definitions), tuple(kept))
+
     def sides(self, op: str, side: str) -> tuple[str, ...]:
         return unique([getattr(row, side) for row in self.rows if row.op == op])
 
