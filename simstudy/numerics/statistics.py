@@ -1,14 +1,13 @@
 """Test statistics and intervals over a batch of fits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
-from simstudy.core import Bools, Estimates, Floats, Test, Texts
+from simstudy.core import Estimates, Floats, Test, Texts
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.mixtures import chi_bar_square
 
 Z_95 = float(special.ndtri(0.975))
 ROUNDING = 1e-7  # a difference of deviances below this is zero
@@ -36,34 +35,6 @@ def scaled(test: Test, factor: Floats) -> Test:
     unexplained = ~usable & (test.message.codes < 0)
     message = test.message.put(unexplained, "The scaling factor is not positive.")
     return chi_square(test.statistic / np.where(usable, factor, np.nan), test.df, message)
-
-
-def compare_fits(
-    restricted: Mapping[str, Floats],
-    general: Mapping[str, Floats],
-    converged: Bools,
-    robust: bool,
-    zeroed: Floats | None = None,
-) -> dict[str, Test]:
-    """Test one model against a more general one, from the measures of their fits.
-
-    `zeroed` is the covariance of the bounded estimates that the restricted model holds at zero.
-    """
-    df = general["npar"] - restricted["npar"]
-    statistic = np.where(converged, 2 * (general["loglik"] - restricted["loglik"]), np.nan)
-    message = Texts.none(len(df)).put(~converged, "One of the two models did not converge.")
-    unknown = converged & ~((df > 0) & np.isfinite(statistic))
-    message = message.put(unknown, "Both models must report loglik and npar, the first fewer.")
-    apart = np.abs(general.get("rows_used", np.nan) - restricted.get("rows_used", np.nan)) > 0
-    message = message.put(converged & apart, "The two models were fitted to different rows.")
-    statistic[unknown | apart] = np.nan
-    tests = {"chisq_diff": chi_square(statistic, df, message)}
-    if robust:
-        factor = scaling_factor(general["trace"], restricted["trace"], df)
-        tests["chisq_diff_scaled"] = scaled(tests["chisq_diff"], factor)
-    if zeroed is not None:
-        tests["chisq_diff_bar"] = chi_bar_square(tests["chisq_diff"], zeroed)
-    return tests
 
 
 def wald(names: tuple[str, ...], est: Floats, se: Floats) -> Estimates:

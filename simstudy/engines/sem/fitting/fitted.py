@@ -1,6 +1,6 @@
 """The fits of one structure to a batch, by any estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ class Fitted:
 
     The covariance of the free parameters is the optimiser's, unless a method replaces it.
     """
+
+    samples: Sequence[Any]  # of each group
 
     def __init__(self, objective: Objective, settings: ModelSettings, ending: Ending) -> None:
         self.objective = objective

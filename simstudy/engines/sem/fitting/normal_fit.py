@@ -31,7 +31,7 @@ class NormalFit(Fitted):
     def __init__(self, problem: Problem, settings: ModelSettings, ending: Ending) -> None:
         super().__init__(problem, settings, ending)
         self.problem = problem
-        self.samples = problem.samples
+        self.samples: Sequence[Sample] = problem.samples
         self.centred = ending.theta
         self.deviance = np.where(self.converged, self.found.value, np.nan)
         columns = self.structure.size * settings.robust

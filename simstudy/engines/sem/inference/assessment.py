@@ -20,6 +20,17 @@ class Assessment(NamedTuple):
     sizes: Sequence[Floats] = ()  # each group's harmonic mean sizes, for reliability
 
 
-def by_parameter(kind: str, names: list[str], values: Floats) -> dict[str, Floats]:
-    """Return the columns of `values` (R, names) as indices, such as mi(y1~~y2)."""
-    return {f"{kind}({name})": column for name, column in zip(names, values.T, strict=True)}
+class ByParameter(NamedTuple):
+    """A diagnostic of each of some parameters or moments."""
+
+    names: list[str]
+    columns: dict[str, Floats]  # each (R, names)
+
+    def indices(self, **shown: str) -> dict[str, Floats]:
+        """Return all columns, or those `shown` under other names, as indices like mi(y1~~y2)."""
+        columns = {kind: self.columns[own] for kind, own in shown.items()} or self.columns
+        return {
+            f"{kind}({name})": column
+            for kind, values in columns.items()
+            for name, column in zip(self.names, values.T, strict=True)
+        }

@@ -43,11 +43,7 @@ class Hypothesis:
 
         used = [k for k, row in structure.rows_of.items() if row.label]
         slopes = slopes_of(gap, fit.theta, fit.found.unit, used)
-        covariance = (
-            slopes
-            @ np.ascontiguousarray(fit.covariance[:, used][..., used])
-            @ slopes.swapaxes(1, 2)
-        )
+        covariance = slopes @ np.ascontiguousarray(fit.covariance[:, used][..., used]) @ slopes.mT
         regular, statistic = is_definite(covariance), np.full(len(fit), np.nan)
         statistic[regular] = quadratic(gap(fit.theta)[regular], inverse(covariance[regular]))
         message = Texts.none(len(fit)).put(

@@ -87,9 +87,7 @@ def level_fit(fit: NormalFit, intervals: bool) -> tuple[dict[str, Test], dict[st
         gap = statistic + null.deviance - own.deviance
         found = fit_indices(statistic, structure.df, gap, baseline.df, units)
         indices |= {f"{key}_{name}": found[key] for key in ("rmsea", "cfi")}
-        indices |= (
-            rmsea_interval(statistic, structure.df, units, f"rmsea_{name}") if intervals else {}
-        )
-    return dict(
-        sorted(tests.items(), key=lambda item: (LEVELS.index(item[0].split("_")[1]), item[0]))
-    ), indices
+        if intervals:
+            indices |= rmsea_interval(statistic, structure.df, units, f"rmsea_{name}")
+    order = sorted(tests, key=lambda name: (LEVELS.index(name.split("_")[1]), name))
+    return {name: tests[name] for name in order}, indices

@@ -1,6 +1,7 @@
 """Shares of variance: the ICCs of items and factors, and Lai's (2021) reliabilities of sums."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -182,20 +183,14 @@ class Shares:
         Between 0 and 1, a share's interval is normal on the logit scale.
         """
         every = list(range(self.structure.free))
-        est, se = delta_method(
-            lambda at: self.of_model(at, assessed.sizes),
-            fit.theta,
-            fit.covariance,
-            fit.found.unit,
-            every,
-        )
+        shares = partial(self.of_model, sizes=assessed.sizes)
+        est, se = delta_method(shares, fit.theta, fit.covariance, fit.found.unit, every)
         if self._items:
             iccs = item_iccs(self.structure, assessed.saturated)
             est, se = np.c_[est, iccs], np.c_[se, np.nan * iccs]
         found, inside = wald(self.names, est, se), (est > 0) & (est < 1) & (se > 0)
-        share, reach = est[inside], Z_95 * se[inside]
-        for limit, sign in ((found.lower, -1), (found.upper, 1)):
-            limit[inside] = special.expit(
-                special.logit(share) + sign * reach / (share * (1 - share))
-            )
+        share = est[inside]
+        reach = Z_95 * se[inside] / (share * (1 - share))
+        found.lower[inside] = special.expit(special.logit(share) - reach)
+        found.upper[inside] = special.expit(special.logit(share) + reach)
         return found

@@ -6,7 +6,7 @@ from functools import cached_property
 from simstudy.core import Batch, Estimator, InputError, Purpose, Report, Resampling, Truth
 from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.inference.assessment import Assessment
-from simstudy.engines.sem.observed.reduction import fingerprint, samples_of
+from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.posterior.fitted import BayesFit, PosteriorOutputs
 from simstudy.engines.sem.posterior.priors import Priors
 from simstudy.engines.sem.specification import compile_model
@@ -66,8 +66,7 @@ class Bayes(SemEstimator[BayesFit]):
     def report_of(self, fit: BayesFit, batch: Batch) -> Report:
         from simstudy.engines.sem.output.posterior import BayesSingle
 
-        single = BayesSingle(fit, self.outputs, fit.assessment(), batch, self.request)
-        return single.report(fingerprint(fit.samples))
+        return BayesSingle(fit, self.outputs, fit.assessment(), batch, self.request).report()
 
     def r_script(self, data_file: str) -> None:
         return None

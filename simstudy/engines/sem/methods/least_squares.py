@@ -19,7 +19,7 @@ from simstudy.core import (
 )
 from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit, fit_ordinal
-from simstudy.engines.sem.inference.assessment import Assessment, by_parameter
+from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.ordinal import diagnostics
 from simstudy.engines.sem.inference.ordinal.goodness import assessed, difference_tests
 from simstudy.engines.sem.inference.ordinal.omega import OrdinalOutputs
@@ -28,7 +28,7 @@ from simstudy.engines.sem.model.structure import syntax_of
 from simstudy.engines.sem.observed import categories
 from simstudy.engines.sem.observed.categories import ByItem, Categories
 from simstudy.engines.sem.observed.derive import derived
-from simstudy.engines.sem.observed.ordinal_sample import fingerprint, ordinal_samples
+from simstudy.engines.sem.observed.ordinal_sample import ordinal_samples
 from simstudy.engines.sem.observed.selection import Request, group_labels
 from simstudy.engines.sem.population.source import SemPopulation
 from simstudy.engines.sem.settings import CLUSTER, MOST_CATEGORIES
@@ -147,23 +147,16 @@ class OrdinalLeastSquares(SemEstimator[OrdinalFit]):
         wanted = self.settings.diagnostics
         found = assessed(fit, in_full or "rmsea_interval" in wanted)
         if "residuals" in wanted:
-            names, columns = diagnostics.residuals(fit)
-            found.indices.update(by_parameter("residual", names, columns["correlation"]))
-            found.indices.update(by_parameter("z", names, columns["z"]))
+            found.indices.update(diagnostics.residuals(fit).indices(residual="correlation", z="z"))
         if "modification_indices" in wanted:
-            names, columns = diagnostics.modification_indices(fit)
-            for kind, values in columns.items():
-                found.indices.update(by_parameter(kind, names, values))
+            found.indices.update(diagnostics.modification_indices(fit).indices())
         return found
 
     def report_of(self, fit: OrdinalFit, batch: Batch) -> Report:
         from simstudy.engines.sem.output.ordinal import OrdinalSingle
 
         found = self.assess(fit, in_full=True)
-        if self.request.cluster:
-            found.details["clusters"] = np.sum([own.cluster_count for own in fit.samples], axis=0)
-        single = OrdinalSingle(fit, self.outputs, found, batch, self.request)
-        return single.report(fingerprint(fit.samples))
+        return OrdinalSingle(fit, self.outputs, found, batch, self.request).report()
 
     def check_nested_in(self, general: Estimator, batches: Iterable[Batch] = ()) -> None:
         if isinstance(general, OrdinalLeastSquares) and self._known != general._known:

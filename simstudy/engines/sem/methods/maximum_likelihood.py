@@ -4,26 +4,20 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.core import (
-    Batch,
-    Floats,
-    Report,
-    Resampling,
-    Test,
-    Truth,
-    likelihood_measures,
-)
+from simstudy.core import Batch, Floats, Report, Resampling, Test, Truth, likelihood_measures
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
-from simstudy.engines.sem.inference import factor_scores, level_fit, modification, residuals
-from simstudy.engines.sem.inference.assessment import Assessment, by_parameter
-from simstudy.engines.sem.inference.goodness import goodness, rmsea_interval, tested, total
+from simstudy.engines.sem.inference import diagnostics, factor_scores, level_fit
+from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference.goodness import goodness, rmsea_interval, tested
 from simstudy.engines.sem.methods.likelihood import ByLikelihood
-from simstudy.engines.sem.observed.reduction import fingerprint, samples_of
+from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.resampling.any_method import SemResampling
 from simstudy.engines.sem.resampling.normal import NormalResampling
 
 
 class MaximumLikelihood(ByLikelihood[NormalFit]):
+    kind_of_fit = NormalFit
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if "level_fit" in self.settings.diagnostics:
@@ -31,7 +25,8 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
 
     def fit_model(self, batch: Batch, truth: Truth) -> NormalFit:
         samples = list(samples_of(batch, self.request).values())
-        return fit_structure(self.structure, samples, self.settings, truth.values)
+        kind = self.kind_of_fit
+        return fit_structure(self.structure, samples, self.settings, truth.values, kind=kind)
 
     def assess(self, fit: NormalFit, in_full: bool = False) -> Assessment:
         npar, df = fit.structure.npar, fit.structure.df
@@ -49,11 +44,10 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
             level_tests, level_indices = level_fit.level_fit(fit, "rmsea_interval" in wanted)
             indices |= level_indices
         if "residuals" in wanted:
-            names, _, correlation, z = residuals.residuals(fit, test.saturated)
-            indices |= by_parameter("residual", names, correlation) | by_parameter("z", names, z)
+            residuals = diagnostics.residuals(fit, test.saturated)
+            indices |= residuals.indices(residual="correlation", z="z")
         if "modification_indices" in wanted:
-            names, mi, epc = modification.modification_indices(fit)
-            indices |= by_parameter("mi", names, mi) | by_parameter("epc", names, epc)
+            indices |= diagnostics.modification_indices(fit).indices()
         if "factor_scores" in wanted:
             indices |= factor_scores.determinacies(fit)
         sabic = fit.deviance + npar * np.log((rows + 2) / 24)
@@ -69,13 +63,7 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
         from simstudy.engines.sem.output.single import NormalSingle
 
         assessed = self.assess(fit, in_full=True)
-        if self.request.cluster:
-            clusters = sum(len(own.clusters.size) for own in fit.samples if own.clusters)
-            assessed.details["clusters"] = np.array([clusters])
-        if self.request.site:
-            assessed.details["sites"] = total(own.counts[2] for own in fit.samples)
-        single = NormalSingle(fit, self.outputs, assessed, batch, self.request)
-        return single.report(fingerprint(fit.samples))
+        return NormalSingle(fit, self.outputs, assessed, batch, self.request).report()
 
     @cached_property
     def resampling(self) -> Resampling:

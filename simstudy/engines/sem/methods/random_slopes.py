@@ -10,8 +10,8 @@ from simstudy.engines.sem.fitting.slopes.search import fit_slopes
 from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.methods.likelihood import ByLikelihood
 from simstudy.engines.sem.methods.maximum_likelihood import MaximumLikelihood
-from simstudy.engines.sem.model.slope_notes import slope_notes
-from simstudy.engines.sem.observed.reduction import fingerprint, samples_of
+from simstudy.engines.sem.model.cautions import slope_notes
+from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.models.lavaan.syntax.slopes import paths_of
 
 
@@ -29,17 +29,13 @@ class RandomSlopes(ByLikelihood[SlopesFit]):
         measures = likelihood_measures(
             fit.found.value, fit.converged, npar, rows, fit.found.iterations
         )
-        details = {
-            "sabic": fit.deviance + npar * np.log((rows + 2) / 24),
-            "clusters": np.sum([sample.cluster_count for sample in fit.samples], axis=0),
-        }
+        details = {"sabic": fit.deviance + npar * np.log((rows + 2) / 24)}
         return Assessment(measures | {"trace": fit.trace}, fit.warnings, {}, {}, details, {})
 
     def report_of(self, fit: SlopesFit, batch: Batch) -> Report:
         from simstudy.engines.sem.output.slopes import SlopesSingle
 
-        single = SlopesSingle(fit, self.outputs, self.assess(fit), batch, self.request)
-        return single.report(fingerprint(fit.samples))
+        return SlopesSingle(fit, self.outputs, self.assess(fit), batch, self.request).report()
 
     def notes(self) -> list[str]:
         size = f"{self.structure.npar} free parameters, and no test of fit"

@@ -4,27 +4,23 @@ from typing import Self
 
 import numpy as np
 
-from simstudy.core import Batch, Compared, Comparison, Texts, Truth
-from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
+from simstudy.core import Compared, Comparison, Texts
+from simstudy.engines.sem.fitting.normal_fit import NormalFit
 from simstudy.engines.sem.inference import fourth_moments
 from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.goodness import fit_indices, robust_indices, suffixed
 from simstudy.engines.sem.methods.maximum_likelihood import MaximumLikelihood
 from simstudy.engines.sem.objectives.sandwich import Traces, scaled_test
-from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.truth.nesting import check_same_statistics
 from simstudy.numerics.comparison import likelihood_ratio
 
 
 class SatorraBentler(MaximumLikelihood):
+    kind_of_fit = fourth_moments.CorrectedFit
+
     @property
     def _shifted(self) -> bool:
         return self.settings.estimator == "MLMV"
-
-    def fit_model(self, batch: Batch, truth: Truth) -> NormalFit:
-        samples = list(samples_of(batch, self.request).values())
-        kind = fourth_moments.CorrectedFit
-        return fit_structure(self.structure, samples, self.settings, truth.values, kind=kind)
 
     def assess(self, fit: NormalFit, in_full: bool = False) -> Assessment:
         assert isinstance(fit, fourth_moments.CorrectedFit)

@@ -5,32 +5,34 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from simstudy.core import InputError
+from simstudy.core import Floats, InputError
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
 from simstudy.engines.sem.inference.ordinal import diagnostics
-from simstudy.engines.sem.output.pilot import population_of
-from simstudy.engines.sem.output.single import Single
+from simstudy.engines.sem.observed.ordinal_sample import fingerprint
+from simstudy.engines.sem.output.single import Single, frame_of
 from simstudy.engines.sem.population.moments import moments_by_group
 from simstudy.engines.sem.settings import not_for_ordinal
 
 
 class OrdinalSingle(Single[OrdinalFit]):
     tables = *Single.tables, "residuals", "modification_indices"
-    methods = *Single.methods, "population", "level_fit", "factor_scores"
+    methods = *Single.methods, "level_fit", "factor_scores"
 
     @property
     def labels(self) -> tuple[str, str]:
         scale = "delta" if self.fit.structure.ordinal.delta else "theta"
         return f"{self.fit.settings.estimator} ({scale})", "Robust"
 
+    def _fingerprint(self) -> Floats:
+        return fingerprint(self.fit.samples)
+
     def residuals(self) -> pd.DataFrame:
         """Return sample less implied covariances: raw, as correlations, and over their SE."""
-        return _frame(*diagnostics.residuals(self._converged()))
+        return frame_of(diagnostics.residuals(self._converged()))
 
     def modification_indices(self) -> pd.DataFrame:
         """Return the fall in chisq (mi), its score test (mi_scaled) and the change (epc)."""
-        table = _frame(*diagnostics.modification_indices(self._converged())).dropna()
-        return table.sort_values("mi_scaled", ascending=False, kind="stable", ignore_index=True)
+        return frame_of(diagnostics.modification_indices(self._converged()), by="mi_scaled")
 
     def level_fit(self) -> NoReturn:
         raise not_for_ordinal("level_fit")
@@ -40,8 +42,7 @@ class OrdinalSingle(Single[OrdinalFit]):
 
     def population(self) -> dict[str, Any]:
         """Return a design's population with the fitted values and thresholds."""
-        sources = [sample.source for sample in self.fit.samples]
-        table = population_of(self._converged(), sources, self.request)
+        table = super().population()
         structure = self.fit.structure
         theta = self.fit.theta
         each = []
@@ -61,11 +62,6 @@ class OrdinalSingle(Single[OrdinalFit]):
             i = first.table.observed.index(name)
             cuts = each[0][structure.threshold_items == place]
             sd = np.sqrt(first.within[i, i] + first.between[i, i])
-            table["thresholds"][name] = (
-                (np.unique(cuts[~np.isnan(cuts)]) - first.mean[i]) / sd
-            ).tolist()
+            cuts = np.unique(cuts[~np.isnan(cuts)])
+            table["thresholds"][name] = ((cuts - first.mean[i]) / sd).tolist()
         return table
-
-
-def _frame(names: list[str], columns: diagnostics.Columns) -> pd.DataFrame:
-    return pd.DataFrame({"parameter": names} | {kind: own[0] for kind, own in columns.items()})

@@ -10,7 +10,6 @@ from simstudy.core import BatchFit, Estimates, Floats
 from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.inference.reliability import Shares, item_iccs
 from simstudy.engines.sem.model.moments import Moments
-from simstudy.engines.sem.output.pilot import population_of
 from simstudy.engines.sem.output.single import COLUMNS, Single
 from simstudy.engines.sem.posterior.fitted import BayesFit
 from simstudy.models.lavaan.parameter_table import parameter_columns
@@ -24,8 +23,6 @@ class BayesSingle(Single[BayesFit]):
     def _statistics(self, rows: BatchFit) -> dict[str, float]:
         statistics = super()._statistics(rows)
         statistics["ppp"] = statistics.pop("pvalue_ppp")
-        if self.request.cluster:
-            statistics["clusters"] = sum(sample.counts[1][0] for sample in self.fit.samples)
         return statistics
 
     def _parameters(self, outputs: Outputs, estimates: Estimates) -> dict[str, Any]:
@@ -67,8 +64,3 @@ class BayesSingle(Single[BayesFit]):
     def trace_plot(self, parameters: str | Sequence[str] | None = None) -> Any:
         """Plot each chain's draws; by default of the 12 parameters that mix worst."""
         return self.fit.last.trace_plot(parameters)
-
-    def population(self) -> dict[str, Any]:
-        """Return a design's population with the posterior medians, and the design of the data."""
-        sources = [sample.source for sample in self.fit.samples if sample.source]
-        return population_of(self._converged(), sources, self.request)

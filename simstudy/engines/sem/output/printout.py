@@ -81,21 +81,14 @@ def printout(
     algorithm = "EM" if fit.settings.algorithm == "em" else "Newton"
     method = f"{algorithm}, {statistics['iterations']:.0f} iterations"
     estimator, errors = labels
-    lines = [
-        _entry("Estimator", estimator),
-        _entry("Optimization method", method),
-    ]
+    lines = [_entry("Estimator", estimator), _entry("Optimization method", method)]
     shown = {"iterations", "trace", *(key for block in BLOCKS.values() for key in block)}
     others = {key: key for key in statistics if key not in shown}
     for title, block in (BLOCKS | {"Diagnostics:": others}).items():
         known = [key for key in block if not math.isnan(statistics.get(key, math.nan))]
         lines += ["", title] * bool(title and known)
         lines += [_entry(block[k], f"{statistics[k]:.{0 if k in COUNTS else 3}f}") for k in known]
-    lines += [
-        "",
-        "Parameter Estimates:",
-        _entry("Standard errors", errors),
-    ]
+    lines += ["", "Parameter Estimates:", _entry("Standard errors", errors)]
     table, layout = fit.structure.table, fit.structure.layout
     held = {i for i, row in enumerate(table.rows) if layout.is_covariate_row(row)}
     held |= {i for i, row in enumerate(table.rows) if layout.has_slopes and is_implicit(row, table)}

@@ -8,11 +8,12 @@ import pandas as pd
 from simstudy.core import Batch, BatchFit, Estimates, Floats, InputError, Report
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.fitting.normal_fit import NormalFit
-from simstudy.engines.sem.inference import factor_scores, level_fit, modification, residuals
-from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference import diagnostics, factor_scores, level_fit
+from simstudy.engines.sem.inference.assessment import Assessment, ByParameter
 from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.inference.hypotheses import Hypothesis
-from simstudy.engines.sem.observed.selection import Request
+from simstudy.engines.sem.observed.reduction import fingerprint
+from simstudy.engines.sem.observed.selection import Request, Rows
 from simstudy.engines.sem.output.pilot import population_of
 from simstudy.engines.sem.output.printout import printout
 from simstudy.models.lavaan.parameter_table import parameter_columns
@@ -22,11 +23,19 @@ COLUMNS = ("est", "se", "lower", "upper")
 Fit = TypeVar("Fit", bound=Fitted)
 
 
+def frame_of(found: ByParameter, by: str | None = None) -> pd.DataFrame:
+    """Return a diagnostic's table; or its defined rows, from the largest of the column `by`."""
+    table = pd.DataFrame({"parameter": found.names} | {k: v[0] for k, v in found.columns.items()})
+    if by is None:
+        return table
+    return table.dropna().sort_values(by, ascending=False, kind="stable", ignore_index=True)
+
+
 class Single(Generic[Fit]):
     """What a single fit offers by any method. A subclass adds to `tables` and `methods`."""
 
     tables: tuple[str, ...] = "icc", "reliability"
-    methods: tuple[str, ...] = "summary", "wald"
+    methods: tuple[str, ...] = "summary", "wald", "population"
 
     def __init__(
         self, fit: Fit, outputs: Outputs, test: Assessment, batch: Batch, request: Request
@@ -36,27 +45,34 @@ class Single(Generic[Fit]):
         self.test = test
         self.batch = batch
         self.request = request
+        self.sources: list[Rows] = [sample.source for sample in fit.samples]
         self._kind_of_shares = outputs.kind_of_shares
         self.rows = outputs.batch_fit(fit, test)
         self.statistics = self._statistics(self.rows)
         self.parameters = self._parameters(outputs, self.rows.estimates)
 
-    def report(self, fingerprint: Floats) -> Report:
+    def report(self) -> Report:
         tables = {name: getattr(self, name) for name in self.tables}
         methods = {name: getattr(self, name) for name in self.methods}
-        return Report(self.rows, self.statistics, self.parameters, fingerprint, tables, methods)
+        summaries = self._fingerprint()
+        return Report(self.rows, self.statistics, self.parameters, summaries, tables, methods)
+
+    def _fingerprint(self) -> Floats:
+        return fingerprint(self.fit.samples)
 
     @property
     def labels(self) -> tuple[str, str]:
         """How the summary names the estimator, and its standard errors."""
-        settings = self.fit.settings
-        return (
-            settings.estimator,
-            "Observed information" if settings.estimator == "ML" else "Sandwich",
-        )
+        estimator = self.fit.settings.estimator
+        errors = "Observed information" if estimator == "ML" else "Sandwich"
+        return estimator + " (FIML)" * (not all(s.complete[0] for s in self.fit.samples)), errors
 
     def _statistics(self, rows: BatchFit) -> dict[str, float]:
         statistics = {name: own[0] for name, own in {**rows.measures, **self.test.details}.items()}
+        if self.request.cluster:
+            statistics["clusters"] = sum(len(rows.bounds) - 1 for rows in self.sources)
+        if sites := [len(rows.sites) - 1 for rows in self.sources if rows.sites is not None]:
+            statistics["sites"] = sum(sites)
         statistics |= {"groups": len(self.structure.labels)} if self.request.group else {}
         for name, test in rows.tests.items():
             stem = name.replace("chisq", "", 1) if name.startswith("chisq") else f"_{name}"
@@ -100,12 +116,16 @@ class Single(Generic[Fit]):
     def wald(self, hypothesis: str) -> dict[str, Any]:
         """Test equalities among labels and definitions, such as 'a == b; c == 0'."""
         test = Hypothesis(self.structure, hypothesis, "wald").test(self.fit)
-        found = {
+        return {
             "chisq": float(test.statistic[0]),
             "df": int(test.df[0]),
             "pvalue": float(test.pvalue[0]),
+            "message": test.message[0],
         }
-        return found | {"message": test.message[0]}
+
+    def population(self) -> dict[str, Any]:
+        """Return a design's population with the estimates, and the design of the data."""
+        return population_of(self._converged(), self.sources, self.request)
 
 
 class NormalSingle(Single[NormalFit]):
@@ -117,12 +137,6 @@ class NormalSingle(Single[NormalFit]):
         "modification_indices",
         "factor_scores",
     )
-    methods = *Single.methods, "population"
-
-    @property
-    def labels(self) -> tuple[str, str]:
-        estimator, errors = super().labels
-        return estimator + " (FIML)" * (not all(s.complete[0] for s in self.fit.samples)), errors
 
     def level_reliability(self) -> pd.DataFrame:
         """Return alpha, composite reliability and H of each factor, at its own level."""
@@ -145,36 +159,22 @@ class NormalSingle(Single[NormalFit]):
 
     def residuals(self) -> pd.DataFrame:
         """Return saturated less implied covariances: raw, as correlations, and over their SE."""
-        names, *found = residuals.residuals(self._converged(), self.test.saturated)
-        columns = zip(("residual", "correlation", "z"), found, strict=True)
-        return pd.DataFrame({"parameter": names} | {name: values[0] for name, values in columns})
+        return frame_of(diagnostics.residuals(self._converged(), self.test.saturated))
 
     def modification_indices(self) -> pd.DataFrame:
         """Return the fall in chi-square (mi) and the change (epc) expected from freeing each."""
-        names, mi, epc = modification.modification_indices(self._converged())
-        table = pd.DataFrame({"parameter": names, "mi": mi[0], "epc": epc[0]}).dropna()
-        return table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
+        return frame_of(diagnostics.modification_indices(self._converged()), by="mi")
 
     def factor_scores(self) -> pd.DataFrame:
         """Return regression scores for each row of the data; empty for a row that was dropped."""
         fit = self._converged()
         columns: dict[str, Any] = {}
-        for g, sample in enumerate(fit.samples):
-            assert sample.source is not None
-            rows = sample.source.take(np.arange(self.batch.lengths[0]))
-            bounds = {2: sample.source.bounds, 3: sample.source.sites}
+        for g, source in enumerate(self.sources):
+            rows = source.take(np.arange(self.batch.lengths[0]))
+            bounds = {1: np.arange(len(rows) + 1), 2: source.bounds, 3: source.sites}
             for name, (level, scores, _) in factor_scores.scores(fit, 0, g).items():
                 column = columns.setdefault(name, np.full(self.batch.lengths[0], np.nan))
-                column[rows] = (
-                    scores
-                    if (own := bounds.get(level)) is None
-                    else np.repeat(scores, np.diff(own))
-                )
+                column[rows] = np.repeat(scores, np.diff(np.asarray(bounds[level])))
         if not columns:
             raise InputError("the model has no factors to score. Define one with =~.")
         return pd.DataFrame(columns, index=next(self.batch.frames()).index)
-
-    def population(self) -> dict[str, Any]:
-        """Return a design's population with the fitted values, and the design of the data."""
-        sources = [sample.source for sample in self.fit.samples if sample.source]
-        return population_of(self._converged(), sources, self.request)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Estimates, Floats, InputError, Report, Texts
+from simstudy.core import Estimates, InputError, Report, Texts
 from simstudy.engines.sem.fitting.slopes.fit import SlopesFit
 from simstudy.engines.sem.inference.estimates import Outputs
-from simstudy.engines.sem.model.slope_notes import slope_notes
+from simstudy.engines.sem.model.cautions import slope_notes
 from simstudy.engines.sem.observed.sample import name_dependent
-from simstudy.engines.sem.output.pilot import population_of
 from simstudy.engines.sem.output.printout import printout
 from simstudy.engines.sem.output.single import Single
 from simstudy.models.lavaan.parameter_table import parameter_columns
@@ -20,14 +19,6 @@ from simstudy.numerics.linalg.batched import diagonal
 
 class SlopesSingle(Single[SlopesFit]):
     tables = ()
-    methods = *Single.methods, "population"
-
-    @property
-    def labels(self) -> tuple[str, str]:
-        estimator, errors = super().labels
-        return estimator + " (FIML)" * any(
-            not own.complete.all() for own in self.fit.samples
-        ), errors
 
     def _parameters(self, outputs: Outputs, estimates: Estimates) -> dict[str, Any]:
         table, values = self.structure.table, self.structure.values(self.fit.theta)[0]
@@ -35,11 +26,11 @@ class SlopesSingle(Single[SlopesFit]):
         slopes = [row.random or "" for row in table.rows]
         return columns | {"rv": slopes + [""] * len(table.definitions)}
 
-    def report(self, fingerprint: Floats) -> Report:
+    def report(self) -> Report:
         table = self.structure.table
         hidden = [i for i, row in enumerate(table.rows) if is_implicit(row, table)]
         shown = {name: np.delete(column, hidden) for name, column in self.parameters.items()}
-        return replace(super().report(fingerprint), parameters=shown)
+        return replace(super().report(), parameters=shown)
 
     def summary(self) -> str:
         text = printout(self.fit, self.labels, self.statistics, self.parameters, None)
@@ -58,5 +49,4 @@ class SlopesSingle(Single[SlopesFit]):
             names = [layout.items[i] for i in own]
             if fault := name_dependent(Texts.none(1), scatter[:, own][:, :, own], names, text)[0]:
                 raise InputError(fault)
-        sources = [sample.source for sample in self.fit.samples if sample.source]
-        return population_of(self._converged(), sources, self.request)
+        return super().population()

@@ -145,7 +145,7 @@ class SlopesFit(Fitted):
 
     def __init__(self, objective: SlopesObjective, settings: ModelSettings, ending: Ending) -> None:
         super().__init__(objective, settings, ending)
-        self.samples = objective.samples
+        self.samples: Sequence[Sample] = objective.samples
         self.deviance = np.where(self.converged, self.found.value, np.nan)
         self.trace = np.full(len(self), np.nan)
         if settings.robust:
@@ -153,7 +153,7 @@ class SlopesFit(Fitted):
             self.covariance = bread @ self.meat @ bread
             self.trace = trace_of(bread, self.meat)
             # The trace counts the parameters on a bound too.
-            self.trace[self._on_bound] = trace_of(self._released, self.meat[self._on_bound])
+            self.trace[self.on_bound] = trace_of(self._released, self.meat[self.on_bound])
         if len(objective.origins.moved):
             self._restate(objective.origins)
 
@@ -167,26 +167,17 @@ class SlopesFit(Fitted):
         )
 
     @cached_property
-    def scores(self) -> list[Floats]:
-        """The derivatives of the clusters' deviances, for each fit that converged."""
-        return self.objective.scores_at(self.sets, self.found.theta[self.sets])
-
-    @cached_property
     def meat(self) -> Floats:
         meat = np.full(self.found.covariance.shape, np.nan)
-        for r, scores in zip(self.sets, self.scores, strict=True):
+        by_cluster = self.objective.scores_at(self.sets, self.found.theta[self.sets])
+        for r, scores in zip(self.sets, by_cluster, strict=True):
             meat[r] = scores.T @ scores / 4
         return meat
 
     @cached_property
-    def _on_bound(self) -> Ints:
-        bounds = self.structure.space(self.settings.search.bounded).on_bound(self.found.theta)
-        return np.flatnonzero(self.converged & (bounds.any(axis=1) | self.fell_back))
-
-    @cached_property
     def _released(self) -> Floats:
         """The inverse information of the fits on a bound, as if they had none."""
-        sets, space = self._on_bound, self.structure.space(False)
+        sets, space = np.flatnonzero(self.on_bound), self.structure.space(False)
         if not len(sets):
             return self.found.covariance[sets]
         hessian = self.objective.information(sets, self.found.theta[sets])
@@ -213,7 +204,7 @@ class SlopesFit(Fitted):
 
     def _free_bread(self) -> Floats:
         out = self.found.covariance.copy()
-        out[self._on_bound] = self._released
+        out[self.on_bound] = self._released
         return out
 
     def free_covariance(self) -> Floats:

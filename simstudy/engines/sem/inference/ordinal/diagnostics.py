@@ -6,21 +6,19 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
-from simstudy.engines.sem.inference.modification import candidates
+from simstudy.engines.sem.inference.assessment import ByParameter
+from simstudy.engines.sem.inference.diagnostics import with_candidates
 from simstudy.engines.sem.inference.ordinal.goodness import correlation_residuals, weighted_groups
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.model.statistics import Kind
 from simstudy.engines.sem.objectives.implied_statistics import by_all_parameters
 from simstudy.engines.sem.objectives.sandwich import products_of
 from simstudy.models.lavaan.syntax.parameters import group_suffix
-from simstudy.models.lavaan.syntax.table import Table
 from simstudy.numerics.linalg.batched import diagonal, inverse
 
-Columns = dict[str, Floats]  # each (R, names)
 
-
-def residuals(fit: OrdinalFit) -> tuple[list[str], Columns]:
-    """Return the covariances' names and residuals: raw, as correlations, and over their errors."""
+def residuals(fit: OrdinalFit) -> ByParameter:
+    """Return the covariances' residuals: raw, as correlations, and over their errors."""
     statistics = fit.structure.statistics
     chosen = np.flatnonzero(statistics.kind == Kind.covariance)
     cells = statistics.level[chosen] - 1, statistics.first[chosen], statistics.second[chosen]
@@ -40,25 +38,22 @@ def residuals(fit: OrdinalFit) -> tuple[list[str], Columns]:
         columns["residual"].append(raw[:, chosen])
         columns["correlation"].append(correlation_residuals(fit, g).swapaxes(0, 1)[:, *cells])
         columns["z"].append(z[:, chosen])
-    return names, {kind: fit.spread(np.hstack(own)) for kind, own in columns.items()}
+    return ByParameter(names, {kind: fit.spread(np.hstack(own)) for kind, own in columns.items()})
 
 
 @lru_cache(maxsize=64)
-def _extended(structure: OrdinalStructure) -> tuple[OrdinalStructure, list[str]]:
-    """Return the structure with a held row that adds to each candidate, and their names."""
-    rows, found = structure.table.rows, candidates(structure)
-    table = Table((*rows, *found), structure.table.definitions)
-    held = [*structure.held, *range(len(rows), len(table.rows))]
-    extended = OrdinalStructure(table, structure.layout, structure.ordinal, held)
-    return extended, [row.name for row in found]
+def _extended(structure: OrdinalStructure) -> OrdinalStructure:
+    table, held = with_candidates(structure)
+    return OrdinalStructure(table, structure.layout, structure.ordinal, held)
 
 
-def modification_indices(fit: OrdinalFit) -> tuple[list[str], Columns]:
-    """Return the candidates' names, falls in `chisq`, score tests of 1 df, and expected changes.
+def modification_indices(fit: OrdinalFit) -> ByParameter:
+    """Return the candidates' falls in `chisq`, score tests of 1 df, and expected changes.
 
     All are NaN for a parameter that could not be identified if it were freed.
     """
-    extended, names = _extended(fit.structure)
+    extended = _extended(fit.structure)
+    names = extended.table.names[len(fit.structure.table.rows) :]
     theta = np.pad(fit.given, [(0, 0), (0, len(names))])
     groups = weighted_groups(fit)
     slopes = [
@@ -82,4 +77,4 @@ def modification_indices(fit: OrdinalFit) -> tuple[list[str], Columns]:
     pull[~(left > 1e-8 * whole)] = np.nan
     with np.errstate(all="ignore"):
         columns = {"mi": pull**2 / left, "mi_scaled": pull**2 / variance, "epc": pull / left}
-    return names, {kind: fit.spread(own) for kind, own in columns.items()}
+    return ByParameter(names, {kind: fit.spread(own) for kind, own in columns.items()})
