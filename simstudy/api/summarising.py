@@ -23,6 +23,7 @@ METHODS = {
     "eta_squared": "eta_squared",
     "messages": "messages",
 }
+MOST_FITTED = 20  # cells times models, above which no screen holds the estimates
 LAYOUT = ("percent", "decimals", "errors", "labels", "to")  # of `simstudy.table`
 
 
@@ -81,6 +82,16 @@ def summary_text(results: Summarised, study: Study, request: Request) -> str:
     return "\n\n\n".join(filter(None, parts)) + "\n"
 
 
+def _estimates(results: Summarised, options: dict[str, Any], width: int, used: int) -> str:
+    """Return what a study without tests is about, if the rest of the screen holds it."""
+    own = {name: value for name, value in options.items() if name != "bradley"}
+    rows = _computed(results, "performance", own).dropna(subset="mean_estimate")
+    if not 0 < len(rows) < overview.SCREEN:
+        return ""
+    text = formats.table(rows, measures=["bias", "coverage", "power"], width=width)
+    return f"ESTIMATES\n{text.rstrip()}" * (used + text.count("\n") < overview.LONGEST)
+
+
 def _rates(
     results: Summarised, study: Study, table: str | None, options: dict[str, Any], width: int
 ) -> list[str]:
@@ -88,6 +99,8 @@ def _rates(
         return [terminal.convergence_text(_computed(results, table, options), study, width)]
     alpha, rows = options.get("alpha", 0.05), _computed(results, "rejection", options)
     brief = table != "rejection"
+    if table == "overview":  # without a test that never has a p-value, as a saturated model's
+        rows = rows[rows.groupby("test")["n"].transform("sum") != 0]
     rejection = terminal.rejection_text(rows, study, alpha, options["bradley"], width, brief)
     if not brief:
         return [rejection]
@@ -98,5 +111,8 @@ def _rates(
     if table and "".join(parts).count("\n") > overview.SCREEN and "population" in convergence:
         text = overview.overview_text(convergence, rows, study, alpha, width)
         return [text, terminal.problems_text(messages, width, 3)]
+    if table and rows["rate"].isna().all() and len(convergence) <= MOST_FITTED:
+        used = "".join(parts).count("\n")
+        parts.append(_estimates(results, options | {"where": where}, width, used))
     rest = paragraph(overview.THE_REST, width) if table else ""
     return [*parts, terminal.problems_text(messages, width), rest]

@@ -267,3 +267,10 @@ def test_the_reports_design_file_keeps_the_order_of_levels():
     design = {"seed": 1, "exclude": [{"a": [1]}], "populations": {"λ 1": population}}
     design["grid"] = {"shape": [{"name": "deep", "units": units}], "flag": [True, False]}
     assert json.dumps(tomllib.loads(design_text(design))) == json.dumps(design)
+
+
+def test_the_first_screen_of_a_saturated_model_has_its_estimates_and_no_empty_rates(tmp_path):
+    design = {"seed": 1, "replications": 5, "models": {"m": {"syntax": "y ~ b*x; half := b/2"}}}
+    design["populations"] = {"p": {"syntax": "y ~ 0.5*x", "rows": 40}}
+    text = run(design, tmp_path).summary("overview")
+    assert "REJECTION" not in text and re.search(r"half +5 +0.25 ", text)

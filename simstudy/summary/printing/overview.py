@@ -11,12 +11,12 @@ from simstudy.summary.printing.style import Style
 from simstudy.summary.printing.text import paragraph, titled
 from simstudy.summary.rates import main_tests
 
-SCREEN, LONGEST = 60, 68  # lines: as a rule, and where that keeps power from being pooled
+SCREEN, LONGEST = 60, 68  # lines: as a rule, and where the study's answer needs more
 MOST_ROWS = 20  # in a table of medians
 KEYS = ["population", "model", "test"]
 THE_REST = (
-    "`simstudy summary DIR --table performance` gives bias and coverage, and `simstudy report DIR` "
-    "the figures."
+    "`simstudy summary DIR --table performance` gives bias, coverage and power, and "
+    "`simstudy report DIR` the figures."
 )
 MARKS = {"!": "a cell rests on under 90% of its replications", "~": "a model is not identified"}
 
