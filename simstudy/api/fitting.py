@@ -226,8 +226,9 @@ def compare(a: Fit, b: Fit) -> dict[str, Any]:
     if not np.allclose(a._report.fingerprint, b._report.fingerprint, rtol=1e-9, atol=0):
         raise InputError("the two models were fitted to different data. Fit both to the same rows.")
     with one_thread():
-        tests = compare_models(_compared(restricted), _compared(general)).tests
-    result = {"df_diff": tests["chisq_diff"].df[0]}
+        _, tests, details = compare_models(_compared(restricted), _compared(general))
+    result = {"df_diff": next(iter(tests.values())).df[0]}
+    result |= {name: values[0] for name, values in details.items()}
     for name, test in tests.items():
         result |= {name: test.statistic[0], name.replace("chisq_diff", "pvalue"): test.pvalue[0]}
     messages = dict.fromkeys(test.message[0] for test in tests.values())

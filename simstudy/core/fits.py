@@ -150,6 +150,7 @@ class Likelihood(NamedTuple):
 class Comparison(NamedTuple):
     status: Ints  # the worse of the two models'
     tests: Mapping[str, Test]
+    details: Mapping[str, Floats] = {}  # statistics that are no test, which a study does not store
 
 
 @dataclass(frozen=True, eq=False)

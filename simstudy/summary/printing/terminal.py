@@ -77,21 +77,10 @@ def convergence_text(table: pd.DataFrame, study: Study, width: int) -> str:
     return "\n\n".join([f"CONVERGENCE\n{paragraph(key, width)}", *sections])
 
 
-def _without_bare_statistics(table: pd.DataFrame) -> pd.DataFrame:
-    """Leave out a statistic that is a test only when it is scaled, as under least squares."""
-    counts = table.groupby(["model", "test"], observed=True)["n"].sum().to_dict()
-    bare = [
-        counts.get((model, test)) == 0 and counts.get((model, f"{test}_scaled"), 0) > 0
-        for model, test in zip(table["model"], table["test"], strict=True)
-    ]
-    return table[~pd.Series(bare, table.index, dtype=bool)]
-
-
 def rejection_text(
     table: pd.DataFrame, study: Study, alpha: float, bradley: str, width: int, brief: bool
 ) -> str:
     """Lay out a table for each population and test. Main tests lead, or if `brief` stand alone."""
-    table = _without_bare_statistics(table)
     left_out, main = "", main_tests(table)
     if not (brief and len(table) > LONG):
         leading = table["test"].isin(table.loc[main, "test"])

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simstudy.core import Floats, Status
+from simstudy.core import Floats, Status, Texts
 from simstudy.engines.sem.fitting.fitted import Ending, Fitted, concluded
 from simstudy.engines.sem.fitting.ordinal_problem import OrdinalProblem
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
+from simstudy.engines.sem.model.standardised import standardised
 from simstudy.engines.sem.objectives.sandwich import (
     Products,
     Traces,
@@ -18,7 +19,7 @@ from simstudy.engines.sem.objectives.sandwich import (
 )
 from simstudy.engines.sem.observed.ordinal_sample import OrdinalSample
 from simstudy.engines.sem.settings import ModelSettings
-from simstudy.numerics.optimise.endings import FAILURES
+from simstudy.numerics.optimise.endings import FAILURES, name_marked
 from simstudy.numerics.optimise.query import End
 
 NO_MINIMUM = FAILURES | {
@@ -29,6 +30,11 @@ NO_MINIMUM = FAILURES | {
     End.infeasible: "The start values give an ordinal item no positive variance. Check the fixed "
     "values and start().",
 }
+HEYWOOD = (
+    "A Heywood case: the model would explain all the variance of {}, or more. Under theta the fit "
+    "function then has no minimum, since the residual variance is the item's unit."
+)
+VANISHING_SHARE = 1e-4  # a tenth of the least that a correlation on its bound leaves
 
 
 class OrdinalFit(Fitted):
@@ -61,9 +67,9 @@ class OrdinalFit(Fitted):
             self._products = products_of(self._groups, sparse=True)
             space = problem.space(settings.search.bounded)
             searched = self.given[:, problem.reduction.searched]
-            self._whole_bread, bread = breads(space, self._products.information, searched)
+            self._whole_bread, self._bread = breads(space, self._products.information, searched)
             traces = model_traces(self._groups, self._products, self._whole_bread)
-            self.covariance = self.spread(self._sandwich(self._products, bread))
+            self.covariance = self.spread(self._sandwich(self._products, self._bread))
         self.traces = Traces(*map(self.spread, traces))
         self.theta[:, : self.structure.free][problem.idle] = np.nan
 
@@ -73,6 +79,16 @@ class OrdinalFit(Fitted):
 
     def unbounded_covariance(self) -> Floats:
         return self.spread(self._sandwich(self._products, self._whole_bread))
+
+    def overshoot(self) -> Floats:
+        """Return how far the searched parameters would move if the statistics had no bounds."""
+        pulls = sum(
+            group.jacobian @ (group.weights * self.own(sample.found.overshoot))[..., None]
+            for group, sample in zip(self._groups, self.samples, strict=True)
+        )
+        out = np.zeros((len(self), self.structure.free))
+        out[np.ix_(self.sets, self.problem.reduction.searched)] = (self._bread @ pulls)[..., 0]
+        return out
 
     def _searched_groups(self) -> list[Weighted]:
         """Return the slopes by the searched parameters. Matched thresholds have no weight."""
@@ -121,6 +137,30 @@ class OrdinalFit(Fitted):
         return covariance
 
 
+def _with_heywood_cases(structure: OrdinalStructure, end: Ending) -> Texts:
+    """Name the items that a failed search under theta left all but no residual, and set the status.
+
+    The residual is the unit of y*, so its share can only vanish as the rest runs to infinity.
+    """
+    fits = np.flatnonzero(np.isin(end.found.end, (End.flat, End.ridge, End.stalled, End.limit)))
+    if structure.ordinal.delta or not len(fits):
+        return end.message
+    rows = structure.table.rows
+    own = [i for i, row in enumerate(rows) if row.is_variance and row.level == 1]
+    own = [i for i in own if rows[i].lhs in structure.ordinal_names and rows[i].value != 0]
+    with np.errstate(all="ignore"):
+        given = structure.given_covariates(end.theta[fits])
+        implied, values = structure.implied(given), structure.values(given)
+        shares = standardised(structure.table, structure.items, implied, values)[:, own]
+    vanishing = np.zeros((len(end.status), len(own)), bool)
+    vanishing[fits] = np.abs(shares) < VANISHING_SHARE
+    end.status[vanishing.any(axis=1)] = Status.not_converged
+    names = [f"'{rows[i].lhs}'" + f" (group {rows[i].group})" * bool(rows[i].group) for i in own]
+    remedy = ' With parameterization = "delta" it is a negative residual variance.'
+    text = HEYWOOD + remedy * (structure.variables.levels == 1)
+    return name_marked(end.message, vanishing, names, text)
+
+
 def fit_ordinal(
     structure: OrdinalStructure,
     samples: Sequence[OrdinalSample],
@@ -140,7 +180,7 @@ def fit_ordinal(
     start = problem.start(sets, given) if settings.start == "population" else None
     found = problem.maximise(sets, settings.search, start)
     end = concluded(problem, sets, found, settings.search, truth, failures=NO_MINIMUM)
-    message, warnings = end.message, end.warnings
+    message, warnings = _with_heywood_cases(structure, end), end.warnings
     for label, sample in zip(structure.labels, samples, strict=True):
         warnings = sample.with_warnings(warnings, f" in the group {label}" if label else "")
         for code, fault in enumerate(sample.found.faults.labels):

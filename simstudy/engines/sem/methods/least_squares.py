@@ -21,14 +21,15 @@ from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit, fit_ordinal
 from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.ordinal import diagnostics
-from simstudy.engines.sem.inference.ordinal.goodness import assessed, difference_tests
-from simstudy.engines.sem.inference.ordinal.omega import OrdinalOutputs
+from simstudy.engines.sem.inference.ordinal.estimates import OrdinalOutputs
+from simstudy.engines.sem.inference.ordinal.goodness import assessed, compared
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.model.structure import syntax_of
 from simstudy.engines.sem.observed import categories
 from simstudy.engines.sem.observed.categories import ByItem, Categories
 from simstudy.engines.sem.observed.derive import derived
 from simstudy.engines.sem.observed.ordinal_sample import ordinal_samples
+from simstudy.engines.sem.observed.polychorics.stages import precision_of
 from simstudy.engines.sem.observed.selection import Request, group_labels
 from simstudy.engines.sem.population.source import SemPopulation
 from simstudy.engines.sem.settings import CLUSTER, MOST_CATEGORIES
@@ -122,7 +123,10 @@ class OrdinalLeastSquares(SemEstimator[OrdinalFit]):
     def footprint(self, rows: float) -> float:
         statistics = len(self.structure.statistics.names)
         free = self.structure.free
-        return 8 * (len(self.groups or [0]) * statistics * (statistics + free) + 4 * free**2)
+        each = statistics * (
+            precision_of(self.structure.variables).itemsize * statistics + 8 * free
+        )
+        return len(self.groups or [0]) * each + 32 * free**2
 
     def truth(self, population: Population) -> Truth:
         for name in self._unknown:
@@ -180,6 +184,4 @@ class OrdinalLeastSquares(SemEstimator[OrdinalFit]):
         if raised or not (restricted.batch and general.batch):
             return None
         narrow = self.alike(restricted.model)._fitted(restricted.batch, restricted.truth)
-        return Comparison(
-            status, difference_tests(narrow, self._fitted(general.batch, general.truth))
-        )
+        return compared(narrow, self._fitted(general.batch, general.truth), status)

@@ -18,6 +18,7 @@ from simstudy.engines.sem.model.packing import copies, square
 from simstudy.engines.sem.model.statistics import Kind
 from simstudy.engines.sem.objectives.chain_rule import add_chained
 from simstudy.models.lavaan import ram
+from simstudy.numerics.compiled import kernel
 from simstudy.numerics.optimise.query import Query
 
 
@@ -48,6 +49,18 @@ class Slopes(NamedTuple):
         if self.tangent is None:
             return self.of_values[:, : self.parameters]
         return self.tangent @ self.of_values
+
+
+@kernel
+def _picked(slopes: Floats, rows: Ints, places: Ints, factors: Floats) -> Floats:
+    """Return factors x slopes[:, rows][..., places]. A negative row stands for zeros."""
+    out = np.empty((len(slopes), len(rows), len(places)))
+    for r in range(len(out)):
+        for i in range(len(rows)):
+            for k in range(np.uint64(len(places))):
+                own = slopes[r, np.uint64(rows[i]), np.uint64(places[k])] if rows[i] >= 0 else 0.0
+                out[r, i, k] = factors[k] * own
+    return out
 
 
 class ImpliedStatistics:
@@ -107,19 +120,14 @@ class ImpliedStatistics:
         return Point(theta, levels, scales, factors, linear * factors)
 
     def _by_columns(self, of_moments: Floats, places: Ints, factors: Floats | float) -> Floats:
-        count, rows, moments = of_moments.shape
-        if not rows:
-            return np.zeros((count, len(self.row_of), len(places)))
-        cells = np.maximum(self.row_of, 0)[:, None] * moments + places
-        out = of_moments.reshape(count, rows * moments).take(cells, axis=1)
-        out *= (self.row_of >= 0)[:, None] * factors
-        return out
+        return _picked(of_moments, self.row_of, places, np.full(len(places), factors))
 
     def slopes(self, point: Point) -> Slopes:
         of_moments = jacobians(self.model, point.levels)
         linear = self._by_columns(of_moments, self.sources, self.signs)
         linear[:, :, : self.cut] += self.threshold_slopes
-        of_values = linear * point.factors[:, None]
+        unscaled = not self.scales_move and (point.scales == 1).all()
+        of_values = linear if unscaled else linear * point.factors[:, None]
         scales = point.scales[:, None]
         of_scales = of_factors = tangent = by_remainders = None
         if self.scales_move:

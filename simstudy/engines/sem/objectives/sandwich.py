@@ -15,7 +15,6 @@ from simstudy.core import Bools, Floats, Test, Texts
 from simstudy.models.lavaan.constraints import Space
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import inverse, trace_of
-from simstudy.numerics.linalg.vectors import add
 from simstudy.numerics.statistics import ROUNDING, chi_square
 
 
@@ -62,10 +61,12 @@ def _sparse_product(left: Floats, right: Floats) -> Floats:
     """Return left @ right, for a `left` that is mostly zeros."""
     out = np.zeros((len(left), left.shape[1], right.shape[2]))
     for r in range(len(left)):
-        for k in range(left.shape[2]):
-            for i in range(left.shape[1]):
-                if left[r, i, k] != 0:
-                    add(out[r, i], left[r, i, k], right[r, k])
+        for i in range(left.shape[1]):
+            for k in range(left.shape[2]):
+                factor = left[r, i, k]
+                if factor != 0:
+                    for m in range(np.uint64(right.shape[2])):
+                        out[r, i, m] += factor * right[r, k, m]
     return out
 
 

@@ -51,7 +51,7 @@ class OrdinalSample:
         present = ~np.isnan(self.found.values)
         if estimator == "ULSMV":
             return present * self.rows[:, None]
-        variances = np.diagonal(self.found.covariance, axis1=1, axis2=2)
+        variances = np.diagonal(self.found.covariance, axis1=1, axis2=2).astype(float)
         return present / np.where(present, variances, 1.0)
 
     @cached_property

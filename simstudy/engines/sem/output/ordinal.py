@@ -5,13 +5,15 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from simstudy.core import Floats, InputError
+from simstudy.core import Estimates, Floats, InputError
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
+from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.inference.ordinal import diagnostics
 from simstudy.engines.sem.observed.ordinal_sample import fingerprint
 from simstudy.engines.sem.output.single import Single, frame_of
 from simstudy.engines.sem.population.moments import moments_by_group
 from simstudy.engines.sem.settings import not_for_ordinal
+from simstudy.numerics.statistics import delta_method, wald
 
 
 class OrdinalSingle(Single[OrdinalFit]):
@@ -25,6 +27,19 @@ class OrdinalSingle(Single[OrdinalFit]):
 
     def _fingerprint(self) -> Floats:
         return fingerprint(self.fit.samples)
+
+    def _parameters(self, outputs: Outputs, estimates: Estimates) -> dict[str, Any]:
+        """Under delta, the residual variances follow from the estimates, and so do their errors."""
+        columns = super()._parameters(outputs, estimates)
+        fit, structure = self.fit, self.fit.structure
+        rows = np.flatnonzero(np.isin(structure.numbers, np.concatenate(structure.remainders)))
+        if len(rows):
+            around = fit.theta, fit.covariance, fit.found.unit, list(range(structure.free))
+            est, se = delta_method(lambda at: structure.values(at)[:, rows], *around)
+            found = wald((), est, np.where(fit.converged[0], se, np.nan))
+            for name in ("se", "lower", "upper", "pvalue"):
+                columns[name][rows] = getattr(found, name)[0]
+        return columns
 
     def residuals(self) -> pd.DataFrame:
         """Return sample less implied covariances: raw, as correlations, and over their SE."""

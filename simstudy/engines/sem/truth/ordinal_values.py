@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from simstudy.core import Floats, Truth
-from simstudy.engines.sem.inference.ordinal.omega import OrdinalOutputs
+from simstudy.engines.sem.inference.ordinal.estimates import OrdinalOutputs
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.model.statistics import Kind

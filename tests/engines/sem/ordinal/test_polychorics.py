@@ -234,7 +234,9 @@ def test_an_empty_cell_of_a_two_by_two_table_gets_half_a_row():
         return estimate({"u1": WITHIN, "u2": WITHIN}, {"u1": cells // 2, "u2": cells % 2})[0]
 
     assert table(40, 0, 25, 35)["u1~~u2"] == pytest.approx(table(79, 1, 51, 69)["u1~~u2"], abs=1e-6)
-    assert table(40, 0, 0, 35)["u1~~u2"] == 0.999
+    steps = np.repeat([0, 1], [40, 35]), np.repeat([0, 1, 2], [20, 20, 35])
+    found = estimate({"u1": WITHIN, "u2": WITHIN}, {"u1": steps[0], "u2": steps[1]})[0]
+    assert found["u1~~u2"] == 0.999  # a larger table is left alone
 
 
 def test_thresholds_keep_their_meaning_when_a_category_is_empty():
@@ -270,12 +272,21 @@ def test_vector_functions_have_thirteen_digits():
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 13), (103, 1030)])
-def test_gram_matches_a_matrix_product(shape):
+@pytest.mark.parametrize(("kind", "error"), [(np.float64, 1e-14), (np.float32, 3e-7)])
+def test_gram_matches_a_matrix_product(shape, kind, error):
     rng = np.random.default_rng(7)
     matrix, rows = rng.normal(size=shape), np.r_[rng.permutation(shape[0]), -1]
-    out, chosen = np.empty((len(rows), len(rows))), matrix[rows] * (rows >= 0)[:, None]
+    out, chosen = np.empty((len(rows), len(rows)), kind), matrix[rows] * (rows >= 0)[:, None]
     gram(matrix, rows, out)
-    np.testing.assert_allclose(out, chosen @ chosen.T, atol=1e-10)
+    np.testing.assert_allclose(out, chosen @ chosen.T, rtol=0, atol=error * out.max())
+
+
+def test_a_row_that_is_too_long_for_single_precision_keeps_its_direction():
+    matrix = np.random.default_rng(8).normal(size=(3, 40))
+    out = np.empty((3, 3), np.float32)
+    gram(matrix * [[1], [1e80], [1]], np.arange(3), out)
+    lengths, wanted = np.sqrt(np.diag(out)), matrix / np.linalg.norm(matrix, axis=1)[:, None]
+    np.testing.assert_allclose(out / np.outer(lengths, lengths), wanted @ wanted.T, atol=1e-6)
 
 
 def test_rules_integrate_polynomials():

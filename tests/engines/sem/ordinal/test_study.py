@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import simstudy
 from simstudy.cli import app
+from simstudy.engines.sem.observed.polychorics import stages
 
 CUTS = [-0.5, 0.3, 1.2]
 ONE_LEVEL = {"preset": "configural", "items": 4, "rows": 300, "thresholds": CUTS}
@@ -122,12 +123,34 @@ def test_with_200_clusters_intervals_cover_and_tests_hold_their_level(tmp_path):
     assert (rates - 0.05).abs().max() < 3.5 * error
 
 
-def test_the_printed_rates_leave_out_the_difference_that_is_no_test(tmp_path):
+def test_rates_leave_out_the_difference_that_is_no_test(tmp_path):
     tied = FOUR | {"syntax": "fw =~ a*y1 + a*y2 + y3 + y4"}
-    run(tmp_path, ONE_LEVEL, {"tied": tied, "free": FOUR}, 3, comparisons={"c": ["tied", "free"]})
+    models = {"tied": tied, "free": FOUR}
+    rates = run(tmp_path, ONE_LEVEL, models, 3, comparisons={"c": list(models)}).rejection_rates()
+    assert set(rates.test) == {"chisq_scaled", "chisq_diff_scaled"}
+    assert (rates.n == 3).all()
     printed = CliRunner().invoke(app, ["summary", str(tmp_path)]).output
     assert "test chisq_diff_scaled ==" in printed
     assert "test chisq_diff ==" not in printed
+
+
+def test_many_items_have_the_errors_and_tests_of_double_precision(tmp_path, monkeypatch):
+    items = [f"y{i + 1}" for i in range(20)]
+    population = ONE_LEVEL | {"items": 20, "rows": 1100, "loading": 0.9, "missing": 0.05}
+    data = run(tmp_path, population, {"m": FOUR}).data(1)
+    data["y20"] = data.y19 > 2  # a correlation on its bound
+    for estimator in ("WLSMV", "ULSMV"):
+        fits = []
+        for many in (stages.MANY_STATISTICS, np.inf):
+            with monkeypatch.context() as patched:
+                patched.setattr(stages, "MANY_STATISTICS", many)
+                model = f"f =~ {' + '.join(items)}"
+                fits.append(simstudy.fit(model, data, ordered=True, estimator=estimator))
+        single, double = (fit.parameters[["est", "se"]] for fit in fits)
+        assert not single.equals(double)
+        np.testing.assert_allclose(single, double, rtol=1e-6)
+        for name in ("chisq_scaled", "baseline_chisq_scaled"):
+            assert fits[0].statistics[name] == pytest.approx(fits[1].statistics[name], rel=1e-6)
 
 
 def test_a_two_level_script_leaves_out_the_option_that_lavaan_fails_with(tmp_path):

@@ -1,10 +1,8 @@
 """The test of a whole ordinal model, its fit indices, and the test between two models."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from simstudy.core import Floats, Test, Texts
+from simstudy.core import Comparison, Floats, Ints, Texts
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
 from simstudy.engines.sem.inference.assessment import Assessment
@@ -22,7 +20,7 @@ from simstudy.engines.sem.objectives.sandwich import (
     within_equalities,
 )
 from simstudy.numerics.linalg.batched import correlations, diagonal
-from simstudy.numerics.statistics import chi_square
+from simstudy.numerics.statistics import ROUNDING
 
 NO_VARIANCE = 1e-5  # a share between clusters that stands for the bound of zero
 
@@ -116,15 +114,13 @@ def weighted_groups(fit: OrdinalFit) -> list[Weighted]:
     return within_equalities(groups, fit.structure.space(False))
 
 
-def difference_tests(restricted: OrdinalFit, general: OrdinalFit) -> dict[str, Test]:
+def compared(restricted: OrdinalFit, general: OrdinalFit, status: Ints) -> Comparison:
+    """The plain difference is not chi-square, so only the scaled one is a test."""
     both = restricted.converged & general.converged
     message = Texts.none(len(both)).put(~both, "One of the two models did not converge.")
     df = restricted.df - general.df
-    plain = chi_square(restricted.statistic - general.statistic, df, message)
-    why = "Under least squares chisq_diff is not chi-square, and only chisq_diff_scaled is a test."
-    plain = replace(
-        plain, pvalue=np.nan * df, message=plain.message.put(plain.message.codes < 0, why)
-    )
+    difference = restricted.statistic - general.statistic
+    difference[np.abs(difference) < ROUNDING] = 0.0
     narrow = dict(zip(restricted.structure.labels, weighted_groups(restricted), strict=True))
     wide = [own.take(both[general.sets]) for own in weighted_groups(general)]
     directions = projected(
@@ -133,5 +129,5 @@ def difference_tests(restricted: OrdinalFit, general: OrdinalFit) -> dict[str, T
     )
     traces = np.full((2, len(both)), np.nan)
     traces[:, both] = difference_traces(wide, directions)
-    scaled = scaled_test(plain.statistic, df, Traces(*traces), True, message)
-    return {"chisq_diff": plain, "chisq_diff_scaled": scaled.test}
+    scaled = scaled_test(difference, df, Traces(*traces), True, message)
+    return Comparison(status, {"chisq_diff_scaled": scaled.test}, {"chisq_diff": difference})

@@ -11,13 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from simstudy.core import Floats
-from simstudy.engines.sem.inference.estimates import Outputs
+from simstudy.core import Estimates, Floats
+from simstudy.engines.sem.fitting.fitted import Fitted
+from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
+from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference.ordinal.intervals import BetweenIntervals
 from simstudy.engines.sem.inference.reliability import Share, Shares
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.statistics import wald
 from simstudy.sampling import hermite
 
 NEGLIGIBLE = 1e-17  # a power of a correlation at which the series ends
@@ -90,6 +94,20 @@ class OrdinalShares(Shares):
         rises = [np.abs(np.diff(item.categories)) for item in structure.variables.items]
         self._rises = np.concatenate(rises)  # of the answer, at each threshold
 
+    def estimates(self, fit: Fitted, assessed: Assessment) -> Estimates:
+        """A between factor's share may be zero, which a logit interval never holds."""
+        found = super().estimates(fit, assessed)
+        kinds = [share.kind for share in self._shares.values()]
+        own = [i for i, kind in enumerate(kinds) if kind in ("icc", "omega_between")]
+        if not own:
+            return found
+        assert isinstance(fit, OrdinalFit)
+        between = BetweenIntervals(fit)
+        found.upper[:, own] = wald(found.names, found.est, found.se).upper[:, own]
+        return between.put(
+            found, own, lambda at: self.of_model(at, assessed.sizes)[:, own], between.places
+        )
+
     def of_model(self, theta: Floats, sizes: Sequence[Floats]) -> Floats:
         """A threshold that is NaN is that of an outer category which nobody chose."""
         implied = self.structure.implied(theta)
@@ -148,9 +166,3 @@ class OrdinalShares(Shares):
             both = np.minimum(above, above.swapaxes(1, 2)) - above * above.swapaxes(1, 2)
             variances[:, item] = _total(both * np.outer(self._rises[own], self._rises[own]))
         return Parts(terms, variances, sds)
-
-
-class OrdinalOutputs(Outputs):
-    structure: OrdinalStructure
-    shares: OrdinalShares
-    kind_of_shares: type[Shares] = OrdinalShares

@@ -1,17 +1,18 @@
 """Why a data set has no statistics, in words that name the variable."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.sem.model.statistics import Variables
+from simstudy.engines.sem.model.statistics import Variables, statistics_of
 from simstudy.engines.sem.observed.polychorics import probit
 from simstudy.engines.sem.observed.polychorics.probit import Pairs
 from simstudy.engines.sem.observed.polychorics.scores import Items
 from simstudy.engines.sem.observed.polychorics.tables import Codes
 
 SEPARATED = 1e3  # the standard error, in residual SDs, of a slope that runs to infinity
+NEARLY_ONE = 0.9  # the correlation of an item and its copy is above this
 
 
 class UnusableError(Exception):
@@ -84,6 +85,24 @@ def check_items(variables: Variables, items: Items, ends: Ints) -> None:
             f"The distribution of '{name}' cannot be estimated: "
             f"{', or '.join(causes or ['it has too few values'])}."
         )
+
+
+def copies(
+    variables: Variables, values: Floats, codes: Codes, offsets: Ints
+) -> Iterator[tuple[int, str]]:
+    """Yield the data sets in which an ordinal item is another, or its reverse, and say which."""
+    statistics = statistics_of(variables)
+    ordinal = np.array([bool(item.categories) for item in variables.items])
+    own = np.flatnonzero(statistics.associations & (statistics.level == 1))
+    own = own[ordinal[statistics.first[own]] & ordinal[statistics.second[own]]]
+    for r, k in zip(*np.nonzero(np.abs(values[:, own]) > NEARLY_ONE), strict=True):
+        pair = [statistics.first[own[k]], statistics.second[own[k]]]
+        first, second = codes[pair, offsets[r] : offsets[r + 1]]
+        reverse = np.where(second < 0, second, second.max() - second)
+        if (first == second).all() or (first == reverse).all():
+            names = " and ".join(f"'{variables.items[i].name}'" for i in pair)
+            how = "" if (first == second).all() else ", but reversed,"
+            yield r, f"{names} have the same answers{how} in every row. Remove one from the model."
 
 
 def check_pairs(variables: Variables, pairs: Pairs) -> None:

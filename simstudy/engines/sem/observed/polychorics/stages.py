@@ -24,6 +24,11 @@ from simstudy.engines.sem.observed.polychorics.tables import Codes, encode
 from simstudy.numerics.quadrature import rules
 from simstudy.numerics.simd.gram import gram
 
+# From this many statistics on, their covariance is the dearest stage. That of polychoric
+# correlations and thresholds alone is then held in single precision, which moves errors and tests
+# far less than the tolerance of the second stage does. Other statistics can be nearly collinear.
+MANY_STATISTICS = 200
+
 
 class Polychorics(NamedTuple):
     """The statistics of R data sets, in the order of `statistics_of`.
@@ -34,7 +39,8 @@ class Polychorics(NamedTuple):
     """
 
     values: Floats  # (R, statistics)
-    covariance: Floats  # (R, statistics, statistics)
+    covariance: Floats  # (R, statistics, statistics), in `precision_of`
+    overshoot: Floats  # at two levels, the step that each would still take but for the bounds
     rows: Floats  # (R,)
     empty: Bools  # (R, items), whether an item lacks a category
     faults: Texts  # why a data set has no statistics
@@ -131,6 +137,14 @@ def _places(variables: Variables, margins: Margins) -> Ints:
     return places
 
 
+def precision_of(variables: Variables) -> np.dtype[np.floating]:
+    """Return the type of the statistics' covariance."""
+    plain = variables.levels == 1 and not variables.covariates
+    plain &= all(item.categories for item in variables.items)
+    many = len(statistics_of(variables).names) >= MANY_STATISTICS
+    return np.dtype(np.float32 if plain and many else np.float64)
+
+
 def polychorics(
     variables: Variables,
     columns: Sequence[Floats],
@@ -148,7 +162,8 @@ def polychorics(
     places = _places(variables, margins)
     count, size = places.shape
     values = np.full((count, size), np.nan)
-    covariance = np.empty((count, size, size))
+    covariance = np.empty((count, size, size), precision_of(variables))
+    overshoot = np.zeros((count, size))
     messages: list[str | None] = [None] * count
     categories = np.array([len(item.categories) for item in variables.items])
     constant = (margins.occurring[:, :-1] < 2) & (categories > 0)
@@ -171,17 +186,22 @@ def polychorics(
                 Margins(*(array[r] for array in margins)),
             )
             values[r] = estimates[places[r]]
-            if clusters is not None and variables.levels == 1:
+            if variables.levels == 2:
+                overshoot[r] = influence.sum(axis=1)[places[r]]
+            elif clusters is not None:
                 influence = np.add.reduceat(influence, clusters[:-1], axis=1)
                 influence *= np.sqrt(1 + 1 / (len(clusters) - 2))
             gram(influence, places[r], covariance[r])
         except UnusableError as error:
             messages[r] = str(error)
             covariance[r] = 0.0
+    for r, message in faults.copies(variables, values, codes, offsets):
+        messages[r] = message
+        covariance[r] = 0.0
     values[~(np.diagonal(covariance, axis1=1, axis2=2) > 0)] = np.nan
     empty = margins.occurring[:, :-1] < categories
     return Polychorics(
-        values, covariance, np.diff(offsets).astype(float), empty, Texts.of(messages)
+        values, covariance, overshoot, np.diff(offsets).astype(float), empty, Texts.of(messages)
     )
 
 
