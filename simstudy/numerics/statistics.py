@@ -12,6 +12,7 @@ from simstudy.numerics.linalg.batched import diagonal
 Z_95 = float(special.ndtri(0.975))
 ROUNDING = 1e-7  # a difference of deviances below this is zero
 LAST_DIGITS = 16 * np.finfo(float).eps  # the share of a value that is only its rounding
+STACKED = 128  # points that a function is asked about at once
 
 
 def chi_square(statistic: Floats, df: Floats | float, message: Texts) -> Test:
@@ -50,24 +51,34 @@ def joined(first: Estimates, second: Estimates) -> Estimates:
 
 
 def slopes_of(
-    function: Callable[[Floats], Floats], theta: Floats, unit: Floats, used: list[int]
+    function: Callable[[Floats], Floats],
+    theta: Floats,
+    unit: Floats,
+    used: list[int],
+    by_row: bool = False,
 ) -> Floats:
     """Return central differences (R, k, used), with steps of a thousandth of `unit`.
 
     A change in the last digits alone is none, so that a constant such as v / v has no error.
+    A function that goes `by_row`, whatever their number, takes many parameters' steps at once.
     """
-    slopes = np.empty((*function(theta).shape, len(used)))
+    count, width = function(theta).shape
+    slopes = np.empty((count, width, len(used)))
+    together = max(1, STACKED // max(count, 1)) if by_row else 1
     with np.errstate(all="ignore"):
-        for i, k in enumerate(used):
-            up, down = theta.copy(), theta.copy()
-            up[:, k] += 1e-3 * unit[:, k]
-            down[:, k] -= 1e-3 * unit[:, k]
+        for first in range(0, len(used), together):
+            some = used[first : first + together]
+            moved = np.s_[np.arange(len(some)), :, some]
+            up, down = (np.tile(theta, (len(some), 1, 1)) for _ in range(2))
+            up[moved] += 1e-3 * unit[:, some].T
+            down[moved] -= 1e-3 * unit[:, some].T
             # A parameter that is NaN has no part in what does not depend on it.
-            step = np.nan_to_num((up - down)[:, k, None], nan=1.0)
-            above = function(up)
-            change = above - function(down)
+            step = np.nan_to_num(up[moved] - down[moved], nan=1.0)[..., None]
+            above = function(up.reshape(-1, theta.shape[1]))
+            change = above - function(down.reshape(-1, theta.shape[1]))
             change[np.abs(change) < LAST_DIGITS * np.abs(above)] = 0.0
-            slopes[..., i] = change / step
+            change = change.reshape(len(some), count, width) / step
+            slopes[..., first : first + together] = change.transpose(1, 2, 0)
     return slopes
 
 
@@ -77,11 +88,12 @@ def delta_method(
     covariance: Floats,
     unit: Floats,
     used: list[int],
+    by_row: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return `function` (R, k), which depends on theta[:, used], and its standard errors."""
-    block = np.ascontiguousarray(covariance[:, used][..., used])
+    block = covariance.take(used, axis=1).take(used, axis=2)
     with np.errstate(all="ignore"):
-        return function(theta), errors_of(slopes_of(function, theta, unit, used), block)
+        return function(theta), errors_of(slopes_of(function, theta, unit, used, by_row), block)
 
 
 def errors_of(slopes: Floats, covariance: Floats) -> Floats:

@@ -99,6 +99,47 @@ def scale(arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats)
 
 
 @helper_in_place
+def scaled_row(
+    arrow: Arrow | None, a: Floats, units: Floats, v: Floats, k: int, x: Floats
+) -> float:
+    """Return row k of the matrix that `scale` writes, times x."""
+    total = 0.0
+    for m in range(a.shape[1]):
+        i, times = column(arrow, k, m), copies(arrow, k, m)
+        total += (a[k, m] * units[k] * units[i] * (times > 0) + (times == 1) * v[k] * v[i]) * x[i]
+    if arrow is not None:
+        m = arrow.diagonal[k]
+        for i in range(
+            len(a) if arrow.copies[0, m] == 2 else 0
+        ):  # a shared row is stored by others
+            total += (arrow.copies[i, m] == 2) * a[i, m] * units[k] * units[i] * x[i]
+    return total
+
+
+@helper_in_place
+def hold(arrow: Arrow | None, a: Floats, b: Floats, given: Floats) -> None:
+    """Change the system A x = b so that x is as `given`, wherever that is finite."""
+    if arrow is None:
+        for k in range(len(b)):
+            if given[k] < np.inf:
+                for m in range(len(b)):
+                    b[m] = given[m] if given[m] < np.inf else b[m] - a[m, k] * given[k]
+                    a[k, m] = a[m, k] = 1.0 * (k == m)
+        return
+    for k in range(len(b)):
+        for m in range(a.shape[1]):
+            i = arrow.columns[k, m]
+            if arrow.copies[k, m] and min(given[k], given[i]) < np.inf:
+                if given[k] == np.inf:
+                    b[k] -= a[k, m] * given[i]
+                elif given[i] == np.inf and arrow.copies[k, m] == 2:
+                    b[i] -= a[k, m] * given[k]
+                a[k, m] = 1.0 * (k == i)
+        if given[k] < np.inf:
+            b[k] = given[k]
+
+
+@helper_in_place
 def factor(arrow: Arrow | None, a: Floats) -> bool:
     """Overwrite `a` with its Cholesky factor; say whether it is positive definite."""
     if arrow is None:

@@ -59,13 +59,12 @@ def minimise(
     """Minimise from each row of `start` (R, q), subject to `lower` <= theta <= `upper`.
 
     `observations` (R,) is the size of each data set. With `arrow`, Hessians and covariances are
-    stored in its layout, and there can be no bounds. If another search has `arrived` at `start`,
+    stored in its layout. If another search has `arrived` at `start`,
     one exact Hessian can verify it.
     """
     count, q = start.shape
     bounds = np.empty((2, q))
     bounds[0], bounds[1] = lower, upper
-    assert arrow is None or np.isinf(bounds).all()
     start = np.ascontiguousarray(np.minimum(np.maximum(start, lower), upper))
     memory = np.zeros(count, MEMORY)
     memory["value"], memory["observations"] = np.nan, observations
@@ -270,7 +269,7 @@ def use_solution(
     if systems.definite[slot]:
         if pin(step, slots, slot):
             return True
-        fall = predicted_fall(query, state, step, slots, slot)
+        fall = predicted_fall(query, state, step, slots, slot, arrow)
 
     if fit.origin == TRIAL:
         if not fall > 0:

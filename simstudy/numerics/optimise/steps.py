@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place
-from simstudy.numerics.linalg.arrow import Arrow, diagonal, scale
+from simstudy.numerics.linalg.arrow import Arrow, diagonal, hold, scale, scaled_row
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.optimise.systems import Systems, solve_again
 
@@ -114,11 +114,7 @@ def pose(
     for k in range(len(side)):
         side[k] = -state.gradient[f, fit.origin, k]
         h[k, diagonal(arrow, k)] += damping + (free[k] == 0)
-    for k in range(len(side)):
-        if pinned[k] < np.inf:
-            for m in range(len(side)):
-                side[m] = pinned[m] if pinned[m] < np.inf else side[m] - h[m, k] * pinned[k]
-                h[k, m] = h[m, k] = 1.0 * (k == m)
+    hold(arrow, h, side, pinned)
 
 
 @helper_in_place
@@ -137,7 +133,9 @@ def pin(step: Floats, slots: Slots, slot: int) -> bool:
 
 
 @helper_in_place
-def predicted_fall(query: Query, state: State, step: Floats, slots: Slots, slot: int) -> float:
+def predicted_fall(
+    query: Query, state: State, step: Floats, slots: Slots, slot: int, arrow: Arrow | None
+) -> float:
     """Return the fall in F that the quadratic model gives a solved step."""
     f = slots.fit[slot]
     fit, spring = state.memory[f], slots.spring[slot]
@@ -147,9 +145,7 @@ def predicted_fall(query: Query, state: State, step: Floats, slots: Slots, slot:
     for k in range(len(step)):
         curve = -g[k] - damping * step[k]  # row k of H times the step
         if slots.pinned[slot, k] < np.inf:
-            curve = 0.0
-            for m in range(len(step)):
-                curve += (hessian[k, m] * free[k] * free[m] + spring[k] * spring[m]) * step[m]
+            curve = scaled_row(arrow, hessian, free, spring, k, step)
         fall -= (g[k] + 0.5 * curve) * step[k]
     return fall
 

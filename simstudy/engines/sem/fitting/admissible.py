@@ -28,7 +28,8 @@ class Block(NamedTuple):
     a: Ints
     b: Ints
     fixed: Floats  # (cells,), their values if theta is zero
-    slopes: Floats  # (size of theta, cells)
+    places: Ints  # in theta, of the parameters that they have
+    slopes: Floats  # (places, cells)
 
 
 def _levels(structure: Structure) -> Iterator[ram.Ram]:
@@ -44,9 +45,10 @@ def _blocks(structure: Structure) -> list[Block]:
         if len(members := np.union1d(open_cells["a"], open_cells["b"])):
             cells = cells[np.isin(cells["a"], members)]
             a, b = (np.searchsorted(members, cells[side]) for side in "ab")
-            slopes = (np.arange(structure.size)[:, None] == cells["parameter"]) * cells["value"]
+            places = np.unique(cells["parameter"][cells["parameter"] >= 0])
+            slopes = (places[:, None] == cells["parameter"]) * cells["value"]
             fixed = cells["value"] * (cells["parameter"] < 0)
-            blocks.append(Block(len(members), a, b, fixed, slopes))
+            blocks.append(Block(len(members), a, b, fixed, places, slopes))
     return blocks
 
 
@@ -59,6 +61,7 @@ class _Barrier(Objective):
         self.structure = inner.structure
         self.rows = inner.rows
         self.constants = inner.constants
+        self.blocks = inner.blocks
 
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
         return self.inner.start(sets, given, covary)
@@ -67,19 +70,25 @@ class _Barrier(Objective):
         self.inner.answer(sets, query)
         fits = query.active
         theta = self.whole(sets[fits], query.point[fits])
-        for size, a, b, fixed, slopes in _blocks(self.structure):
+        for size, a, b, fixed, places, slopes in _blocks(self.structure):
             matrix = np.zeros((len(fits), size, size))
-            matrix[:, a, b] = matrix[:, b, a] = fixed + (theta[:, None] @ slopes)[:, 0]
+            matrix[:, a, b] = matrix[:, b, a] = (
+                fixed + (theta.take(places, 1)[:, None] @ slopes)[:, 0]
+            )
             variances = np.diagonal(matrix, axis1=1, axis2=2)
             scale = np.nan_to_num((variances[:, :, None] * variances[:, None]) ** -0.5, posinf=0)
             roots, axes = np.linalg.eigh(np.nan_to_num(matrix * scale))
             precision = (axes / roots[:, None]) @ axes.swapaxes(1, 2) * scale
-            by_cell = slopes[: self.structure.free] * np.where(a == b, 1.0, 2.0)
+            free = places[places < self.structure.free]
+            by_cell = slopes[: len(free)] * np.where(a == b, 1.0, 2.0)
             curvature = precision[:, a[:, None], a] * precision[:, b[:, None], b]
             curvature += precision[:, a[:, None], b] * precision[:, b[:, None], a]
             query.value[fits] -= self.weight * (np.log(roots) + np.log(variances)).sum(axis=1)
-            query.gradient[fits] -= self.weight * (by_cell @ precision[:, a, b, None])[..., 0]
-            query.hessian[fits] += self.weight / 2 * (by_cell @ curvature @ by_cell.T)
+            gradient = (by_cell @ precision[:, a, b, None])[..., 0]
+            query.gradient[np.ix_(fits, free)] -= self.weight * gradient
+            query.hessian[np.ix_(fits, free, free)] += (
+                self.weight / 2 * (by_cell @ curvature @ by_cell.T)
+            )
 
 
 def _is_admissible(problem: Objective, sets: Ints, found: Minimum) -> Bools:

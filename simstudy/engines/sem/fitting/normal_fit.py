@@ -11,7 +11,7 @@ from simstudy.engines.sem.fitting.causes import with_causes
 from simstudy.engines.sem.fitting.em import maximise_by_em
 from simstudy.engines.sem.fitting.fitted import Ending, Fitted, concluded
 from simstudy.engines.sem.fitting.poles import cross_poles
-from simstudy.engines.sem.fitting.problem import Problem
+from simstudy.engines.sem.fitting.problem import Problem, blocks_of
 from simstudy.engines.sem.model.means import centred_items, uncentred
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
@@ -45,7 +45,8 @@ class NormalFit(Fitted):
                 self.theta, change = (
                     spread(x, known, len(self)) for x in uncentred(self.structure, *given)
                 )
-                self.covariance = change @ self.covariance @ change.swapaxes(1, 2)
+                product = _sparse_product if problem.blocks else np.matmul
+                self.covariance = product(change, product(change, self.covariance).mT)
             self._uncentring = change
 
     @cached_property
@@ -65,8 +66,15 @@ class NormalFit(Fitted):
     def expected_covariance(self, hessian: Floats) -> Floats:
         """Return the inverse information of the free parameters, and any held ones after them."""
         if (basis := self._basis(hessian.shape[1])) is None:
-            return 2 * inverse(hessian)
+            blocks = blocks_of(self.structure, hessian.shape[1])
+            return 2 * (blocks.inverse if blocks else inverse)(hessian)
         return 2 * basis @ inverse(basis.T @ hessian @ basis) @ basis.T
+
+    def _sandwich(self, bread: Floats, meat: Floats) -> Floats:
+        blocks = blocks_of(self.structure, bread.shape[1])
+        if blocks and self._basis(bread.shape[1]) is None:
+            return blocks.sandwich(bread, meat)
+        return bread @ meat @ bread
 
     def _basis(self, size: int) -> Floats | None:
         """Return the directions that the equalities leave to theta[:size], if there are any."""
@@ -84,9 +92,10 @@ class NormalFit(Fitted):
         q = structure.free
         theta = self.centred[sets]
         score = self.scores.statistic.copy()
-        bread = self.found.covariance[sets]
+        bread = self.found.covariance if len(sets) == len(self) else self.found.covariance[sets]
         meat = np.ascontiguousarray(self.scores.meat[:, :q, :q])
-        trace = trace_of(bread, meat) if robust else np.full(len(sets), np.nan)
+        trace_with = self.problem.blocks.trace if self.problem.blocks else trace_of
+        trace = trace_with(bread, meat) if robust else np.full(len(sets), np.nan)
         # On a bound the gradient is not zero. The score test leaves out its part along the model
         # (Neyman's C(alpha)), and the trace counts the parameters on a bound too.
         if len(fits := np.flatnonzero(self.on_bound[sets])):
@@ -95,16 +104,16 @@ class NormalFit(Fitted):
             score[fits] -= quadratic(at.gradient, whole) / 4
             if robust:
                 free = self.expected_covariance(at.hessian[:, :q, :q]) if structure.held else whole
-                trace[fits] = trace_of(free, meat[fits])
-        return score, trace, bread @ meat @ bread if robust else bread
+                trace[fits] = trace_with(free, meat[fits])
+        return score, trace, self._sandwich(bread, meat) if robust else bread
 
     def from_covariates(self) -> Floats:
         q = self.structure.free
         hessian = self.problem.derivatives(self.sets, self.centred[self.sets]).hessian
         joint, given = map(self.expected_covariance, (hessian, hessian[:, :q, :q]))
         if self.settings.robust:
-            joint = joint @ self.scores.meat @ joint
-            given = given @ self.scores.meat[:, :q, :q] @ given
+            joint = self._sandwich(joint, self.scores.meat)
+            given = self._sandwich(given, self.scores.meat[:, :q, :q])
         joint[:, :q, :q] -= given
         added: Floats = self.spread(joint)
         if self._uncentring is not None:
@@ -119,7 +128,8 @@ class NormalFit(Fitted):
         hessian = self.problem.derivatives(sets, self.centred[sets]).hessian
         out[sets] = bread = self.expected_covariance(hessian[:, :q, :q])
         if self.settings.robust:
-            out[sets] = bread @ self.scores.meat[np.searchsorted(self.sets, sets), :q, :q] @ bread
+            meat = self.scores.meat[np.searchsorted(self.sets, sets), :q, :q]
+            out[sets] = self._sandwich(bread, meat)
         return out
 
     @cached_property
@@ -131,6 +141,9 @@ class NormalFit(Fitted):
         pair = self.scores.information, self.scores.meat
         if (basis := self._basis(self.structure.size)) is not None:
             pair = basis.T @ pair[0] @ basis, basis.T @ pair[1] @ basis
+        elif blocks := blocks_of(self.structure, self.structure.size):
+            fitted = blocks.relative_trace(*pair)
+            return self.spread(self.scores.saturated_trace - fitted)
         return self.spread(self.scores.saturated_trace - expected_trace(*pair))
 
     def variances(self) -> Floats:
@@ -143,6 +156,15 @@ class NormalFit(Fitted):
             own = _predictor_moments(self.structure)
             variances[:, own] += self.spread(diagonal(joint)[:, own] - diagonal(given)[:, own])
         return variances
+
+
+def _sparse_product(left: Floats, right: Floats) -> Floats:
+    from scipy.sparse import csr_array
+
+    out = np.full(right.shape, np.nan)
+    for f in np.flatnonzero(~np.isnan(left[:, 0, 0])).tolist():
+        out[f] = csr_array(left[f]) @ right[f]
+    return out
 
 
 @lru_cache(maxsize=256)

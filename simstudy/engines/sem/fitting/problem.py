@@ -1,8 +1,7 @@
 """A model together with the samples of its groups: the normal likelihood."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -20,7 +19,17 @@ from simstudy.engines.sem.objectives.objective import Objective, reset
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.linalg.batched import least_squares
+from simstudy.numerics.linalg.blocks import Blocks
 from simstudy.numerics.optimise.query import End, Minimum, Query
+
+
+@lru_cache(maxsize=256)
+def blocks_of(structure: Structure, size: int) -> Blocks | None:
+    """Return the groups' blocks among the free parameters, or among all of theta."""
+    if size not in (structure.free, structure.size):
+        return None
+    models = structure.models if size == structure.free else structure.whole_models
+    return Blocks.of([model.places for model in models], size)
 
 
 class Problem(Objective):
@@ -38,6 +47,7 @@ class Problem(Objective):
             held = structure.read_moments(structure.held, [sample.moments for sample in samples])
         self.offsets = np.where(centred_items(structure), samples[0].moments.mean, 0.0)
         self.constants = np.ascontiguousarray(held - self.offsets @ held_means(structure))
+        self.blocks = blocks_of(structure, structure.free)
 
     @cached_property
     def units(self) -> Floats:
@@ -70,21 +80,22 @@ class Problem(Objective):
         """
         count = len(sets)
         models = self.structure.whole_models if q else self.structure.models
-        information = np.zeros((count, q * informed, q * informed))
-        total = Scores(np.zeros(count), np.zeros((count, q, q)), np.zeros(count), information)
-        spare = Scores(*map(np.zeros_like, total)) if len(models) > 1 else total
-        for g, (model, sample) in enumerate(zip(models, self.samples, strict=True)):
-            own = spare if g else total
+        total = Scores.zeros(count, q, informed)
+        for levels, model, sample in zip(implied, models, self.samples, strict=True):
+            own, places = total, model.places
+            if len(models) > 1:  # each group writes matrices of its own parameters
+                own = Scores.zeros(count, len(places) if q else 0, informed)
+                model = model._replace(places=np.arange(len(places)))
             for density, fits in densities(model, sample, self.offsets, sets, np.arange(count)):
                 if only_meat:
-                    density.meat(implied[g], sets, fits, own)
+                    density.meat(levels, sets, fits, own)
                 else:
-                    density.score(implied[g], sets, fits, robust, own)
+                    density.score(levels, sets, fits, robust, own)
             if self.structure.layout.levels == 1:
                 own.meat[:] *= sample.sandwich_factor[sets, None, None]
                 own.saturated_trace[:] *= sample.sandwich_factor[sets]
-            for whole, part in zip(total, own, strict=True) if g else ():
-                _move(part, whole, model.places)
+            if own is not total:
+                total.add(own, places)
         return total
 
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
@@ -119,11 +130,3 @@ class Problem(Objective):
     def bounds_can_help(self, sets: Ints) -> Bools:
         """Cluster means that do not vary are a fault of the data or the model."""
         return dependent_means(self.structure, self.samples, sets).codes < 0
-
-
-def _move(part: Floats, whole: Floats, places: Ints) -> None:
-    """Add a group's part to the whole, and clear it. Its matrices are zero but at `places`."""
-    few = part.ndim == 3 and 4 * len(places) < part.shape[1]
-    cells: Any = np.s_[:, places[:, None], places] if few else np.s_[:, ...]
-    whole[cells] += part[cells]
-    part[cells] = 0.0

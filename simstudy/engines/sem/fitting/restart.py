@@ -4,6 +4,7 @@ The likelihood can have a local maximum for each such pattern. So where a fit le
 unexplained that is comparable in size to a factor, that factor is restarted along it.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
@@ -37,20 +38,22 @@ class OpenFactor(NamedTuple):
 def open_factors(structure: Structure) -> list[OpenFactor]:
     rows, numbers, found = structure.table.rows, structure.numbers.tolist(), []
     restricted = structure.space(False).restricted
+    uses = Counter(numbers)
+    by_lhs = defaultdict(list)
+    for i, row in enumerate(rows):
+        by_lhs[row.group, row.level, row.lhs].append(i)
     for (g, (label, table)), level in product(
         enumerate(structure.table.groups.items()), structure.layout.numbers
     ):
         for name in table.at(level).latent:
-            own = [
-                i for i, r in enumerate(rows) if (r.group, r.level, r.lhs) == (label, level, name)
-            ]
+            own = by_lhs[label, level, name]
             loadings = [i for i in own if rows[i].op == "=~" and rows[i].value != 0]
             variance = next(i for i in own if rows[i].is_variance)
             free = [i for i in (*loadings, variance) if numbers[i] >= 0]
             if (
                 len(free) == len(loadings) > 2
                 and (variance in free or structure.fixed[variance] > 0)
-                and all(numbers.count(numbers[i]) == 1 and rows[i].start is None for i in free)
+                and all(uses[numbers[i]] == 1 and rows[i].start is None for i in free)
                 and not restricted[structure.numbers[free]].any()
                 and all(rows[i].rhs in structure.items for i in loadings)
             ):

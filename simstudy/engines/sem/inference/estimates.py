@@ -108,7 +108,9 @@ class Outputs:
             return estimates
         held_units = np.sqrt(np.abs(diagonal(added)))[:, self.structure.free :]
         unit, every = np.hstack([fit.found.unit, held_units]), list(range(self.structure.size))
-        slopes = slopes_of(lambda at: self.std(at)[:, self.std_places], fit.theta, unit, every)
+        slopes = slopes_of(
+            lambda at: self.std(at)[:, self.std_places], fit.theta, unit, every, by_row=True
+        )
         further = np.nan_to_num((slopes @ added * slopes).sum(axis=2))
         own = np.s_[:, -len(self.std_places) :]
         reach = (estimates.upper - estimates.est)[own]
@@ -129,7 +131,9 @@ class Outputs:
             labels = {name for line in table.definitions for name in line.expression.names}
             used = [k for k, row in structure.rows_of.items() if row.label in labels]
             parts.append(
-                delta_method(lambda at: defined(table, structure.values(at)), *around, used)
+                delta_method(
+                    lambda at: defined(table, structure.values(at)), *around, used, by_row=True
+                )
             )
         if self.settings.standardized:
             parts.append(self.std_with_errors(fit, self.std_places, covariance))
@@ -147,4 +151,4 @@ class Outputs:
     ) -> tuple[Floats, Floats]:
         around = fit.theta, fit.covariance if covariance is None else covariance, fit.found.unit
         every = list(range(self.structure.free))
-        return delta_method(lambda at: self.std(at)[:, places], *around, every)
+        return delta_method(lambda at: self.std(at)[:, places], *around, every, by_row=True)

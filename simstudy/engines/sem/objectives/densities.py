@@ -34,6 +34,19 @@ class Scores(NamedTuple):
     saturated_trace: Floats  # that model's meat over its expected information, at the fit's moments
     information: Floats  # (fits, q, q), the expected one
 
+    @classmethod
+    def zeros(cls, count: int, q: int, informed: bool) -> "Scores":
+        information = np.zeros((count, q * informed, q * informed))
+        return cls(np.zeros(count), np.zeros((count, q, q)), np.zeros(count), information)
+
+    def add(self, group: "Scores", places: Ints) -> None:
+        """Add a group's, whose matrices are over the parameters at `places`."""
+        for whole, part in zip(self, group, strict=True):
+            if part.ndim == 1:
+                whole += part
+            elif part.size:
+                whole[:, places[:, None], places] += part
+
 
 Data = TypeVar("Data", bound=Sample)
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.structure import Structure
+from simstudy.engines.sem.objectives.many_groups import minimise_by_blocks
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.constraints import Space
 from simstudy.numerics.compiled import kernel
+from simstudy.numerics.linalg.blocks import Blocks
 from simstudy.numerics.optimise.newton import minimise
 from simstudy.numerics.optimise.query import End, Minimum, Query
 from simstudy.numerics.simd.lanes import WIDTH
@@ -28,6 +30,7 @@ class Objective(ABC):
     rows: Floats  # (R,), each data set's number of observations
     usable: Bools  # (R,), whether it can be fitted at all
     constants: Floats  # (R, held), the values of the structure's held rows
+    blocks: Blocks | None = None  # of the Hessian, if it is a sum over many groups
 
     @abstractmethod
     def answer(self, sets: Ints, query: Query) -> None:
@@ -76,6 +79,8 @@ class Objective(ABC):
     def newton(self, sets: Ints, search: Search, start: Floats, arrived: bool = False) -> Minimum:
         """Search by the function's own Hessians, or verify where another search has `arrived`."""
         space, answer = self.structure.space(search.bounded), partial(self.answer, sets)
+        if self.blocks and space.basis is None and not arrived:
+            return minimise_by_blocks(self.blocks, space, answer, start, self.rows[sets], search)
         return minimise_within(space, answer, start, self.rows[sets], search, arrived)
 
 

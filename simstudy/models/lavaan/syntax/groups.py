@@ -154,7 +154,8 @@ def with_free_markers(rows: tuple[Parameter, ...], partial: Collection[str]) -> 
     names = set(map(squeezed, partial))
     return [
         row._replace(freed=True)
-        if row.op == "=~"
+        if names
+        and row.op == "=~"
         and row.value is None
         and names & {*spellings(row), *spellings(row._replace(level=1))}
         else row

@@ -36,6 +36,7 @@ def parse(text: str, allowed: Allowed = frozenset()) -> Syntax:
     constraints: list[Constraint] = []
     blocks: dict[str, list[str]] = {"": []}  # the levels of each group
     group = ""
+    begun: set[str] = set()  # the groups that state a parameter
     spellings: dict[frozenset[str], str] = {}
     for found in statements(text):
         line, statement = found.line, found.text
@@ -51,8 +52,7 @@ def parse(text: str, allowed: Allowed = frozenset()) -> Syntax:
                 group = label
                 blocks[group] = []
             elif block:
-                begun = any(row.group == group for row in stated.values())
-                _check_level(block[1].lower(), block[2], levels, begun)
+                _check_level(block[1].lower(), block[2], levels, group in begun)
                 if len(levels) == 2:
                     need("sites", allowed)
                 levels.append(block[2])
@@ -66,6 +66,7 @@ def parse(text: str, allowed: Allowed = frozenset()) -> Syntax:
                     new = one_spelling(row, spellings)
                     key = group, new.key
                     stated[key] = merge(stated[key], new) if key in stated else new
+                    begun.add(new.group)
         except InputError as error:
             shown = statement if len(statement) <= 80 else statement[:77] + "..."
             raise InputError(f"line {line} of the syntax, '{shown}': {error}") from None
@@ -73,7 +74,7 @@ def parse(text: str, allowed: Allowed = frozenset()) -> Syntax:
         raise InputError("the syntax states no parameter. Write one such as 'f =~ y1 + y2 + y3'.")
     groups, rows = tuple(filter(None, blocks)), tuple(stated.values())
     for name in groups:
-        if len(blocks[name]) != len(blocks[group]) or all(row.group != name for row in rows):
+        if len(blocks[name]) != len(blocks[group]) or name not in begun:
             raise InputError(
                 f"the block 'group: {name}' is empty or has other levels than the rest. Write the "
                 "whole model in each group."
