@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy import engines
-from simstudy.api.replay import Replay
+from simstudy.api.replay import rebuilt
 from simstudy.core import FELL_BACK, InputError, Status
 from simstudy.design import seeds
 from simstudy.design.build import columns_of, estimators_of, population_of
@@ -50,7 +50,7 @@ def check_same_data(selection: Selection, live: Study | None) -> None:
 
 def _columns(study: Study, cell: Cell, live: Study | None) -> tuple[str, ...]:
     if engines.get(cell.spec.engine).CAPABILITIES.isolated:  # only the user's code can tell
-        cell = Replay(study, {"population": cell.population, **cell.factors}, live).cell
+        cell = rebuilt(study, cell, live)
     else:
         cell = replace(cell, spec=replace(cell.spec, live=cell.spec.settings))
     return columns_of(study.seed, cell, population_of(cell))
@@ -72,9 +72,7 @@ def refits_within_bounds(selection: Selection, live: Study | None) -> Refits:
     rivals = rivals.merge(bounded[["cell", "replication"]].drop_duplicates())
     refits = {}
     for key, own in rivals.groupby("cell"):
-        cell = study.by_key[key]
-        levels = {name: cell.factors.get(name) for name in study.factors}
-        cell = Replay(study, {"population": cell.population, **levels}, live).cell
+        cell = rebuilt(study, study.by_key[key], live)
         for name, replications in own.groupby("model", observed=True)["replication"]:
             with one_thread():
                 refits[key, name] = _refitted(study.seed, cell, name, replications.tolist())

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simstudy.core import Batch, Estimator, InputError, suggest
+from simstudy.core import Batch, Estimator
+from simstudy.core.errors import InputError, check_known, suggest
 from simstudy.design import seeds
 from simstudy.design.build import estimators_of, is_isolated, population_of
 from simstudy.design.changes import spec_changes
@@ -35,20 +36,15 @@ def find_cell(study: Study, choice: Mapping[str, Any]) -> Cell:
     """Return the one cell with these levels."""
     cells, names = study.cells, ["population", *study.factors]
     for name, value in choice.items():
-        if name not in names:
-            raise InputError(f"'{name}' is not a factor of this study. {suggest(name, names)}")
-        levels = [c.population if name == "population" else c.factors.get(name) for c in cells]
+        check_known(name, names, f"'{name}' is not a factor of this study.")
+        levels = [cell.levels.get(name) for cell in cells]
         wanted = None if value is None or value != value else label_of(plain(value))
         cells = [cell for cell, level in zip(cells, levels, strict=True) if _same(level, wanted)]
         if not cells:
             choices = ", ".join(dict.fromkeys(map(str, levels)))
             raise InputError(f"no such cell has {name} = {value}. Choose from: {choices}.")
     if len(cells) > 1:
-        levels_of = {
-            n: {c.population if n == "population" else c.factors.get(n) for c in cells}
-            for n in names
-        }
-        needed = ", ".join(name for name in names if len(levels_of[name]) > 1)
+        needed = ", ".join(n for n in names if len({cell.levels.get(n) for cell in cells}) > 1)
         raise InputError(f"{len(cells)} cells match. Also give: {needed}.")
     return cells[0]
 
@@ -62,9 +58,7 @@ class Replay:
         for source in [None] if live else stored.sources:
             try:
                 study = live or resolve(source["design"], folder=Path(source["folder"]))  # type: ignore[index]
-                self.cell = find_cell(
-                    study, {"population": self.stored.population, **self.stored.factors}
-                )
+                self.cell = find_cell(study, self.stored.levels)
             except InputError as error:
                 faults.append(str(error))
                 continue
@@ -116,6 +110,11 @@ class Replay:
         return write_new(folder, files)
 
 
+def rebuilt(stored: Study, cell: Cell, live: Study | None) -> Cell:
+    """Return a stored cell with the settings that its engines need."""
+    return Replay(stored, dict.fromkeys(stored.factors) | cell.levels, live).cell
+
+
 def described(stored: Study, live: Study | None) -> Iterator["Described"]:
     """Yield each population and model as it is in its first cell. No user's code is loaded."""
     from simstudy.report.methods import Described
@@ -127,8 +126,7 @@ def described(stored: Study, live: Study | None) -> Iterator["Described"]:
     for first in stored.cells:
         if first.population in populations and models >= first.models.keys():
             continue
-        levels = {name: first.factors.get(name) for name in stored.factors}
-        cell = Replay(stored, {"population": first.population, **levels}, live).cell
+        cell = rebuilt(stored, first, live)
         population = population_of(cell)
         if cell.population not in populations:
             syntax = population.describe()

@@ -1,11 +1,6 @@
 """The column names that results keep for themselves."""
 
-from __future__ import annotations
-
-from simstudy.core.fits import (
-    MEASURES,
-    Status,
-)
+from simstudy.core.fits import MEASURES, Status
 
 # The columns of summaries that come with <name>_mcse, and most with <name>_n.
 _SUMMARY_MEASURES = (
@@ -20,27 +15,9 @@ _SUMMARY_MEASURES = (
 # Columns of the result tables and summaries, which a factor cannot be named after.
 RESULT_COLUMNS = frozenset(
     (
-        *(
-            "cell",
-            "population",
-            "cluster_n",
-            "explosive_share",
-            "replication",
-            "model",
-            "status",
-            "message",
-        ),
-        *(
-            "warnings",
-            *MEASURES,
-            "test",
-            "statistic",
-            "df",
-            "df2",
-            "pvalue",
-            "null_true",
-            "nonregular",
-        ),
+        *("cell", "population", "cluster_n", "explosive_share", "replication", "model"),
+        *("status", "message", "warnings", *MEASURES),
+        *("test", "statistic", "df", "df2", "pvalue", "null_true", "nonregular"),
         *("parameter", "est", "se", "lower", "upper", "true", "index", "value", "replications"),
         *("n", "n_failed", "rejections", "rate", "mcse", "outside_bradley", "criterion"),
         *("reference", "reference_true", "reference_null_true", "good_fit_rule", "term"),

@@ -1,7 +1,5 @@
 """Faults in what users give, and help with their messages."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager

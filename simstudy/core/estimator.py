@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from simstudy.core.arrays import Floats
 from simstudy.core.batch import Batch
-from simstudy.core.errors import InputError, suggest
+from simstudy.core.errors import InputError, check_known
 from simstudy.core.fits import BatchFit, Comparison, Likelihood, Report, Truth
 from simstudy.core.population import Population
 from simstudy.core.resampling import Resampling
@@ -128,7 +128,4 @@ class Estimator(ABC):
 
 def check_truth_names(stated: Iterable[str], names: Collection[str]) -> None:
     for name in stated:
-        if name not in names:
-            raise InputError(
-                f"truth names '{name}', which the model does not estimate. {suggest(name, names)}"
-            )
+        check_known(name, names, f"truth names '{name}', which the model does not estimate.")

@@ -1,38 +1,21 @@
 """Build a cell's population and models. What an engine cannot do is refused here."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from simstudy import engines
-from simstudy.core import (
-    Batch,
-    Estimator,
-    InputError,
-    Population,
-    Streams,
-    Truth,
-    describe,
-    pass_on_interrupt,
-    rare_collections,
-)
+from simstudy.core import Batch, Estimator, Population, Streams, Truth, rare_collections
+from simstudy.core.errors import InputError, describe, located, pass_on_interrupt
 from simstudy.design import seeds
 from simstudy.design.resolve import in_cell
 from simstudy.design.study import Cell, Study
 from simstudy.resampling.models import estimator_of
 
 
-@contextmanager
-def _at(place: str, cell: Cell) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        levels = (
-            cell.factors
-            if place.startswith("populations")
-            else {"population": cell.population, **cell.factors}
-        )
-        raise InputError(f"{place}{in_cell(levels)}: {error}") from None
+def _at(place: str, cell: Cell) -> AbstractContextManager[None]:
+    levels = cell.factors if place.startswith("populations") else cell.levels
+    return located(f"{place}{in_cell(levels)}: ")
 
 
 def is_isolated(cell: Cell) -> bool:
@@ -113,14 +96,12 @@ def validated(study: Study, known: Study | None = None) -> Study:
         if old and (old.models, old.comparisons) == (cell.models, cell.comparisons):
             cells.append(replace(cell, facts=old.facts, rows=old.rows))
             continue
-        try:
+        with located(f"{study.name}: "):
             population = population_of(cell)
             models = population.columns, *cell.units.values()
             if population.columns is not None and models not in checked:
                 estimators_of(cell, population, population.columns)
                 checked.add(models)
-        except InputError as error:
-            raise InputError(f"{study.name}: {error}") from None
         said = {name: getattr(population, name) for name in ("facts", "rows", "distribution")}
         cells.append(replace(cell, **said))
     return replace(study, cells=cells)

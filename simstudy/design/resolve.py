@@ -10,12 +10,11 @@ from typing import Any
 
 from simstudy import engines
 from simstudy.core import Code, Origin, Settings, rare_collections
-from simstudy.core.batch import label_text
 from simstudy.core.errors import InputError, check_known, located, suggest
 from simstudy.design.grid import Exclusions, Factor, read_grid
 from simstudy.design.placeholders import fill, used_keys
 from simstudy.design.reader import Design, Outline, read_file, read_outline
-from simstudy.design.study import Cell, Label, Spec, Study, canonical, digest
+from simstudy.design.study import Cell, Label, Spec, Study, canonical, digest, spelled
 from simstudy.resampling.models import model_settings
 from simstudy.settings import plain
 
@@ -183,17 +182,11 @@ def _check_used(grid: list[Factor], templates: list[Template]) -> None:
 
 def _check_labels(outline: Outline, grid: list[Factor]) -> None:
     """Only fits can tell the names of parameters and tests, but a factor's levels are known."""
-    levels = {factor.name: list(map(_as_shown, factor.levels)) for factor in grid}
+    levels = {factor.name: list(map(spelled, factor.levels)) for factor in grid}
     for key in outline.labels:
         name, sign, level = key.partition("=")
-        if sign and name in levels and level not in levels[name]:
-            raise InputError(
-                f"labels: {name} has no level '{level}'. {suggest(level, levels[name])}"
-            )
-
-
-def _as_shown(level: Label) -> str:
-    return str(level).lower() if isinstance(level, bool) else label_text(level)
+        if sign and name in levels:
+            check_known(level, levels[name], f"labels: {name} has no level '{level}'.")
 
 
 def _check_comparisons(outline: Outline) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from simstudy import engines
 from simstudy.core import Code, Settings
 from simstudy.resampling.models import refits
@@ -25,6 +27,14 @@ def canonical(value: Any) -> Any:
     if isinstance(value, str) and "\n" in value:
         return "\n".join(filter(None, value.splitlines()))
     return value.name if isinstance(value, Code) else value
+
+
+def spelled(level: object) -> str:
+    """Return a level or a name as tables and figures show it, on one line."""
+    if isinstance(level, bool | np.bool_):
+        return str(level).lower()
+    text = str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def digest(*values: Any) -> str:
@@ -68,6 +78,10 @@ class Cell:
     facts: Settings = field(default_factory=dict)  # from the population, once it is built
     rows: float = 0.0
     distribution: Any = None  # never stored
+
+    @property
+    def levels(self) -> dict[str, Label]:
+        return {"population": self.population, **self.factors}
 
     @cached_property
     def units(self) -> dict[str, str]:

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import suggest
-from simstudy.core.errors import InputError
+from simstudy.core.errors import InputError, check_known, suggest
 from simstudy.models.formula.grammar import COLUMN, CONSTANT, NAME, TOKEN, Node, read
 
 MAX_TOKENS = 1000
@@ -122,8 +121,7 @@ def parse_expression(text: str) -> Expression:
     """Parse + - * / ^, brackets and FUNCTIONS, of which none sums up a column's values."""
     for op, arguments, *_ in _postfix(text):
         if re.fullmatch(NAME, op):
-            if op not in FUNCTIONS:
-                raise InputError(f"the function '{op}' is not supported. {suggest(op, FUNCTIONS)}")
+            check_known(op, FUNCTIONS, f"the function '{op}' is not supported.")
             if len(arguments) != FUNCTIONS[op].nin or any(own.key for own in arguments):
                 raise InputError(f"{op}() takes {FUNCTIONS[op].nin} argument(s), without names.")
     return parse_function(text)

@@ -1,11 +1,13 @@
 """Keep BLAS to one thread: more would change last digits, and compete with the other workers."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache, wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from simstudy.core import pass_on_interrupt
 
 
 @cache
@@ -15,14 +17,16 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    return _controller().limit(limits=1)
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Surround numerical work. A Ctrl-C during it comes out as itself, though numba wraps it."""
+    try:
+        with _controller().limit(limits=1):
+            yield
+    except SystemError as error:
+        pass_on_interrupt(error)
+        raise
 
 
 def one_thread_around(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def limited(*arguments: Any, **keywords: Any) -> Any:
-        with one_thread():
-            return function(*arguments, **keywords)
-
-    return limited
+    return one_thread()(function)

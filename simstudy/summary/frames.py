@@ -8,20 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.core import CONVERGED, InputError, suggest
-from simstudy.design.study import Study
+from simstudy.design.study import Study, spelled
 from simstudy.store.manifest import cell_table
 from simstudy.store.rows import TEXT
 from simstudy.store.snapshot import Snapshot
 
 
 def level_text(value: object) -> str:
-    """Return a level or a name as tables and figures show it, on one line."""
-    if pd.isna(value):
-        return "-"
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "-" if pd.isna(value) else spelled(value)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from simstudy.engines.dsem.population.source import DsemPopulation
 from simstudy.engines.dsem.settings import ModelSettings, PopulationSettings
 from simstudy.models.lavaan.syntax.parser import tidy
 from simstudy.models.timeseries.grid import duration
+from simstudy.models.timeseries.series import check_role
 
 REVISION = 2
 CAPABILITIES = Capabilities(has_paths=True, withholds_pvalues=lambda _: True)
@@ -52,11 +53,7 @@ def estimator(settings: Settings, columns: tuple[str, ...]) -> DsemEstimator:
         structure.process.two_level or "subject" in settings or read.subject in columns
     )
     for key in ("time",) if one_series else ("subject", "time"):
-        if (name := getattr(read, key)) not in columns:
-            raise InputError(
-                f"the data have no column '{name}'. Set {key} to the right column. "
-                + suggest(name, columns)
-            )
+        check_role(key, getattr(read, key), columns)
     if read.subject in structure.process.measured or read.subject in structure.observed:
         raise InputError(f"'{read.subject}' is the subject column. Take it out of the model.")
     if read.time in (*structure.process.items, *structure.process.factors, *structure.factors):

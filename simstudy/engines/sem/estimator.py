@@ -12,7 +12,6 @@ from simstudy.core import (
     Batch,
     BatchFit,
     Estimator,
-    InputError,
     Likelihood,
     Memo,
     Population,
@@ -21,8 +20,8 @@ from simstudy.core import (
     Truth,
     check_columns,
     check_truth_names,
-    suggest,
 )
+from simstudy.core.errors import InputError, check_known
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.estimates import Outputs
@@ -137,11 +136,8 @@ class SemEstimator(Estimator, Generic[Fit]):
             else "column that identifies the clusters"
         )
         for name in filter(None, (self.settings.cluster_column, site)):
-            if name not in self.columns:
-                raise InputError(
-                    f"the data have no column '{name}'. Set cluster to the {wanted}. "
-                    + suggest(name, self.columns)
-                )
+            fault = f"the data have no column '{name}'. Set cluster to the {wanted}."
+            check_known(name, self.columns, fault)
         return self.settings.cluster_column
 
     @property

@@ -1,6 +1,7 @@
 """Check a model's settings against each other, and compile them for the groups that data have."""
 
-from simstudy.core import InputError, Settings, suggest
+from simstudy.core import Settings
+from simstudy.core.errors import InputError, check_known, located
 from simstudy.engines.sem.fitting.causes import check_variances
 from simstudy.engines.sem.fitting.em import check_movable
 from simstudy.engines.sem.fitting.start import factor_order
@@ -169,8 +170,7 @@ def _check_lavaans_options(table: Settings) -> None:
 
 def _check_names(settings: ModelSettings) -> None:
     for kind in settings.equal:
-        if kind not in EQUAL:
-            raise InputError(f"group_equal cannot tie '{kind}'. {suggest(kind, EQUAL)}")
+        check_known(kind, EQUAL, f"group_equal cannot tie '{kind}'.")
     if settings.equal and not settings.group:
         raise InputError("group_equal needs groups. Set group to the column that holds them.")
     if settings.partial and not settings.group:
@@ -187,10 +187,8 @@ def _check_names(settings: ModelSettings) -> None:
                     f"{key}: '{name}' is not a name. Use letters, digits, _ and . only."
                 )
     for name, text in settings.derive.items():
-        try:
+        with located(f"derive.{name}: "):
             formula_of(text)
-        except InputError as error:
-            raise InputError(f"derive.{name}: {error}") from None
 
 
 def presumed_groups(text: str | None, settings: ModelSettings) -> tuple[str, ...]:

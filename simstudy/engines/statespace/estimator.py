@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,19 +24,11 @@ from simstudy.core import (
     Truth,
     check_columns,
     check_truth_names,
-    suggest,
 )
 from simstudy.engines.statespace.model.specification import Model
+from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.observed.sample import sample_of
-from simstudy.engines.statespace.output.difference import Solved, difference
-from simstudy.engines.statespace.output.ladder import ladder
-from simstudy.engines.statespace.output.outputs import solve
-from simstudy.engines.statespace.output.single import (
-    factor_scores,
-    parameters_of,
-    population_of,
-    unseen_covariates,
-)
+from simstudy.engines.statespace.output.outputs import Solved, difference, solve
 from simstudy.engines.statespace.population.source import StatespacePopulation
 from simstudy.engines.statespace.resampling import StatespaceResampling
 from simstudy.engines.statespace.settings import SUBJECT, ModelSettings
@@ -44,7 +36,7 @@ from simstudy.engines.statespace.truth.nesting import check_nested
 from simstudy.engines.statespace.truth.true_values import truth_of
 from simstudy.models.lavaan.truth.completion import Known, completed
 from simstudy.models.nesting import check_same
-from simstudy.models.timeseries.series import Series, series_of, subject_labels
+from simstudy.models.timeseries.series import Series, check_role, series_of, subject_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +64,10 @@ class StatespaceEstimator(Estimator):
     def variances(self) -> str:
         return self.settings.variances
 
+    @property
+    def structure(self) -> Structure:
+        return self.model.structure(self.labels)
+
     @cached_property
     def observed(self) -> tuple[str, ...]:
         return self.model.structure(self.model.example_labels).observed
@@ -80,11 +76,11 @@ class StatespaceEstimator(Estimator):
     def names(self) -> tuple[str, ...] | None:
         if self.model.by_subject and self.subjects is None:
             return None
-        return self.model.structure(self.labels).names
+        return self.structure.names
 
     @property
     def scales(self) -> dict[str, float]:
-        return self.model.structure(self.labels).table.scales
+        return self.structure.table.scales
 
     def for_population(self, population: Population) -> Self:
         if not (self.model.by_subject and isinstance(population, StatespacePopulation)):
@@ -93,17 +89,13 @@ class StatespaceEstimator(Estimator):
         return replace(self, subjects=tuple(map(str, numbers)))
 
     def for_data(self, batch: Batch) -> Self:
-        series = series_of(batch, self.observed, self.subject, self.time)
-        return replace(self, subjects=self._subjects(batch, series))
+        return replace(self, subjects=self._subjects(batch, self._series(batch)))
 
     def __post_init__(self) -> None:
         columns, example = self.columns, self.model.structure(self.model.example_labels)
         for key, name in (("time", self.time), ("subject", self.subject)):
-            if name is not None and name not in columns:
-                raise InputError(
-                    f"the data have no column '{name}'. Set {key} to the name of the {key} column. "
-                    + suggest(name, columns)
-                )
+            if name is not None:
+                check_role(key, name, columns)
             modelled = example.items if key == "time" else example.observed
             if name in (*modelled, *example.table.latent):
                 raise InputError(f"'{name}' is the {key} column. Take it out of the model.")
@@ -117,22 +109,21 @@ class StatespaceEstimator(Estimator):
 
     @property
     def likelihood_of(self) -> Likelihood:
-        structure = self.model.structure(self.labels)
+        structure = self.structure
         return Likelihood(frozenset(structure.items), given=frozenset(structure.covariates))
 
     @property
     def resampling(self) -> Resampling:
-        structure = self.model.structure(self.labels)
-        return StatespaceResampling(structure, self.subject, self.time, self.model.by_subject)
+        return StatespaceResampling(self.structure, self.subject, self.time, self.model.by_subject)
 
     def describe(self) -> str:
-        structure, rung = self.model.structure(self.labels), self.settings.invariance
+        structure, rung = self.structure, self.settings.invariance
         whose = f" for {len(self.labels)} subject(s)" if self.model.by_subject else ""
         tied = f", {rung} invariance" if rung else ""
         return f"{self.settings.syntax.strip()}\n# {structure.npar} free parameters{whose}{tied}"
 
     def footprint(self, rows: float) -> float:
-        structure = self.model.structure(self.labels)
+        structure = self.structure
         moments = len(structure.labels) * (structure.lags + 1) * len(self.observed) ** 2
         return 8 * (
             3 * structure.parameters.arrow.columns.size
@@ -144,7 +135,7 @@ class StatespaceEstimator(Estimator):
         stated = self.settings.truth
         if self.names is None:
             return Truth(stated)
-        structure = self.model.structure(self.labels)
+        structure = self.structure
         if not isinstance(population, StatespacePopulation):
             nothing = Known.of(structure.table, {}, {})
             return completed(structure.table, structure.names, nothing, stated)
@@ -157,6 +148,9 @@ class StatespaceEstimator(Estimator):
         check_same(self, general, ("subject", "time", "variances"))
         written = [each.labels for each in (self, general) if each.model.written_for]
         check_nested(self.model, general.model, written[0] if written else ("1", "2"))
+
+    def _series(self, batch: Batch) -> Series:
+        return series_of(batch, self.observed, self.subject, self.time)
 
     def _subjects(self, batch: Batch, series: Series) -> tuple[str, ...]:
         """Return the labels of the subjects, whom all data sets of the batch must share."""
@@ -194,37 +188,19 @@ class StatespaceEstimator(Estimator):
         return batch.once(self, lambda: self._search(batch, truth))  # a comparison may need it
 
     def _search(self, batch: Batch, truth: Truth) -> Solved:
-        series = series_of(batch, self.observed, self.subject, self.time)
+        series = self._series(batch)
         structure = self.model.structure(
             self._subjects(batch, series) if self.model.by_subject else ()
         )
-        sample = sample_of(series, structure)
-        fit = solve(structure, sample, self.settings, truth.values)[0]
-        return Solved(structure, sample, self.settings, fit)
+        return solve(structure, sample_of(series, structure), self.settings, truth.values)
 
     def report(self, batch: Batch) -> Report:
-        series = series_of(batch, self.observed, self.subject, self.time)
-        structure = self.model.structure(self.labels)
-        sample = sample_of(series, structure)
+        from simstudy.engines.statespace.output.single import report_of  # needs pandas
+
+        series, name = self._series(batch), self.subject
+        sample = sample_of(series, self.structure)
         if sample.faults[0]:
             raise InputError(sample.faults[0])
-        fit, theta = solve(structure, sample, self.settings, {})
-        if unseen := unseen_covariates(structure, series):
-            warning = f"{fit.warnings[0]} {unseen}".strip()
-            fit = replace(fit, warnings=fit.warnings.put(np.ones(1, bool), warning))
-        statistics = {name: values[0] for name, values in fit.measures.items()}
-        statistics["subjects"] = len(self.labels)
-        items = series.values[:, len(structure.covariates) :]
-        fingerprint = np.r_[sample.rows, len(self.labels), np.nanvar(items, axis=0)]
-        subject = (
-            {self.subject: subject_labels(batch, self.subject, series.codes)}
-            if self.subject
-            else {}
-        )
-        fitted = structure, series, fit, theta
-        tables = {
-            "ladder": partial(ladder, self.model, series, self.labels, self.settings),
-            "factor_scores": partial(factor_scores, *fitted, subject, self.time),
-        }
-        methods = {"population": partial(population_of, *fitted)}
-        return Report(fit, statistics, parameters_of(*fitted), fingerprint, tables, methods)
+        solved = solve(self.structure, sample, self.settings, {})
+        subject = {name: subject_labels(batch, name, series.codes)} if name else {}
+        return report_of(solved, series, self.model, self.labels, subject)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Batch, Bools, Floats, InputError, Ints
+from simstudy.core.errors import check_known
 
 MAX_STEPS = 20_000_000  # in a batch, gaps included
 
@@ -117,3 +118,9 @@ def series_at(
         values[steps, i] = column[order]
     bounds = np.r_[steps[firsts], len(values)]
     return Series(values, bounds, np.searchsorted(firsts, offsets), ids[firsts], times[firsts])
+
+
+def check_role(key: str, name: str, columns: tuple[str, ...]) -> None:
+    """Refuse a `subject` or `time` setting that names no column."""
+    remedy = f"Set {key} to the name of the {key} column."
+    check_known(name, columns, f"the data have no column '{name}'. {remedy}")

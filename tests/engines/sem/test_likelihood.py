@@ -1,4 +1,4 @@
-"""The kernels against the likelihood written out in full, and against differences."""
+"""The kernels of two and three levels against the full likelihood, and against differences."""
 
 import copy
 
@@ -7,6 +7,7 @@ import pytest
 from conftest import draw
 from scipy import stats
 
+from engines.sem import test_three_level_likelihood as three_levels
 from simstudy.core import Batch
 from simstudy.engines.sem.fitting import reference
 from simstudy.engines.sem.fitting.problem import Problem
@@ -17,6 +18,7 @@ from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.linalg.batched import trace_of
+from simstudy.numerics.threads import one_thread
 
 # A tie across levels, a second-order factor, a loop of paths, latent means, and a variable of
 # each level only.
@@ -91,16 +93,22 @@ class Case:
         other.problem.offsets[:] = 0
         return other
 
-    def scores(self, q):
+    def scores(self):
         implied = self.model.implied(self.theta, observable=True)
-        return self.problem.scores(ONE, implied, True, q)
+        return self.problem.scores(ONE, implied, True, self.model.free)
 
 
-@pytest.fixture(
-    scope="module", params=[{}, {"holes": True}, {"size": 9}, {"holes": True, "size": 9}], ids=str
-)
+CASES = [
+    *((Case, own) for own in ({}, {"holes": True}, {"size": 9}, {"holes": True, "size": 9})),
+    *((three_levels.Case, own) for own in three_levels.CASES.values()),
+]
+
+
+@pytest.fixture(scope="module", params=CASES)
 def case(request):
-    return Case(**request.param)
+    kind, settings = request.param
+    with one_thread():
+        yield kind(**settings)
 
 
 def test_deviance_is_that_of_the_stacked_rows(case):
@@ -128,28 +136,28 @@ def test_expected_hessian_is_the_exact_one_at_the_models_own_moments():
 
 def test_both_likelihoods_agree_on_complete_data():
     case = Case()
-    complete = case.problem.derivatives(ONE, case.theta), case.scores(case.model.free)
+    complete = case.problem.derivatives(ONE, case.theta), case.scores()
     case = case.as_if_incomplete()
-    by_pattern = case.problem.derivatives(ONE, case.theta), case.scores(case.model.free)
+    by_pattern = case.problem.derivatives(ONE, case.theta), case.scores()
     np.testing.assert_allclose(by_pattern[0].hessian, complete[0].hessian, atol=1e-10)
     np.testing.assert_allclose(by_pattern[1].meat, complete[1].meat, atol=1e-9)
     assert by_pattern[1].statistic == pytest.approx(complete[1].statistic, rel=1e-9)
 
 
-def test_meat_of_the_sandwich_sums_the_clusters_scores(case):
+def test_meat_of_the_sandwich_sums_the_highest_units_scores(case):
     scores = np.array(
         [case.logliks(case.theta + s) - case.logliks(case.theta - s) for s in case.steps]
     )
     expected = scores @ scores.T / 2e-5**2
-    np.testing.assert_allclose(case.scores(case.model.free).meat[0], expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(case.scores().meat[0], expected, rtol=1e-6, atol=1e-6)
 
 
 def test_many_clusters_of_one_size_give_the_same_meat_when_condensed():
     case = Case(clusters=600, sizes=(1, 3))
-    condensed = case.scores(case.model.free).meat
+    condensed = case.scores().meat
     assert len(case.samples[0].cluster_terms.size) < 100
     case = case.as_if_incomplete()
-    np.testing.assert_allclose(condensed, case.scores(case.model.free).meat, rtol=1e-9, atol=1e-8)
+    np.testing.assert_allclose(condensed, case.scores().meat, rtol=1e-9, atol=1e-8)
 
 
 def test_score_statistic_is_the_saturated_models_quadratic_form(case):
@@ -157,7 +165,7 @@ def test_score_statistic_is_the_saturated_models_quadratic_form(case):
     theta = reference.as_theta(full, case.model.moments(case.theta)[0])
     at = Problem(full, case.samples).derivatives(ONE, theta)
     expected = at.gradient[0] @ np.linalg.solve(at.hessian[0], at.gradient[0]) / 2
-    assert case.scores(case.model.free).statistic[0] == pytest.approx(expected, rel=1e-9)
+    assert case.scores().statistic[0] == pytest.approx(expected, rel=1e-8)
 
 
 def test_saturated_fits_match_their_closed_forms():

@@ -1,4 +1,4 @@
-"""The three-level kernels against the likelihood written out in full, and against differences."""
+"""What only the three-level kernels do. test_likelihood.py checks the rest, at two levels too."""
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,12 @@ level: 3
   y1 ~ 0*1
 """
 NESTED = "level: 1\nf =~ y1 + a*y2\nlevel: 2\ng =~ y1 + a*y2 + m\nlevel: 3\nh =~ y1 + a*y2 + m + z"
+CASES = {
+    "unequal": {},
+    "equal": {"equal": True},
+    "holes": {"holes": True},
+    "closed_form": {"syntax": NESTED, "equal": True},
+}
 ONE = np.zeros(1, np.int64)
 
 
@@ -51,7 +57,8 @@ class Case:
         self.data, self.model = data, structure_of(syntax)
         request = Request(self.model.layout, "cluster", site="site")
         self.sample = samples_of(Batch.of([data]), request)[""]
-        self.problem = Problem(self.model, [self.sample])
+        self.samples = [self.sample]
+        self.problem = Problem(self.model, self.samples)
         self.theta = rng.uniform(0.1, 0.4, (1, self.model.free))
         self.theta[:, self.model.variances] += 0.6
         self.steps = 1e-5 * np.eye(self.model.free)
@@ -86,25 +93,9 @@ class Case:
         return self.problem.scores(ONE, implied, robust, self.model.free * robust, True)
 
 
-@pytest.fixture(
-    scope="module",
-    params=[{}, {"equal": True}, {"holes": True}, {"syntax": NESTED, "equal": True}],
-    ids=["unequal", "equal", "holes", "closed_form"],
-)
+@pytest.fixture(scope="module", params=CASES)
 def case(request):
-    return Case(**request.param)
-
-
-def test_deviance_is_that_of_the_stacked_rows(case):
-    expected = -2 * case.logliks(case.theta).sum()
-    assert case.answer(case.theta).value[0] == pytest.approx(expected, rel=1e-12)
-
-
-def test_derivatives_match_central_differences(case):
-    at, up, down = (case.answer(case.theta + shift) for shift in (0, case.steps, -case.steps))
-    np.testing.assert_allclose(at.gradient[0], (up.value - down.value) / 2e-5, rtol=1e-6, atol=1e-6)
-    differences = (up.gradient - down.gradient) / 2e-5
-    np.testing.assert_allclose(at.hessian[0], differences, rtol=1e-6, atol=1e-6)
+    return Case(**CASES[request.param])
 
 
 def test_expected_hessian_is_twice_the_stacked_rows_information(case):
@@ -123,22 +114,8 @@ def test_expected_hessian_is_twice_the_stacked_rows_information(case):
     np.testing.assert_allclose(case.answer(case.theta, False).hessian[0], expected, atol=1e-6)
 
 
-def test_meat_of_the_sandwich_sums_the_sites_scores(case):
-    scores = np.array(
-        [case.logliks(case.theta + s) - case.logliks(case.theta - s) for s in case.steps]
-    )
-    np.testing.assert_allclose(
-        case.scores().meat[0], scores @ scores.T / 2e-5**2, rtol=1e-6, atol=1e-6
-    )
-
-
-@pytest.mark.parametrize("robust", [False, True])
-def test_score_statistic_is_the_saturated_models_quadratic_form(case, robust):
-    full = reference.saturated_structure(case.model.layout)
-    theta = reference.as_theta(full, case.model.moments(case.theta)[0])
-    at = Problem(full, [case.sample]).derivatives(ONE, theta)
-    expected = at.gradient[0] @ np.linalg.solve(at.hessian[0], at.gradient[0]) / 2
-    assert case.scores(robust).statistic[0] == pytest.approx(expected, rel=1e-8)
+def test_score_statistic_needs_no_sandwich(case):
+    assert case.scores(False).statistic == pytest.approx(case.scores().statistic, rel=1e-8)
 
 
 def test_equal_sizes_have_their_saturated_fit_in_closed_form():

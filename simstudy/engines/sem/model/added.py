@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from simstudy.core import InputError
+from simstudy.core.errors import InputError, located
 from simstudy.engines.sem.settings import AddedLines
 from simstudy.models.lavaan.syntax.groups import in_groups
 from simstudy.models.lavaan.syntax.modifiers import EXTENSIONS
@@ -17,10 +17,8 @@ Levels = list[list[str]]  # the lines of each level
 
 @contextmanager
 def _at(level: str) -> Iterator[None]:
-    try:
+    with located(f"add.{level}: "):
         yield
-    except InputError as error:
-        raise InputError(f"add.{level}: {error}") from None
 
 
 def _is_formula(line: str) -> bool:

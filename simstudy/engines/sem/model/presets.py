@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-from simstudy.core import InputError, suggest
+from simstudy.core.errors import InputError, check_known
 from simstudy.engines.sem.model.added import Added, Levels
 from simstudy.engines.sem.settings import CLUSTER, GROUP, SITE, ModelSettings
 from simstudy.models.formula.grammar import NAME
@@ -66,8 +66,7 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
         for stem, own in upper.items()
     }
     for item in chain(*zero.values(), settings.free_loadings):
-        if item not in items:
-            raise InputError(f"'{item}' is not an item of the model. {suggest(item, items)}")
+        check_known(item, items, f"'{item}' is not an item of the model.")
 
     def measurement(stem: str, f: str) -> str:
         own = [

@@ -1,26 +1,21 @@
 """Fit every rung of the invariance ladder, and test each against the one before."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simstudy.core import InputError, Ints, Status
 from simstudy.engines.statespace.model.specification import Model
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.model.subjects import LADDER
 from simstudy.engines.statespace.observed.sample import sample_of
-from simstudy.engines.statespace.output.difference import Solved, difference
-from simstudy.engines.statespace.output.outputs import solve
+from simstudy.engines.statespace.output.outputs import Solved, difference, solve
 from simstudy.engines.statespace.settings import ModelSettings
 from simstudy.engines.statespace.truth.nesting import is_nested
 from simstudy.models.timeseries.series import Series
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_PAIRS = 50_000
 STEPS_AT_ONCE = 50_000
@@ -37,7 +32,6 @@ def ladder(
     pairs: bool = False,
 ) -> pd.DataFrame:
     """Return a row for each rung: for all subjects together, or with `pairs` for each two."""
-    import pandas as pd
 
     if not isinstance(pairs, bool | np.bool_):
         raise InputError(f"pairs = {pairs!r} is not valid. Use true or false.")
@@ -96,8 +90,7 @@ def _climb(
                 raise
             yield [{"invariance": rung, "status": "not_applicable", "message": str(error)}] * count
             return
-        sample = sample_of(series, structure)
-        solved = Solved(structure, sample, settings, solve(structure, sample, settings, {})[0])
+        solved = solve(structure, sample_of(series, structure), settings, {})
         example, note = model._replace(rung=rung).structure(few, among=among), ""
         if before and before[1].npar == example.npar:
             note = "This rung ties nothing more."

@@ -1,20 +1,24 @@
 """What a single fit offers: its parameter table, factor scores, and itself as a population."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from simstudy.core import CONVERGED, BatchFit, Floats, InputError, Status
+from simstudy.core import CONVERGED, Floats, InputError, Report, Status
 from simstudy.engines.statespace.model.scale import in_units
+from simstudy.engines.statespace.model.specification import Model
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.objectives.objective import objective
 from simstudy.engines.statespace.observed.covariates import pooled_values, subject_values
 from simstudy.engines.statespace.observed.sample import sample_of
 from simstudy.engines.statespace.observed.trends import lines_of
+from simstudy.engines.statespace.output.ladder import ladder
+from simstudy.engines.statespace.output.outputs import Solved
 from simstudy.engines.statespace.settings import SUBJECT, TIME
 from simstudy.models.lavaan.parameter_table import parameter_columns
 from simstudy.models.lavaan.syntax.writer import group_blocks, valued_levels
@@ -22,9 +26,6 @@ from simstudy.models.timeseries.series import Series
 from simstudy.models.timeseries.stationary_moments import stationary, steps
 from simstudy.numerics.optimise.query import Query
 from simstudy.sampling.sizes import as_setting
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _values(structure: Structure, series: Series, theta: Floats) -> Floats:
@@ -42,7 +43,7 @@ def _trends(structure: Structure, series: Series) -> list[str]:
     return list(compress(structure.covariates, is_trend))
 
 
-def unseen_covariates(structure: Structure, series: Series) -> str:
+def _unseen_covariates(structure: Structure, series: Series) -> str:
     """Say which covariates have unseen values that count, within the series."""
     empty, trends = np.isnan(series.values), _trends(structure, series)
     answered, counts = ~empty[:, len(structure.covariates) :].all(axis=1), []
@@ -80,30 +81,22 @@ def _standardised(structure: Structure, values: Floats) -> Floats:
     return np.where(np.isfinite(out), out, np.nan)
 
 
-def parameters_of(
-    structure: Structure, series: Series, fit: BatchFit, theta: Floats
-) -> dict[str, Any]:
+def _parameters(solved: Solved, series: Series) -> dict[str, Any]:
     """Return every row of the table, fixed ones too, and then the definitions."""
+    structure, _, _, fit, theta = solved
     values = _values(structure, series, theta)
     free = np.flatnonzero(structure.numbers >= 0)
     std = {"std_all": _standardised(structure, values)[structure.cells]}
     return parameter_columns(structure.table, free, values[structure.cells], fit.estimates, std)
 
 
-def factor_scores(
-    structure: Structure,
-    series: Series,
-    fit: BatchFit,
-    theta: Floats,
-    subject: Mapping[str, Any],
-    time: str,
-) -> pd.DataFrame:
+def factor_scores(solved: Solved, series: Series, subject: Mapping[str, Any]) -> pd.DataFrame:
     """Return each factor's mean and SD on each day, absent ones too, given the whole series.
 
     `subject` holds the subjects' labels under the name of their column, if there is one.
     """
-    import pandas as pd
 
+    structure, _, settings, fit, theta = solved
     if fit.status[0] not in CONVERGED:
         raise InputError("the fit did not converge, so it has no factor scores. See its message.")
     if not structure.table.latent:
@@ -116,7 +109,7 @@ def factor_scores(
     rows = np.arange(len(series.values))
     scores = scores[rows + np.repeat(days.bounds[1:] - series.bounds[1:], lengths)]  # less lead-ins
     columns: dict[str, Any] = {name: np.repeat(ids, lengths) for name, ids in subject.items()}
-    columns[time] = rows + np.repeat(
+    columns[settings.time] = rows + np.repeat(
         series.first_time.astype(np.int64) - series.bounds[:-1], lengths
     )
     for name in structure.table.latent:
@@ -129,10 +122,9 @@ def factor_scores(
     return pd.DataFrame(columns)
 
 
-def population_of(
-    structure: Structure, series: Series, fit: BatchFit, theta: Floats
-) -> dict[str, Any]:
+def population_of(solved: Solved, series: Series) -> dict[str, Any]:
     """Return a design's population table with the estimates, and the data's lengths and holes."""
+    structure, _, _, fit, theta = solved
     if fit.status[0] not in (Status.ok, Status.boundary):
         raise InputError(
             f"a fit with the status {Status(fit.status[0]).name} describes no population. "
@@ -158,3 +150,26 @@ def population_of(
         "subjects": len(lengths),
         "occasions": as_setting(lengths),
     } | {name: float(f"{share:.4g}") for name, share in holes.items() if share}
+
+
+def report_of(
+    solved: Solved,
+    series: Series,
+    model: Model,
+    labels: tuple[str, ...],
+    subject: Mapping[str, Any],
+) -> Report:
+    structure, sample, settings, fit, _ = solved
+    if unseen := _unseen_covariates(structure, series):
+        warning = f"{fit.warnings[0]} {unseen}".strip()
+        fit = replace(fit, warnings=fit.warnings.put(np.ones(1, bool), warning))
+    statistics = {name: values[0] for name, values in fit.measures.items()}
+    statistics["subjects"] = len(labels)
+    items = series.values[:, len(structure.covariates) :]
+    fingerprint = np.r_[sample.rows, len(labels), np.nanvar(items, axis=0)]
+    tables = {
+        "ladder": partial(ladder, model, series, labels, settings),
+        "factor_scores": partial(factor_scores, solved, series, subject),
+    }
+    methods = {"population": partial(population_of, solved, series)}
+    return Report(fit, statistics, _parameters(solved, series), fingerprint, tables, methods)
