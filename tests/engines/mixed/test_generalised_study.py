@@ -248,3 +248,74 @@ def test_the_exported_script_gives_the_same_estimates_in_r(settings, tmp_path):
     subprocess.run(["Rscript", "-e", code], cwd=script.parent, check=True, capture_output=True)
     theirs = pd.read_csv(script.parent / "est.csv").x
     np.testing.assert_allclose(results.estimates.est[:2], theirs, atol=1e-3)
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_exported_scripts_give_the_contrasts(tmp_path):
+    if subprocess.run(["Rscript", "-e", "library(glmmTMB)"], capture_output=True).returncode:
+        pytest.skip("needs R with lme4 and glmmTMB")
+    values = {"(Intercept)": 1, "arm": 0.5, VARIANCE: 0.3, "shape(Residual)": 2}
+    models = {
+        "counts": {"family": "poisson"},
+        "overdispersed": {"family": "negative_binomial", "quadrature": 1},
+        "linear": {"dispersion": "~ arm"},
+        "rows": {"syntax": "y ~ arm", "dispersion": "~ arm"},
+    }
+    contrast = {"contrasts": {"treated": {"(Intercept)": 1, "arm": 1}}}
+    models = {name: own | contrast for name, own in models.items()}
+    population = trial(30, family="negative_binomial", values=values)
+    results = run(design(population, 1, **models), tmp_path / "results")
+    results.export(tmp_path / "r", 1)
+    each = "source('replication_1_{0}.R'); write.csv(contrasts, '{0}.csv')"
+    code = "; ".join(map(each.format, models))
+    subprocess.run(["Rscript", "-e", code], cwd=tmp_path / "r", check=True, capture_output=True)
+    ours = results.estimates.query("parameter == 'treated'").set_index("model")[["est", "se"]]
+    for name in models:
+        theirs = pd.read_csv(tmp_path / "r" / f"{name}.csv", index_col=0).loc["treated"]
+        np.testing.assert_allclose(ours.loc[name], theirs, rtol=5e-3)
+
+
+def cut(event, random=" + (1 | cluster)", **settings):
+    return {"syntax": f"I({event}) ~ arm{random}", "family": "binomial"} | settings
+
+
+def test_counts_that_are_cut_in_two_have_true_values(tmp_path):
+    values = {"(Intercept)": -0.3, "arm": 0.5, VARIANCE: 0.4}
+    models = {
+        "any": cut("y > 0", link="cloglog"),
+        "none": cut("y == 0", marginal=True),
+        "risk": cut("y > 2", family="gaussian"),
+        "odds": cut("y == 0", ""),
+        "exactly": cut("y == 1"),
+    }
+    results = run(design(trial(family="poisson", values=values), 1, **models), tmp_path)
+
+    def risk(arm, above):
+        return stats.norm.expect(
+            lambda z: stats.poisson.sf(above, np.exp(-0.3 + 0.5 * arm + 0.4**0.5 * z)), lb=-9, ub=9
+        )
+
+    found = {name: true_values(results, name) for name in models}
+    assert {name: found["any"][name] for name in values} == pytest.approx(values)
+    assert found["any"]["icc(cluster)"] == pytest.approx(0.4 / (0.4 + np.pi**2 / 6))
+    assert found["none"] == pytest.approx({"marginal(arm)": risk(0, 0) - risk(1, 0)})
+    assert found["risk"]["arm"] == pytest.approx(risk(1, 2) - risk(0, 2))
+    assert found["odds"]["arm"] == pytest.approx(special.logit(risk(0, 0)) - special.logit(risk(1, 0)))
+    assert found["exactly"] == {}
+
+
+@pytest.mark.parametrize(
+    ("family", "own", "event", "expected"),
+    [
+        ("binomial", {"(Intercept)": 0.4}, "y == 0", (-0.4, -0.5)),
+        ("cumulative", {"threshold(1|2)": -1, "threshold(2|3)": 0.7}, "y >= 3", (-0.7, 0.5)),
+        ("cumulative", {"threshold(1|2)": -1, "threshold(2|3)": 0.7}, "y == 1", (-1, -0.5)),
+        ("negative_binomial", {"(Intercept)": 0.4, "shape(Residual)": 1}, "y > 0", (0.4, 0.5)),
+    ],
+)
+def test_a_cut_that_keeps_the_link_keeps_the_model_true(family, own, event, expected, tmp_path):
+    population = trial(600, family=family, values=own | {"arm": 0.5, VARIANCE: 0.3})
+    found = run(design(population, 1, m=cut(event)), tmp_path).estimates.set_index("parameter")
+    found = found.loc[["(Intercept)", "arm", VARIANCE]]
+    assert found["true"].tolist() == pytest.approx([*expected, 0.3])
+    assert ((found["est"] - found["true"]).abs() < 4 * found["se"]).all()

@@ -26,6 +26,7 @@ class Link(NamedTuple):
     slope: Callable[[Floats], Floats]  # of the inverse
     latent_variance: float  # of the residual of a latent outcome, or 0 if there is none
     ratio: str  # what the exponential of a coefficient is called, if anything
+    steepness: float = 1.0  # how many times faster than those of LINKS its inverse may rise
 
     def mean(self, eta: Floats, variance: Floats | float) -> Floats:
         """Return the mean of the inverse link, where a normal effect is added to eta."""
@@ -34,7 +35,7 @@ class Link(NamedTuple):
         if self.name == "probit":
             return np.asarray(special.ndtr(eta / np.sqrt(1 + variance)))
         sd = np.sqrt(np.maximum(variance, 0))
-        nodes, weights = normal_grid(float(np.max(sd)))
+        nodes, weights = normal_grid(self.steepness * float(np.max(sd)))
         size = max(AT_ONCE // eta.size, 1)
         parts = (slice(start, start + size) for start in range(0, len(nodes), size))
         terms = (

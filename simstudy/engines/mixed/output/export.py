@@ -134,6 +134,35 @@ def _model(structure: Structure, declared: bool) -> str:
     return f"{outcome} ~ {' + '.join([_written(formula.fixed), *offsets, *random])}"
 
 
+def _contrast_rows(structure: Structure, settings: ModelSettings) -> dict[str, str]:
+    """Return the weights of each contrast whose coefficients are known, by its quoted name."""
+    names = structure.fixed_names
+    return {
+        quoted(name): _literal(tuple(weights.get(key, 0.0) for key in names))
+        for name, weights in settings.contrasts.items()
+        if weights.keys() <= set(names)
+    }
+
+
+def _wald_contrasts(structure: Structure, settings: ModelSettings, package: str) -> list[str]:
+    """Return code that prints each contrast and its error, for packages without such a test."""
+    if not (rows := _contrast_rows(structure, settings)):
+        return []
+    estimates = {"glmmTMB": "fixef(fit)$cond", "ordinal": "fit$beta"}.get(
+        package, "fixef(fit)" if structure.groupings else "coef(fit)"
+    )
+    covariance = "vcov(fit)$cond" if package == "glmmTMB" else "vcov(fit)"
+    if settings.df_method == "cr2":
+        covariance = 'clubSandwich::vcovCR(fit, cluster = clusters, type = "CR2")'
+    return [
+        f"b <- {estimates}",
+        f"V <- as.matrix({covariance})[names(b), names(b), drop = FALSE]",
+        f"L <- rbind({', '.join(f'{name} = {row}' for name, row in rows.items())})",
+        "contrasts <- cbind(Estimate = drop(L %*% b), Error = sqrt(rowSums(L %*% V * L)))",
+        "print(contrasts)",
+    ]
+
+
 def _inference(structure: Structure, settings: ModelSettings) -> list[str]:
     """Return code that prints a fit's tests, as far as R has them."""
     if settings.df_method == "cr2":
@@ -152,11 +181,8 @@ def _inference(structure: Structure, settings: ModelSettings) -> list[str]:
         return ["print(summary(fit))  # nlme has its own df, and under ML its own errors"]
     ddf = ', ddf = "Kenward-Roger"' * (settings.df_method == "kenward_roger")
     lines = [f"print(summary(fit{ddf}))", f"print(anova(fit{ddf}))"]
-    for name, weights in settings.contrasts.items():
-        row = _literal(tuple(weights.get(key, 0.0) for key in structure.fixed_names))
-        lines += [f"print({quoted(name)})", f"print(contest1D(fit, {row}{ddf}))"] * (
-            weights.keys() <= set(structure.fixed_names)
-        )
+    for name, row in _contrast_rows(structure, settings).items():
+        lines += [f"print({name})", f"print(contest1D(fit, {row}{ddf}))"]
     return lines
 
 
@@ -195,6 +221,8 @@ def script(
         fitting = nlme_lines(structure, settings.reml, header, _written)
     if fitting is None:
         return None
+    if package != "lmerTest" or settings.df_method == "cr2":
+        inference += _wald_contrasts(structure, settings, package)
     return "\n".join(
         [
             "# Run this in its own folder.",
