@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from simstudy.numerics.mcmc.settings import ChainSettings
+from simstudy.sampling.binary import TWO_VALUES, TwoValues
 from simstudy.sampling.sizes import MAX_SIZE, SIZES, Sizes
 from simstudy.settings import Schema, setting
 
@@ -18,6 +19,7 @@ class PopulationSettings(Schema):
     occasions: Sizes = setting(..., SIZES)
     spacing: Sizes = setting(1, f"the steps between prompts: {SIZES}")
     missing: float = setting(0.0, "the share of missed prompts, from 0 to below 1", ge=0, lt=1)
+    binary: TwoValues = setting({}, TWO_VALUES)
     scores: dict[str, Annotated[list[str], Field(min_length=1)]] = setting(
         {}, 'a table of columns that average others, such as { mood = ["y1", "y2", "y3"] }'
     )

@@ -61,7 +61,7 @@ def test_four_slopes_have_the_moments_of_the_persons_who_are_drawn():
     syntax = VAR + "level: 2\naa + bb ~ 0.55*1; aa ~~ 0.05*aa; bb ~~ 0.05*bb\n"
     syntax += "ab ~~ 0.04*ab; ba ~~ 0.04*ba"
     found, law = truth(VAR + "level: 2", syntax), source(syntax).law
-    slopes = law.normal(400_000, np.random.default_rng(1))[2:]
+    slopes = law.persons(400_000, np.random.default_rng(1))[2:]
     roots = np.linalg.eigvals(slopes.T.reshape(-1, 2, 2))
     aa, ab, ba, _ = slopes[:, np.abs(roots).max(axis=1) < 1]
     for name, terms in (

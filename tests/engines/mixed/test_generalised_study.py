@@ -300,7 +300,9 @@ def test_counts_that_are_cut_in_two_have_true_values(tmp_path):
     assert found["any"]["icc(cluster)"] == pytest.approx(0.4 / (0.4 + np.pi**2 / 6))
     assert found["none"] == pytest.approx({"marginal(arm)": risk(0, 0) - risk(1, 0)})
     assert found["risk"]["arm"] == pytest.approx(risk(1, 2) - risk(0, 2))
-    assert found["odds"]["arm"] == pytest.approx(special.logit(risk(0, 0)) - special.logit(risk(1, 0)))
+    assert found["odds"]["arm"] == pytest.approx(
+        special.logit(risk(0, 0)) - special.logit(risk(1, 0))
+    )
     assert found["exactly"] == {}
 
 

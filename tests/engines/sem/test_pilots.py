@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import draw
 
 import simstudy
 from simstudy.core import Truth
@@ -108,3 +109,61 @@ def test_a_left_out_covariate_has_the_always_positive_scaling_too(data):
         return np.ravel(traces_at_general(*fitted, np.arange(1)))
 
     np.testing.assert_allclose(traces("y ~ x"), traces("y ~ x + 0*z"), rtol=1e-6)
+
+
+def redrawn(fit, **changes):
+    return draw(**fit.population() | changes)
+
+
+def test_a_pilots_dummies_keep_their_values_their_shares_and_their_effects(data):
+    arms = data.assign(a=1.0 * (data.time < 2), b=1.0 * (data.time == 2), sex=1 + (data.x > 5))
+    arms["y"] += arms.a
+    syntax = "y ~ a + b + sex + x"
+    fit = simstudy.fit(syntax, arms)
+    drawn = redrawn(fit, rows=40_000)
+    assert [set(drawn[name]) for name in ("a", "b", "sex")] == [{0, 1}, {0, 1}, {1, 2}]
+    assert not (drawn.a * drawn.b).any()
+    names = ["y", "a", "b", "sex", "x"]
+    np.testing.assert_allclose(drawn[names].corr(), arms[names].corr(), atol=4 / 200)
+    again = simstudy.fit(syntax, drawn).parameters.query("se > 0")
+    assert ((again["est"] - fit.parameters["est"][again.index]).abs() < 4 * again["se"]).all()
+
+
+@pytest.mark.parametrize(
+    ("syntax", "settings"),
+    [
+        (FULL, {}),
+        ("level: 1\ny ~~ z\nlevel: 2\ny ~ arm + w", {"group": "half"}),
+        ("level: 1\ny ~ rv('s')*z\nlevel: 2\ny ~ arm; s ~ arm", {}),
+        ("level: 1\ny ~~ y\nlevel: 2\ny ~~ y\nlevel: 3\ny ~ arm", {"cluster": ["cluster", "site"]}),
+    ],
+)
+def test_a_pilots_arms_of_clusters_stay_arms(data, syntax, settings):
+    uneven = data[data.time <= 2 + data.cluster % 5].assign(
+        half=lambda own: own.cluster // 40, site=lambda own: own.cluster % 20
+    )
+    uneven["y"] = (uneven.y + np.sin(uneven.site) + uneven.z * np.cos(uneven.cluster)).mask(
+        uneven.z > 1.5
+    )
+    drawn = redrawn(simstudy.fit(syntax, uneven, **settings))
+    assert set(drawn["arm"]) == {0, 1}
+    assert (drawn.groupby("cluster")["arm"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("syntax", "more", "said"),
+    [
+        ("y ~ 0.3*a", {}, "not between its two values"),
+        ("y ~ 0.3*a; a ~ 0.2*1", {}, "the variance 0.16, and not 1"),
+        ("a ~ 0.3*y", {}, "no covariate"),
+        ("y ~ 0.3*a; a ~ 0.5*1; a ~~ 0.25*a", {"categories": 5}, "set binary = {}"),
+        (
+            "a ~ 0.5*1; a ~~ 0.25*a + 0.1*b; b ~ 0.1*1; b ~~ 0.09*b",
+            {"binary": {"a": [0, 1], "b": [0, 1]}},
+            "cannot have these covariances",
+        ),
+    ],
+)
+def test_binary_covariates_that_cannot_be_drawn_are_refused(syntax, more, said):
+    with pytest.raises(ValueError, match=said):
+        draw(**{"syntax": syntax, "rows": 10, "binary": {"a": [0, 1]}} | more)

@@ -21,6 +21,7 @@ from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.writer import valued_levels
 from simstudy.numerics.mcmc.diagnostics import summarise
 from simstudy.numerics.mcmc.fits import Sampled
+from simstudy.sampling.binary import two_valued
 from simstudy.sampling.sizes import as_setting
 
 PERSON_DRAWS = 2000  # over all chains, unless that makes over MOST_VALUES
@@ -148,27 +149,34 @@ class Details:
         for a, name in enumerate(structure.covariates):
             rows.append(Parameter(name, "~1", "", 2, value=x[a].mean()))
             for b, other in enumerate(structure.covariates[: a + 1]):
-                rows.append(Parameter(other, "~~", name, 2, value=np.cov(x[a], x[b])[0, 1]))
+                covariance = np.cov(x[a], x[b], ddof=0)[0, 1]
+                rows.append(Parameter(other, "~~", name, 2, value=covariance))
         lengths = np.diff(self.sample.bounds).tolist()
         series = self.sample.values[
             :, ~np.isin(structure.process.series, structure.process.factors)
         ]
+        binary = two_valued(dict(zip(structure.covariates, x, strict=True)))
         return {
             "engine": "dsem",
-            "syntax": _drawing(structure, means, rows),
+            "syntax": _drawing(structure, means, rows, binary),
             "subjects": len(self.subjects),
             "occasions": as_setting(lengths),
             "missing": round(float(np.isnan(np.c_[series, self.sample.answers]).mean()), 3),
-        }
+        } | ({"binary": binary} if binary else {})
 
 
-def _drawing(structure: Structure, wanted: dict[str, float], more: Sequence[Parameter]) -> str:
+def _drawing(
+    structure: Structure,
+    wanted: dict[str, float],
+    more: Sequence[Parameter],
+    binary: dict[str, list[float]],
+) -> str:
     """Return the syntax whose persons have these values once the explosive are drawn again."""
     values, before = dict(wanted), np.inf
     text = statement(structure, values, more)
     for _ in range(ROUNDS):
         with located("no population of normal effects has the fit's values: "):
-            law = Law(text)
+            law = Law(text, tuple((name, low, high) for name, (low, high) in binary.items()))
         if law.drawn is law.stated:
             break
         drawn = true_values(structure, law).values

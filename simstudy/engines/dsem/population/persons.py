@@ -9,9 +9,15 @@ import numpy as np
 from simstudy.core import Bools, Floats, InputError
 from simstudy.engines.dsem.model.process import as_path, causal_order, names_in, read_process
 from simstudy.engines.dsem.model.stationary import Dynamics, stationary_covariance
-from simstudy.engines.dsem.population.redrawing import ACCURACY, Moments, kept_moments
+from simstudy.engines.dsem.population.redrawing import (
+    ACCURACY,
+    Moments,
+    kept_moments,
+    mixed_moments,
+)
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.table import population_table, unique
+from simstudy.sampling.binary import Binary, check_covariates
 from simstudy.sampling.normal import least_varying, semidefinite_root
 
 MOST_EXPLOSIVE = 0.25
@@ -20,7 +26,7 @@ MOST_EXPLOSIVE = 0.25
 class Law:
     """Normal person-level variables, some of which are the coefficients of a person's process."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, binary: tuple[tuple[str, float, float], ...] = ()) -> None:
         self.process = process = read_process(text)
         self.table = table = population_table(process.syntax)
         self.values = {row.key: row.value for row in table.rows if row.value is not None}
@@ -64,6 +70,11 @@ class Law:
         self.stated = Moments(np.asarray(self.mean, float), self.root @ self.root.T)
         self.varies = self.stated.covariance.diagonal() > 0
         self.paths = paths  # which turn the variables into their residuals
+        self.binary = None
+        if values := {name: own for name, *own in binary}:
+            outcomes = {row.lhs for row in between if row.op == "~" and row.value}
+            check_covariates(values, self.columns, outcomes)
+            self.binary = Binary(values, self.variables, *self.stated)
         self._read_within()
 
     def _read_within(self) -> None:
@@ -109,9 +120,12 @@ class Law:
             out[:, process.items.index(row.rhs)] += self.values[row.key] * factor
         return out
 
-    def normal(self, count: int, rng: np.random.Generator) -> Floats:
+    def persons(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw the variables (m, count), explosive persons included."""
-        return self.mean[:, None] + self.root @ rng.standard_normal((len(self.mean), count))
+        variables = self.mean[:, None] + self.root @ rng.standard_normal((len(self.mean), count))
+        if self.binary:
+            self.binary.impose(rng, variables)
+        return variables
 
     def dynamics(self, variables: Floats) -> tuple[Dynamics, Bools]:
         """Return these persons' processes, solved, and who among them is explosive."""
@@ -139,7 +153,10 @@ class Law:
             variables[slopes] = values.T
             return self.dynamics(variables)[1]
 
-        return kept_moments(self.stated, slopes, is_explosive, len(process.series) * process.lags)
+        state = len(process.series) * process.lags
+        if self.binary and self.binary.slopes[slopes].any():
+            return mixed_moments(self.stated, self.binary, slopes, is_explosive, state)
+        return kept_moments(self.stated, slopes, is_explosive, state)
 
     def moved(self) -> Iterator[tuple[str, float, float]]:
         """Yield the name, stated value and drawn value of each moment that redrawing changes."""

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Bools, Floats
+from simstudy.sampling.binary import Binary
 
 SETS = 8  # of rays, whose disagreement measures the error
 ROUND = 4096  # rays in all sets, for a state of two; a larger one has fewer at a time
@@ -120,3 +121,30 @@ def kept_moments(
     weights = stated.covariance[:, slopes] / sd @ np.linalg.pinv(correlation, 1e-10)
     moved = Moments(stated.mean + weights @ shift, stated.covariance + weights @ spread @ weights.T)
     return float(mass.mean()), moved
+
+
+def mixed_moments(
+    stated: Moments,
+    binary: Binary,
+    slopes: list[int],
+    is_explosive: Callable[[Floats], Bools],
+    state: int,
+) -> tuple[float, Moments]:
+    """Do as `kept_moments` where binary covariates move the slopes, which are normal given them."""
+    covariance = stated.covariance - binary.slopes @ stated.covariance[binary.places]
+    # A slope that they determine keeps a trace of variance, so that it has a direction.
+    covariance[slopes, slopes] += 1e-12 * stated.covariance[slopes, slopes]
+    weights, parts = [], []
+    for chance, pattern in zip(binary.chances, binary.patterns.T, strict=True):
+        if chance > 0:
+            mean = stated.mean + binary.slopes @ (pattern - stated.mean[binary.places])
+            lost, kept = kept_moments(Moments(mean, covariance), slopes, is_explosive, state)
+            weights.append(chance * (1 - lost))
+            parts.append(kept)
+    share = max(1 - sum(weights), 0.0)
+    if not ACCURACY / 10 < share < 1:
+        return share, stated
+    means, covariances = (np.array(own) for own in zip(*parts, strict=True))
+    between = np.cov(means.T, aweights=weights, ddof=0)
+    within = np.average(covariances, axis=0, weights=weights)
+    return share, Moments(np.average(means, axis=0, weights=weights), within + between)

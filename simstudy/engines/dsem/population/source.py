@@ -38,7 +38,10 @@ def run_series(weights: Floats, first: Floats, values: Floats, bounds: Ints) -> 
 
 class DsemPopulation:
     def __init__(self, settings: PopulationSettings) -> None:
-        self.settings, self.law = settings, law_of(settings.syntax)
+        self.settings = settings
+        self.law = law_of(
+            settings.syntax, tuple((n, a, b) for n, (a, b) in settings.binary.items())
+        )
         self.counters = (SUBJECT, TIME) if settings.spacing == 1 else (SUBJECT, TIME, PROMPT)
         named = (*self.law.process.measured, *settings.scores, *self.law.columns)
         self.columns = (*self.counters, *named)
@@ -124,10 +127,10 @@ class DsemPopulation:
     def _one(self, rng: np.random.Generator) -> tuple[Floats, int]:
         """Return one data set's columns, and how many persons were drawn again."""
         law, count, redrawn = self.law, self.settings.subjects, 0
-        variables = law.normal(count, rng)
+        variables = law.persons(count, rng)
         process, explosive = law.dynamics(variables)
         while again := int(explosive.sum()):
-            variables[:, explosive], redrawn = law.normal(again, rng), redrawn + again
+            variables[:, explosive], redrawn = law.persons(again, rng), redrawn + again
             process, explosive = law.dynamics(variables)
 
         lengths = members(self.settings.occasions, count, rng).astype(np.int64)

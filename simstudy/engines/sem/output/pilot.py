@@ -9,11 +9,14 @@ from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.observed.selection import Request, Rows
 from simstudy.engines.sem.output.pilot_covariates import with_clustered_covariates
+from simstudy.engines.sem.population.covariates import may_be_binary
+from simstudy.engines.sem.population.moments import moments_by_group, population_of_syntax
 from simstudy.models.lavaan.ram import KINDS
 from simstudy.models.lavaan.syntax.products import components
-from simstudy.models.lavaan.syntax.slopes import is_implicit
+from simstudy.models.lavaan.syntax.slopes import drawn_variables, is_implicit
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.lavaan.syntax.writer import group_blocks, valued_levels
+from simstudy.sampling.binary import two_valued
 from simstudy.sampling.sizes import as_setting
 
 
@@ -44,6 +47,9 @@ def population_of(fit: Fitted, sources: list[Rows], request: Request) -> dict[st
     groups = [Table(tuple(r for r in own.rows if not is_implicit(r, own))) for own in groups]
     texts = [valued_levels(group.rows, layout.levels) for group in groups]
     table: dict[str, Any] = {"engine": "sem", "syntax": group_blocks(structure.labels, texts)}
+    labels = structure.labels if request.group else ()
+    if binary := _binary_covariates(table["syntax"], labels, layout, sources):
+        table["binary"] = binary
     if shares := _missing_shares(layout, sources):
         table["missing"] = shares
     sizes: dict[str, list[Any]] = {"rows": [int(rows.offsets[1]) for rows in sources]}
@@ -57,6 +63,22 @@ def population_of(fit: Fitted, sources: list[Rows], request: Request) -> dict[st
     if request.group:
         return table | {"groups": list(structure.labels)} | sizes
     return table | {key: own[0] for key, own in sizes.items()}
+
+
+def _binary_covariates(
+    syntax: str, labels: tuple[str, ...], layout: Layout, sources: list[Rows]
+) -> dict[str, list[float]]:
+    """Return the values of the covariates that have two, if a population can draw them so."""
+    columns = {
+        name: np.concatenate([rows.values[rows.columns[i]] for rows in sources])
+        for i, name in enumerate(layout.items)
+        if name in layout.all_covariates
+    }
+    if not (found := two_valued(columns)):
+        return {}
+    items = drawn_variables(population_of_syntax(syntax, labels)[0])
+    groups = [may_be_binary(own, items) for own in moments_by_group(syntax, labels).values()]
+    return {name: own for name, own in found.items() if all(name in names for names in groups)}
 
 
 def _missing_shares(layout: Layout, sources: list[Rows]) -> dict[str, float]:

@@ -8,11 +8,13 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.core.errors import InputError, check_known
+from simstudy.engines.sem.population.covariates import binary_by_level
 from simstudy.engines.sem.population.moments import GroupModel, implied
 from simstudy.engines.sem.population.settings import SyntaxPopulation
 from simstudy.engines.sem.population.slopes import SlopeEquations
 from simstudy.models.lavaan.ram import Matrices
 from simstudy.models.lavaan.syntax.parameters import LEVELS
+from simstudy.sampling.binary import Binary
 from simstudy.sampling.normal import fill_rows, semidefinite_root
 from simstudy.sampling.shapes import bend, fleishman, normal_correlations
 from simstudy.sampling.wishart import Summary, summary
@@ -154,6 +156,7 @@ class Sampler:
         if len(moments.covariances) == 3:
             self.site = semidefinite_root(moments.covariances[2].copy())
             self.site_shape = _shape(settings, moments, items, 2)
+        self.binary: dict[int, Binary] = binary_by_level(settings, moments, items)
         self.loadings = _loadings(settings.loading_sd, moments, items)
         if self.within_shape and (self.finite or self.loadings):
             other = 'aggregation = "finite"' if self.finite else "loading_sd"
@@ -187,7 +190,10 @@ class Sampler:
         normal = standard_normal(stream, (len(self.mean), len(sites)))
         shape = self.site_shape
         effects = shape.bent(shape.root @ normal) if shape else self.site @ normal
-        return (self.mean + effects).repeat(sites, axis=1)
+        means = self.mean + effects
+        if 3 in self.binary:
+            self.binary[3].impose(stream, means)
+        return means.repeat(sites, axis=1)
 
     def summary(self, stream: np.random.Generator, units: Units) -> Summary:
         """Draw the statistics of normal clusters."""
@@ -206,6 +212,8 @@ class Sampler:
             centres = self.site_means(stream, sites) + shape.bent(shape.root @ normal)
         else:
             centres = self.site_means(stream, sites) + self.between @ normal
+        if 2 in self.binary:
+            self.binary[2].impose(stream, centres)
         noise = standard_normal(
             stream, (self.loadings.factors.shape[1] if self.loadings else p, rows)
         )
@@ -218,6 +226,8 @@ class Sampler:
             np.add(shape.bent(scores), np.repeat(centres, sizes, axis=1), out=scores)
         else:
             fill_rows(self.within, noise[:p], centres, sizes, out, first)
+        if 1 in self.binary:
+            self.binary[1].impose(stream, scores)
         if self.loadings:
             factors, means, effects, _ = self.loadings
             departures = np.repeat(stream.standard_normal((len(means), len(sizes))), sizes, axis=1)
@@ -253,6 +263,8 @@ class SlopeSampler(Sampler):
         rows = int(sizes.sum())
         between = self.roots[1] @ standard_normal(stream, (len(equations.mean), len(sizes)))
         between += equations.mean[:, None]
+        if 2 in self.binary:
+            self.binary[2].impose(stream, between)
         within = self.roots[0] @ standard_normal(stream, (len(equations.intercept), rows))
         within += equations.intercept[:, None]
         parts = between[: len(self.mean)].repeat(sizes, axis=1)

@@ -9,6 +9,7 @@ from simstudy.core import InputError, Settings
 from simstudy.engines.sem.population.moments import population_of_syntax
 from simstudy.engines.sem.settings import ADDED, ICC, AddedLines, ItemCount, Share
 from simstudy.models.lavaan.syntax.parser import tidy
+from simstudy.sampling.binary import TWO_VALUES, TwoValues
 from simstudy.sampling.sizes import MAX_SIZE, SIZES, Sizes, mean_size
 from simstudy.settings import Schema, setting, zero_for
 
@@ -80,6 +81,7 @@ class SyntaxPopulation(Schema):
     standardized: bool | Literal["within", "between", "site"] | list[str] = setting(
         False, 'true, false, "within", "between", "site", or a list of variables'
     )
+    binary: TwoValues = setting({}, TWO_VALUES)
     skewness: Shape = setting(0.0, SHAPE)
     kurtosis: Shape = setting(0.0, SHAPE)
     loading_sd: Spread | dict[str, Spread] = setting(
@@ -116,7 +118,7 @@ class SyntaxPopulation(Schema):
             return False
         sizes = (self.in_group("cluster_size", label) for label in self.labels or ("",))
         large = all(mean_size(own) * self.sampling_ratio > LARGE for own in sizes)
-        others = "skewness kurtosis loading_sd categories thresholds clip missing"
+        others = "binary skewness kurtosis loading_sd categories thresholds clip missing"
         return large and not self.stated().keys() & others.split()
 
     def in_group(self, name: str, label: str) -> Any:

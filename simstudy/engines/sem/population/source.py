@@ -177,12 +177,13 @@ class SemPopulation:
 
     @property
     def normal(self) -> bool:
-        """Whether the scores are normal."""
+        """Whether the scores are normal, given any binary covariates."""
         return not any(any(group.scores.law) for group in self._groups)
 
     def is_linear(self, names: Collection[str]) -> bool:
         """Say whether the regressions of these variables are linear, as normal ones are."""
-        return self.normal and self.answers.changed.isdisjoint(names)
+        has_binary = self.settings.binary.keys() <= set(names)
+        return self.normal and has_binary and self.answers.changed.isdisjoint(names)
 
     @cached_property
     def law(self) -> Hashable:
@@ -191,7 +192,14 @@ class SemPopulation:
             (label, group.scores.law)
             for label, group in zip(self.groups, self._groups, strict=True)
         )
-        return self.text, scores, self.answers.law, self.members, self.singletons
+        return (
+            self.text,
+            scores,
+            self.answers.law,
+            self.members,
+            self.singletons,
+            *self.settings.binary,
+        )
 
     @property
     def facts(self) -> Settings:
@@ -205,7 +213,8 @@ class SemPopulation:
 
     @property
     def distribution(self) -> Any:
-        return self.text, self.answers.law, *(group.law for group in self._groups)
+        groups = (group.law for group in self._groups)
+        return self.text, self.answers.law, *groups, *map(repr, self.settings.binary.items())
 
     def describe(self) -> str:
         """Return the syntax, and below it the variances that it leaves to their default."""
