@@ -70,6 +70,7 @@ class Law:
         self.stated = Moments(np.asarray(self.mean, float), self.root @ self.root.T)
         self.varies = self.stated.covariance.diagonal() > 0
         self.paths = paths  # which turn the variables into their residuals
+        self.two_values = binary  # each binary covariate's name and values
         self.binary = None
         if values := {name: own for name, *own in binary}:
             outcomes = {row.lhs for row in between if row.op == "~" and row.value}

@@ -104,4 +104,4 @@ def in_model_units(structure: Structure, law: Law) -> Law:
         )
         for row in _rescaled(rows, units)
     ]
-    return law_of(valued_levels(rows, 1 + law.process.two_level))
+    return law_of(valued_levels(rows, 1 + law.process.two_level), law.two_values)
