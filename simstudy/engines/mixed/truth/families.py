@@ -20,6 +20,7 @@ from simstudy.engines.mixed.population.residuals import NORMAL
 from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.settings import ROW, ModelSettings
 from simstudy.engines.mixed.truth.covariances import Shape
+from simstudy.engines.mixed.truth.dichotomies import Coding, dichotomy_of
 from simstudy.engines.mixed.truth.marginal import is_proportion, marginal_effect, spanned_means
 from simstudy.engines.mixed.truth.recoding import Side
 from simstudy.engines.mixed.truth.solving import (
@@ -63,7 +64,7 @@ def _is_alike(structure: Structure, link: str, population: MixedPopulation) -> b
     return is_held and link == population.settings.link
 
 
-def _coefficients(structure: Structure, population: MixedPopulation) -> Solved:
+def _coefficients(structure: Structure, population: MixedPopulation, coding: Coding) -> Solved:
     """Write the population's linear predictor, less the model's offsets, in the model's columns.
 
     An ordinal model has a constant here, which its thresholds take up.
@@ -71,27 +72,28 @@ def _coefficients(structure: Structure, population: MixedPopulation) -> Solved:
     theirs = population.structure
     own = structure.formula.offsets
     common = {atom.tree for atom in own} & {atom.tree for atom in theirs.formula.offsets}
-    offsets = [(atom, 1.0) for atom in theirs.formula.offsets if atom.tree not in common]
+    common = common if coding.sign > 0 else set()
+    offsets = [(atom, coding.sign) for atom in theirs.formula.offsets if atom.tree not in common]
     offsets += [(atom, -1.0) for atom in own if atom.tree not in common]
-    given: list[Column] = [*theirs.fixed, *(((atom, None),) for atom, _ in offsets)]
+    given: list[Column] = [*theirs.fixed, *(((atom, None),) for atom, _ in offsets), ()]
     model: list[Column] = [*[()] * structure.formula.is_ordinal, *structure.fixed]
 
     def columns(mine: Side, other: Side) -> list[Floats]:
         return [mine.columns(model), other.columns(given)]
 
     wanted, offered = ([piece_of(column_name(c), None, c) for c in side] for side in (model, given))
-    values = np.r_[population.fixed, [sign for _, sign in offsets]]
+    values = np.r_[coding.sign * population.fixed, [sign for _, sign in offsets], coding.shift]
     return solve(wanted, offered, values, projections(structure, population, columns))
 
 
 def _solution(
-    structure: Structure, population: MixedPopulation, outcome: DiscreteOutcome
+    structure: Structure, population: MixedPopulation, outcome: DiscreteOutcome, coding: Coding
 ) -> tuple[dict[str, float], bool | None]:
     """Return the model's solution if it reproduces the population, and whether it does."""
-    fixed = _coefficients(structure, population)
+    fixed = _coefficients(structure, population, coding)
     random = linear_variances(structure, population, (Shape(), Shape()))
     # No variance may stand in for the residual's, nor the residual's for one.
-    residual = np.nan_to_num(outcome.variance, nan=1)
+    residual = np.nan_to_num(population.outcome.variance, nan=1)
     exact = random.exact and (bool(np.isclose(random.values[-1], residual)) or None)
     null_true = False if False in (fixed.exact, exact) else fixed.exact and exact
     if not null_true:
@@ -107,7 +109,7 @@ def _solution(
         parts = moments.by_level(moments.own) | {row: outcome.variance}
         if random.moved:
             levels = random.values * (math.nan if any(structure.slots) else 1)
-            parts = dict(zip([*keys, row], levels, strict=False))
+            parts = dict(zip(keys, levels, strict=False)) | {row: outcome.variance}
         values += [round(share, 11) for share in decomposition(parts, keys, row)]
     solution = dict(zip(structure.names(False), values, strict=True))
     if SHAPE in solution:
@@ -144,18 +146,26 @@ def _zeros(structure: Structure, population: MixedPopulation) -> dict[str, float
     return dict.fromkeys(compress(structure.fixed_names, moved), 0.0)
 
 
+def _is_selective(population: MixedPopulation) -> bool:
+    return any(isinstance(own, Leaving) and own.slopes.any() for own in population.losses)
+
+
 def _of_discrete(
     structure: Structure,
     settings: ModelSettings,
     population: MixedPopulation,
     outcome: DiscreteOutcome,
+    coding: Coding | None,
 ) -> tuple[dict[str, float], bool | None]:
-    """Return what a model of the population's own outcome aims at, and whether it is true."""
+    """Return what a model of `outcome` aims at, and whether it is true.
+
+    It has a `coding` if its family and link hold the outcome's.
+    """
     formula = structure.formula
     values: dict[str, float] = {}
     null_true: bool | None = False
-    if _is_alike(structure, settings.link, population):
-        values, null_true = _solution(structure, population, outcome)
+    if coding is not None:
+        values, null_true = _solution(structure, population, outcome, coding)
     if any(shape != NORMAL for shape in population.shapes[:-1]):
         return values, null_true
     # The outcomes' means are on one scale, unless ranks or trials make them differ.
@@ -164,8 +174,9 @@ def _of_discrete(
         or (settings.link == "log" and outcome.trials is None)
     )
     is_regression = is_comparable and not (formula.random or formula.is_ordinal)
-    is_selective = any(isinstance(own, Leaving) and own.slopes.any() for own in population.losses)
-    if not (null_true or is_selective) and (is_regression or formula.family == "gaussian"):
+    if not (null_true or _is_selective(population)) and (
+        is_regression or formula.family == "gaussian"
+    ):
         found = spanned_means(structure, settings.link, population, outcome)
         values = dict(zip(structure.fixed_names, found.tolist(), strict=True))
     for effect in effects_of(structure) if settings.marginal and is_comparable else ():
@@ -189,7 +200,12 @@ def family_truth(
     if _reads_the_outcome(structure, population):
         null_true = False
         if isinstance(outcome, DiscreteOutcome):
-            values, null_true = _of_discrete(structure, settings, population, outcome)
+            coding = Coding() if _is_alike(structure, settings.link, population) else None
+            values, null_true = _of_discrete(structure, settings, population, outcome, coding)
+    elif isinstance(outcome, DiscreteOutcome):
+        dichotomy = dichotomy_of(structure, settings.link, outcome)
+        if dichotomy and not _is_selective(population):  # dropout may depend on what a cut hides
+            values, null_true = _of_discrete(structure, settings, population, *dichotomy)
     known = {name: float(value) for name, value in values.items() if math.isfinite(value)}
     if population.formula.outcome.column in formula.outcome.inputs:
         known = _zeros(structure, population) | known
