@@ -131,7 +131,7 @@ class Priors:
         """The variables of the blocks in which no covariance has a prior of its own."""
         places = self._matrices[0].places
         together = (places >= 0) | np.eye(len(places), dtype=bool)
-        return ~(together & self._stated_covariances.any(axis=1)).any(axis=1)
+        return np.asarray(~(together & self._stated_covariances.any(axis=1)).any(axis=1))
 
     def for_data(self, means: Floats, sds: Floats) -> Prior:
         """Return the prior of a data set whose items have these means and SDs."""
