@@ -50,11 +50,9 @@ def dichotomy_of(structure: Structure, link: str, outcome: DiscreteOutcome) -> D
         return None
     if set(atom.inputs) != {column} or atom.column or atom.is_statistic or atom.is_factor:
         return None
-    supports: dict[str, Floats] = {
-        "binomial": np.array([0.0, 1.0]),
-        "cumulative": outcome.categories,
-    }
-    support = supports.get(theirs.family, COUNTS)
+    support: Floats = outcome.categories if theirs.is_ordinal else COUNTS
+    if theirs.family == "binomial":
+        support = COUNTS[:2]
     header = Header([column]).knowing({}, frozenset(), {}, 0.0)
     events = design_of({column: support}, header).values(atom)
     cuts = np.flatnonzero(np.diff(events))
