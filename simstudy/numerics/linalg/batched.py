@@ -51,7 +51,8 @@ def quadratic(vectors: Floats, matrices: Floats) -> Floats:
 
 def trace_of(first: Floats, second: Floats) -> Floats:
     """Return the trace of each product of symmetric matrices."""
-    return (first * second).reshape(len(first), first.shape[1] ** 2).sum(axis=1)
+    shape = len(first), first.shape[1] ** 2
+    return np.vecdot(*(np.ascontiguousarray(own).reshape(shape) for own in (first, second)))
 
 
 def least_squares(effects: Floats, targets: Floats, units: Floats) -> Floats:

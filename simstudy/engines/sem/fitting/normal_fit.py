@@ -15,10 +15,10 @@ from simstudy.engines.sem.fitting.problem import Problem, blocks_of
 from simstudy.engines.sem.model.means import centred_items, uncentred
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.objectives.normal_scores import expected_trace
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.numerics.linalg.batched import diagonal, inverse, quadratic, trace_of
+from simstudy.numerics.linalg.sandwiches import relative_trace, sandwich
 from simstudy.numerics.optimise.query import Minimum
 
 LOCAL = "This is a local maximum: another start led to a higher likelihood, but to no maximum."
@@ -74,7 +74,7 @@ class NormalFit(Fitted):
         blocks = blocks_of(self.structure, bread.shape[1])
         if blocks and self._basis(bread.shape[1]) is None:
             return blocks.sandwich(bread, meat)
-        return bread @ meat @ bread
+        return sandwich(bread, meat)
 
     def _basis(self, size: int) -> Floats | None:
         """Return the directions that the equalities leave to theta[:size], if there are any."""
@@ -144,7 +144,7 @@ class NormalFit(Fitted):
         elif blocks := blocks_of(self.structure, self.structure.size):
             fitted = blocks.relative_trace(*pair)
             return self.spread(self.scores.saturated_trace - fitted)
-        return self.spread(self.scores.saturated_trace - expected_trace(*pair))
+        return self.spread(self.scores.saturated_trace - relative_trace(*pair))
 
     def variances(self) -> Floats:
         variances = diagonal(self.covariance)

@@ -11,8 +11,8 @@ from simstudy.engines.sem.fitting.slopes.fit import SlopesFit, SlopesObjective
 from simstudy.engines.sem.fitting.slopes.search import fit_slopes
 from simstudy.engines.sem.model.jacobian import moment_slopes, moment_units
 from simstudy.engines.sem.model.structure import with_covariates_of
-from simstudy.engines.sem.objectives.normal_scores import expected_trace
 from simstudy.numerics.linalg.batched import least_squares
+from simstudy.numerics.linalg.sandwiches import relative_trace
 
 Measures = dict[str, Any]
 Truths = tuple[Mapping[str, float], Mapping[str, float]]
@@ -112,4 +112,4 @@ def _traces_with_slopes(
 def _traces(directions: Floats, whole: list[Floats]) -> tuple[Floats, Floats]:
     """Return the trace of the meat over the information along `directions`, and in all."""
     part = [directions.swapaxes(1, 2) @ matrix @ directions for matrix in whole]
-    return expected_trace(*part), expected_trace(*whole)
+    return relative_trace(*part), relative_trace(*whole)

@@ -13,15 +13,27 @@ from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.model.jacobian import fill_jacobian
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.packing import packed_product
-from simstudy.engines.sem.observed.score_terms import Terms
+from simstudy.engines.sem.observed.score_terms import DEVIATION, SIZE, WEIGHT, Terms
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
-from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose, invert_cholesky
+from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose
+from simstudy.numerics.simd import padded
+from simstudy.numerics.simd.lanes import WIDTH, read, splat, write
+from simstudy.numerics.simd.rows import SHIFT
+from simstudy.numerics.simd.special import maximum, total
+from simstudy.numerics.simd.transposing import from_rows
+
+
+@helper
+def _zeros(rows: int, columns: int) -> Floats:
+    out = padded.unfilled(rows * columns).reshape(rows, columns)
+    padded.clear(out)
+    return out
 
 
 @helper
 def common_basis(within: Floats, between: Floats, p: int, varying: int) -> tuple[Floats, Floats]:
     """Return T' and d. The first `varying` items have a within part; the rest are given."""
-    root, b = np.zeros((p, p)), np.empty((p, p))
+    root, b = np.zeros((p, p)), np.zeros((p, p))
     for i in range(p):
         for k in range(p):
             b[i, k] = between[i, k]
@@ -29,8 +41,14 @@ def common_basis(within: Floats, between: Floats, p: int, varying: int) -> tuple
                 root[i, k] = within[i, k] if i < varying else between[i, k]
     cholesky(root)
     whiten = inverse_transpose(root)
-    b = np.dot(whiten.T, np.dot(b, whiten))
-    basis, rest, d = np.empty((p, p)), np.zeros((p, p)), np.ones(p)
+    for _ in range(2):  # to U'BU, for the triangular U
+        for i in range(p):
+            for k in range(p):
+                root[k, i] = 0.0
+                for m in range(k + 1):
+                    root[k, i] += b[i, m] * whiten[m, k]
+        root, b = b, root
+    basis, rest, d = np.zeros((p, p)), root, np.zeros(p)
     for i in range(p):
         for k in range(p):
             basis[i, k] = whiten[k, i]
@@ -39,9 +57,17 @@ def common_basis(within: Floats, between: Floats, p: int, varying: int) -> tuple
                 basis[i, k] -= b[i, z] * whiten[k, z]
                 rest[i, k] -= b[i, z] * b[k, z] * (k < varying)
     diagonalise(rest, basis)
-    for i in range(varying):
-        d[i] = rest[i, i]
+    for i in range(p):
+        d[i] = rest[i, i] if i < varying else 1.0
     return basis, d
+
+
+@helper
+def _terms_of(terms: Terms, r: int) -> Floats:
+    first, last = terms.offsets[r], terms.offsets[r + 1]
+    return terms.values[first * terms.height : last * terms.height].reshape(
+        terms.height, last - first
+    )
 
 
 @helper
@@ -53,104 +79,118 @@ def term_scores(
     `gap` is the data set's mean less mu. With e = a T'(a cluster's mean - mu) and
     D = diag(a) - n e e', the cluster has dF / dW = (n - 1) I - T'ST + D and dF / dB = n D.
     """
-    first, last, p, pairs = terms.offsets[r], terms.offsets[r + 1], len(d), len(rotation)
-    n, c, number = terms.size[first:last], terms.weight[first:last], last - first
-    out, a, shift = np.empty((2 * pairs + p, number)), np.empty((p, number)), np.zeros(p)
-    np.dot(rotation, terms.scatter[first:last].T, out[:pairs])
+    own, p, pairs = _terms_of(terms, r), len(d), len(rotation)
+    out, squares = _zeros(2 * pairs + p, own.shape[1]), DEVIATION + p
+    padded.add_matrix_product(out[:pairs], 1.0, rotation, own[squares + pairs :])
     if not terms.single[r]:
-        np.dot(rotation, terms.square[first:last].T, out[pairs : 2 * pairs])
-    e, pair = np.dot(basis, terms.deviation[first:last].T), 0
+        padded.add_matrix_product(out[pairs : 2 * pairs], 1.0, rotation, own[squares:][:pairs])
+    padded.add_matrix_product(out[2 * pairs :], 1.0, basis, own[DEVIATION:squares])
+    a, shift, cells = _zeros(p, WIDTH), np.zeros(p), own.shape[1] >> SHIFT
     for i in range(p):
         for k in range(p):
             shift[i] += basis[i, k] * gap[k]
-        for j in range(number):
-            a[i, j] = 1 / ((i < varying) + n[j] * d[i])
-            out[2 * pairs + i, j] = n[j] * a[i, j] * (e[i, j] + c[j] * shift[i])
-        for m in range(i + 1):
-            diagonal, share, x, y = 1.0 * (i == m), 0.5 if i == m else 1.0, shift[i], shift[m]
-            for j in range(number if terms.single[r] else 0):
-                out[pairs + pair, j] = e[i, j] * e[m, j]
-            for j in range(number):
-                square = out[pairs + pair, j] + e[i, j] * y + e[m, j] * x + c[j] * x * y
-                term = a[i, j] * (n[j] * a[m, j] * square - diagonal * c[j])
-                out[pair, j] = share * (out[pair, j] - diagonal * c[j] * (n[j] - 1) + term)
-                out[pairs + pair, j] = share * n[j] * term
-            pair += 1
+    for cell in range(cells):
+        n, c = maximum(read(own, SIZE * cells + cell), 1.0), read(own, WEIGHT * cells + cell)
+        within, between, means = cell, pairs * cells + cell, 2 * pairs * cells + cell
+        for i in range(p):
+            write(a, i, 1.0 / ((i < varying) + n * d[i]))
+            for m in range(i + 1):
+                diagonal, share, x, y = 1.0 * (i == m), 0.5 if i == m else 1.0, shift[i], shift[m]
+                one, other = read(out, means + i * cells), read(out, means + m * cells)
+                square = one * other if terms.single[r] else read(out, between)
+                square += one * y + other * x + c * (x * y)
+                term = read(a, i) * (n * read(a, m) * square - diagonal * c)
+                write(out, within, share * (read(out, within) - diagonal * c * (n - 1.0) + term))
+                write(out, between, share * n * term)
+                within, between = within + cells, between + cells
+        for i in range(p):
+            at = means + i * cells
+            write(out, at, n * read(a, i) * (read(out, at) + c * shift[i]))
     return out
 
 
 @helper
 def saturated_information(classes: Terms, r: int, d: Floats, varying: int) -> Floats:
-    """Return the saturated model's expected information, a row for each pair and each mean.
+    """Return the saturated model's expected information, a column for each pair and each mean.
 
-    It has one block of 2 by 2 for each pair of items. A row holds its entries WW, WB and BB.
+    It has one block of 2 by 2 for each pair of items. A column holds its entries WW, WB and BB.
     """
-    p, first = len(d), classes.offsets[r]
-    n, count = classes.size[first:], classes.weight[first : classes.offsets[r + 1]]
-    pairs, a, pair = p * (p + 1) // 2, np.empty((p, len(count))), 0
-    out = np.zeros((pairs + p, 3))
-    for i in range(p):
-        for s in range(len(count)):
-            a[i, s] = 1 / ((i < varying) + n[s] * d[i])
-            out[pairs + i, 0] += count[s] * n[s] * a[i, s]
-        for m in range(i + 1):
-            e0 = e1 = e2 = 0.0
-            for s in range(len(count)):
-                weight = count[s] * a[i, s] * a[m, s]
-                e0 += weight + count[s] * (n[s] - 1)
-                e1, e2 = e1 + weight * n[s], e2 + weight * n[s] * n[s]
-            share = 0.5 if i == m else 1.0
-            out[pair, 0], out[pair, 1], out[pair, 2] = share * e0, share * e1, share * e2
-            pair += 1
+    own, p = _terms_of(classes, r), len(d)
+    pairs, cells = p * (p + 1) // 2, own.shape[1] >> SHIFT
+    out, a = np.zeros((3, pairs + p)), _zeros(p, WIDTH)
+    for cell in range(cells):
+        n, count = maximum(read(own, SIZE * cells + cell), 1.0), read(own, WEIGHT * cells + cell)
+        pair = 0
+        for i in range(p):
+            write(a, i, 1.0 / ((i < varying) + n * d[i]))
+            out[0, pairs + i] += total(count * n * read(a, i))
+            for m in range(i + 1):
+                share = count * (0.5 if i == m else 1.0)
+                weight = share * read(a, i) * read(a, m)
+                out[0, pair] += total(weight + share * (n - 1.0))
+                out[1, pair] += total(weight * n)
+                out[2, pair] += total(weight * n * n)
+                pair += 1
     return out
 
 
-@helper
+@helper_in_place
 def information_form(information: Floats, kinds: tuple[int, int], scores: Floats) -> float:
     """Return the sum of s' I^-1 s over the columns s of `scores`.
 
     `kinds` counts the items of the within level only, and all with a within part.
     """
-    (only_within, varying), pairs = kinds, len(scores) - len(information)
-    total, pair = 0.0, 0
-    for i in range(len(information) - pairs):
-        squares = 0.0
-        for j in range(scores.shape[1]):
-            squares += scores[2 * pairs + i, j] ** 2
-        total += squares / information[pairs + i, 0]
+    (only_within, varying), pairs = kinds, len(scores) - information.shape[1]
+    sums, pair, cells = splat(0.0), 0, scores.shape[1] >> SHIFT
+    for i in range(information.shape[1] - pairs):
+        weight = 1 / information[0, pairs + i]
+        for cell in range((2 * pairs + i) * cells, (2 * pairs + i + 1) * cells):
+            sums += weight * read(scores, cell) * read(scores, cell)
         for m in range(i + 1):
-            e0, e1, e2 = information[pair, 0], information[pair, 1], information[pair, 2]
-            ww = wb = bb = 0.0
-            for j in range(scores.shape[1]):
-                w, b = scores[pair, j], scores[pairs + pair, j]
-                ww, wb, bb = ww + w * w, wb + w * b, bb + b * b
+            e0, e1, e2 = information[0, pair], information[1, pair], information[2, pair]
+            ww = wb = bb = 0.0  # the inverse of the block, or of what is free in it
             if i < varying and m >= only_within:
-                total += (e2 * ww - 2 * e1 * wb + e0 * bb) / (e0 * e2 - e1 * e1)
-            else:
-                total += ww / e0 if i < varying else bb / e2 if m >= only_within else 0.0
+                weight = 1 / (e0 * e2 - e1 * e1)
+                ww, wb, bb = e2 * weight, -2 * e1 * weight, e0 * weight
+            elif i < varying:
+                ww = 1 / e0
+            elif m >= only_within:
+                bb = 1 / e2
+            for cell in range(pair * cells, (pair + 1) * cells):
+                w, b = read(scores, cell), read(scores, cell + pairs * cells)
+                sums += w * (ww * w + wb * b) + bb * b * b
             pair += 1
-    return total
-
-
-@helper
-def times_information(information: Floats, jacobian: Floats) -> Floats:
-    """Return the product of `jacobian` (columns, moments) and the saturated model's information."""
-    out, pairs = np.empty(jacobian.shape), jacobian.shape[1] - len(information)
-    for k in range(len(out)):
-        for pair in range(pairs):
-            w, b = jacobian[k, pair], jacobian[k, pairs + pair]
-            out[k, pair] = information[pair, 0] * w + information[pair, 1] * b
-            out[k, pairs + pair] = information[pair, 1] * w + information[pair, 2] * b
-        for i in range(pairs, len(information)):
-            out[k, pairs + i] = information[i, 0] * jacobian[k, pairs + i]
-    return out
+    return float(total(sums))
 
 
 @helper_in_place
-def add_at(places: Ints, block: Floats, out: Floats) -> None:
-    for k in range(len(places)):
-        for m in range(len(places)):
-            out[np.uint64(places[k]), np.uint64(places[m])] += block[k, m]
+def times_information(information: Floats, jacobian: Floats, out: Floats) -> None:
+    """Write the product of `jacobian` (columns, moments) and the saturated model's information."""
+    pairs = np.uint64(jacobian.shape[1] - information.shape[1])
+    for k in range(len(out)):
+        for pair in range(pairs):
+            w, b = jacobian[k, pair], jacobian[k, pairs + pair]
+            out[k, pair] = information[0, pair] * w + information[1, pair] * b
+            out[k, pairs + pair] = information[1, pair] * w + information[2, pair] * b
+        for i in range(pairs, np.uint64(information.shape[1])):
+            out[k, pairs + i] = information[0, i] * jacobian[k, pairs + i]
+
+
+@helper
+def add_products(left: Floats, right: Floats, places: Ints, out: Floats) -> None:
+    """Add the symmetric L R' to these rows and columns of `out`, eight columns at a time."""
+    count, length = right.shape
+    columns, block, rows = _zeros(length, WIDTH), _zeros(count, WIDTH), np.empty(WIDTH, np.int64)
+    for first in range(0, count, WIDTH):
+        for m in range(WIDTH):
+            rows[m] = min(first + m, count - 1)
+        from_rows(right, rows, length, columns)
+        padded.clear(block[first:])
+        padded.add_matrix_product(block[first:], 1.0, left[first:], columns)
+        for k in range(first, count):
+            for m in range(min(WIDTH, k + 1 - first)):
+                i, j = np.uint64(places[k]), np.uint64(places[first + m])
+                out[i, j] = out[j, i] = out[i, j] + block[k, m]
 
 
 @kernel
@@ -173,55 +213,29 @@ def score_fits(
     is left out if it has the shape (R, 0, 0). Without `clusters` there are only the statistics.
     """
     p, places = gaps.shape[1], model.places
-    statistic, trace = np.empty(len(fits)), np.zeros(len(fits))
-    jacobian = np.empty((len(places) if meat.shape[1] else 0, p * (p + 2)))
-    for i in range(len(fits)):
-        f, r = fits[i], sets[fits[i]]
+    statistic, trace = np.zeros(len(fits)), np.zeros(len(fits))
+    summed = _zeros(p * (p + 2), WIDTH)
+    jacobian = np.zeros((len(places) if meat.shape[1] else 0, p * (p + 2)))
+    weighted = np.zeros(jacobian.shape)
+    for i, f in enumerate(fits):
+        r = sets[f]
         basis, d = common_basis(implied[0].covariance[f], implied[1].covariance[f], p, kinds[1])
         rotation = packed_product(basis)
         by_class = term_scores(classes, r, basis, rotation, d, kinds[1], gaps[f])
-        total = np.zeros((len(by_class), 1))
         for k in range(len(by_class)):
-            for s in range(by_class.shape[1]):
-                total[k, 0] += by_class[k, s]
+            summed[k, 0] = padded.sum_of(by_class[k])
         saturated = saturated_information(classes, r, d, kinds[1])
-        statistic[i] = information_form(saturated, kinds, total)
-        if not len(clusters.offsets):
+        statistic[i] = information_form(saturated, kinds, summed)
+        if not len(clusters.single):
             continue
         scores = term_scores(clusters, r, basis, rotation, d, kinds[1], gaps[f])
         trace[i] = information_form(saturated, kinds, scores)
         if meat.shape[1]:
             fill_jacobian(model, implied, f, basis, jacobian)
-            own = np.dot(jacobian, scores)
-            add_at(places, np.dot(own, own.T), meat[f])
+            own = _zeros(len(places), scores.shape[1])
+            padded.add_matrix_product(own, 1.0, jacobian, scores)
+            add_products(own, own, places, meat[f])
         if information.shape[1]:
-            weighted = times_information(saturated, jacobian)
-            add_at(places, np.dot(weighted, jacobian.T), information[f])
+            times_information(saturated, jacobian, weighted)
+            add_products(weighted, jacobian, places, information[f])
     return statistic, trace
-
-
-@kernel
-def relative_traces(information: Floats, meat: Floats) -> Floats:
-    """Return each tr(I^-1 B), for semidefinite I. What has no information adds next to nothing."""
-    q = information.shape[1]
-    out, root, inverse = np.zeros(len(meat)), np.empty((q, q)), np.empty((q, q))
-    for f in range(len(meat)):
-        for k in range(q):
-            for m in range(k + 1):
-                root[k, m] = information[f, k, m]
-            root[k, k] += 1e-12 * root[k, k] + 1e-150
-        if not cholesky(root) > 0:
-            out[f] = np.nan
-            continue
-        invert_cholesky(root, inverse)
-        total = 0.0
-        for k in range(q):
-            for m in range(q):
-                total += inverse[k, m] * meat[f, k, m]
-        out[f] = total
-    return out
-
-
-def expected_trace(information: Floats, meat: Floats) -> Floats:
-    """Return the trace of each meat over its expected information."""
-    return relative_traces(np.ascontiguousarray(information), np.ascontiguousarray(meat))

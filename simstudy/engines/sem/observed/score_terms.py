@@ -12,60 +12,64 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.packing import pack
-from simstudy.engines.sem.observed.classes import Classes, Clusters, by_size
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.engines.sem.observed.classes import BySize, Classes, Clusters, by_size
+from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg.dense import cholesky_semidefinite
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.special import total
 
 CHUNK = 4  # times eight clusters
+SIZE, WEIGHT, DEVIATION = range(3)  # the first rows of a data set's terms
 
 
 class Terms(NamedTuple):
-    offsets: Ints  # (R + 1,)
+    """Each data set has a matrix with a column for each term, and zero terms up to whole cells.
+
+    Its rows are the cluster size n, a weight in the place of 1, d, and the packed d d' and S.
+    """
+
+    offsets: Ints  # (R + 1,), of the data sets' columns
     single: Bools  # (R,), whether each term is one cluster, whose square is that of its deviation
-    size: Floats  # (terms,), the cluster size n
-    weight: Floats  # (terms,), in the place of 1
-    deviation: Floats  # (terms, p)
-    square: Floats  # (terms, pairs)
-    scatter: Floats  # (terms, pairs)
+    height: int
+    values: Floats  # the matrices, end to end
+
+
+def _blank_terms(counts: Ints, single: Bools, p: int) -> Terms:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(-(-counts // WIDTH) * WIDTH, out=offsets[1:])
+    height = DEVIATION + p * (p + 2)
+    return Terms(offsets, single, height, lanes.aligned(offsets[-1] * height // WIDTH).ravel())
 
 
 def no_terms(p: int) -> Terms:
-    none, pairs = np.empty(0), np.empty((0, p * (p + 1) // 2))
-    return Terms(
-        np.empty(0, np.int64), np.empty(0, bool), none, none, np.empty((0, p)), pairs, pairs
-    )
+    return _blank_terms(np.empty(0, np.int64), np.empty(0, bool), p)
 
 
 def class_terms(classes: Classes, mean: Floats) -> Terms:
     """Return one term for each class: the sum of its clusters', with all scatter in the first."""
     size, weight = np.maximum(classes.size, 1), classes.number * (classes.size > 0)
-    shift = classes.centre - np.repeat(mean, np.diff(classes.offsets), axis=0)
+    counts = np.diff(classes.offsets)
+    owners = np.repeat(np.arange(len(mean)), counts)
+    shift = classes.centre - mean[owners]
     scatter, deviation = pack(classes.scatter), weight[:, None] * shift
     own = (classes.size == 0)[:, None]
     square = np.where(own, 0, scatter / size[:, None]) + pack(
         deviation[:, :, None] * shift[:, None]
     )
-    parts = deviation, square, np.where(own, scatter, 0)
-    single = np.zeros(len(mean), bool)
-    return Terms(classes.offsets, single, size, weight, *map(np.ascontiguousarray, parts))
+    terms = _blank_terms(counts, np.zeros(len(mean), bool), mean.shape[1])
+    first = terms.offsets[owners] * terms.height + np.arange(len(size)) - classes.offsets[owners]
+    places = first[:, None] + np.diff(terms.offsets)[owners, None] * np.arange(terms.height)
+    terms.values[places] = np.column_stack([size, weight, deviation, square, scatter * own])
+    return terms
 
 
 def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
-    sets, p = mean.shape
-    pairs, (order, bounds, owners, sizes) = clusters.scatter.shape[1], by_size(clusters)
-    counts = np.minimum(np.diff(bounds), 1 + p + 2 * pairs)
-    offsets = np.r_[0, np.cumsum(counts)][np.searchsorted(owners, np.arange(sets + 1))]
-    count, single = offsets[-1], np.diff(offsets) == np.diff(clusters.offsets)
-    blanks = (
-        np.empty(count),
-        np.empty((count, p)),
-        np.empty((count, pairs)),
-        np.empty((count, pairs)),
-    )
-    terms = Terms(offsets, single, np.repeat(sizes, counts), *blanks)
-    _condense(clusters, mean, order, bounds, owners, terms)
+    p, runs = mean.shape[1], by_size(clusters)
+    in_runs = np.minimum(np.diff(runs.bounds), 1 + p * (p + 2))
+    counts = np.bincount(runs.owners, in_runs, len(mean)).astype(np.int64)
+    terms = _blank_terms(counts, counts == np.diff(clusters.offsets), p)
+    _condense(clusters, mean, runs, terms)
     return terms
 
 
@@ -89,16 +93,6 @@ def _load(clusters: Clusters, mean: Floats, members: Ints, out: Lanes) -> None:
 
 
 @helper_in_place
-def _write(row: Floats, terms: Terms, t: int) -> None:
-    p, pairs = terms.deviation.shape[1], terms.square.shape[1]
-    terms.weight[t] = row[0]
-    for i in range(p):
-        terms.deviation[t, i] = row[1 + i]
-    for i in range(pairs):
-        terms.square[t, i], terms.scatter[t, i] = row[1 + p + i], row[1 + p + pairs + i]
-
-
-@helper_in_place
 def _add_products(
     clusters: Clusters, mean: Floats, members: Ints, chunk: Lanes, sums: Lanes
 ) -> None:
@@ -113,40 +107,41 @@ def _add_products(
             pair += np.uint64(1)
 
 
-@helper
-def _root(clusters: Clusters, mean: Floats, members: Ints, width: int) -> Floats:
-    """Return the Cholesky factor of the sums of products of these clusters' statistics."""
-    chunk, sums = lanes.matrix(CHUNK, width), lanes.zeros(width * (width + 1) // 2)
-    for first in range(0, len(members), CHUNK * WIDTH):
-        _add_products(clusters, mean, members[first:], chunk, sums)
-    root = np.zeros((width, width))
-    for i in range(width):
-        for k in range(i + 1):
-            for lane in range(WIDTH):
-                root[i, k] += lanes.get(sums, i * (i + 1) // 2 + k, lane)
-    cholesky_semidefinite(root)
-    return root
-
-
 @kernel
-def _condense(
-    clusters: Clusters, mean: Floats, order: Ints, bounds: Ints, owners: Ints, terms: Terms
-) -> None:
-    """Fill the terms of each class s, whose clusters are order[bounds[s]:bounds[s + 1]]."""
-    width = 1 + mean.shape[1] + 2 * clusters.scatter.shape[1]
-    eight, row, done = lanes.zeros(width), np.empty(width), 0
-    for s in range(len(owners)):
-        members, centre = order[bounds[s] : bounds[s + 1]], mean[owners[s]]
-        if len(members) > width:
-            root = _root(clusters, centre, members, width)
-            for t in range(width):
+def _condense(clusters: Clusters, mean: Floats, runs: BySize, terms: Terms) -> None:
+    """Fill the terms, from each run of clusters of one size."""
+    width, done = terms.height - WEIGHT, 0
+    most = 0
+    for s in range(len(runs.owners)):
+        most = max(most, runs.bounds[s + 1] - runs.bounds[s])
+    side = width * (most > width)  # of the sums of products, if any run needs them
+    chunk, sums = lanes.matrix(CHUNK, width), lanes.matrix(1, side * (side + 1) // 2)
+    root = np.empty((side, side))
+    for s, r in enumerate(runs.owners):
+        members = runs.order[runs.bounds[s] : runs.bounds[s + 1]]
+        done *= s > 0 and runs.owners[s - 1] == r
+        columns = terms.offsets[r + 1] - terms.offsets[r]
+        out, count = (
+            terms.values[terms.offsets[r] * terms.height + done :],
+            min(len(members), width),
+        )
+        done += count
+        for t in range(count):
+            out[SIZE * columns + t] = runs.size[s]
+        if len(members) <= width:
+            for t in range(count):
+                if t % WIDTH == 0:
+                    _load(clusters, mean[r], members[t : t + WIDTH], chunk[0])
                 for i in range(width):
-                    row[i] = root[i, t]
-                _write(row, terms, done + t)
-        for t in range(len(members) if len(members) <= width else 0):
-            if t % WIDTH == 0:
-                _load(clusters, centre, members[t : t + WIDTH], eight)
-            for i in range(width):
-                row[i] = lanes.get(eight, i, t % WIDTH)
-            _write(row, terms, done + t)
-        done += min(len(members), width)
+                    out[(WEIGHT + i) * columns + t] = lanes.get(chunk, i, t % WIDTH)
+            continue
+        lanes.clear(sums)
+        for first in range(0, len(members), CHUNK * WIDTH):
+            _add_products(clusters, mean[r], members[first:], chunk, sums[0])
+        for i in range(width):
+            for k in range(i + 1):
+                root[i, k] = total(sums[0, i * (i + 1) // 2 + k])
+        cholesky_semidefinite(root)
+        for i in range(width):
+            for t in range(i + 1):
+                out[(WEIGHT + i) * columns + t] = root[i, t]

@@ -1,0 +1,78 @@
+"""What robust errors and tests take from each fit's bread and meat. Small ones go by eights."""
+
+import numpy as np
+
+from simstudy.core import Floats
+from simstudy.numerics.compiled import kernel
+from simstudy.numerics.linalg.batched import inverse, trace_of
+from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read, splat, write
+from simstudy.numerics.simd.transposing import add_to_rows, from_rows
+
+LARGE = 48  # rows, from which numpy is the faster
+
+
+def sandwich(bread: Floats, meat: Floats) -> Floats:
+    """Return each A B A, for symmetric matrices."""
+    if bread.shape[1] >= LARGE:
+        return bread @ meat @ bread
+    out = np.zeros(bread.shape)
+    _add_sandwiches(*map(np.ascontiguousarray, (bread, meat)), _room(3, bread), out)
+    return out
+
+
+def relative_trace(information: Floats, meat: Floats) -> Floats:
+    """Return each tr(I^-1 B), for semidefinite I. What has no information adds next to nothing."""
+    if information.shape[1] >= LARGE:
+        return trace_of(inverse(information), meat)
+    out = np.empty(len(meat) + WIDTH)
+    _fill_traces(*map(np.ascontiguousarray, (information, meat)), _room(2, meat), out)
+    return out[: len(meat)]
+
+
+def _room(count: int, like: Floats) -> Floats:
+    return lanes.aligned(count, *like.shape[1:])
+
+
+@kernel
+def _add_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> None:
+    q, a, b, half = bread.shape[1], room[0], room[1], room[2]
+    fits = np.empty(WIDTH, np.int64)
+    for first in range(0, len(out), WIDTH):
+        for lane in range(WIDTH):
+            fits[lane] = min(first + lane, len(out) - 1)
+        from_rows(bread, fits, q * q, a)
+        from_rows(meat, fits, q * q, b)
+        for left, right, product, is_last in ((a, b, half, False), (half, a, b, True)):
+            for top in range(0, q, 2):  # two rows at a time keep the processor busy
+                other = min(top + 1, q - 1)
+                for k in range(other + 1 if is_last else q):
+                    upper = lower = splat(0.0)
+                    for m in range(q):
+                        upper = multiply_add(read(left, top * q + m), read(right, k * q + m), upper)
+                        lower = multiply_add(
+                            read(left, other * q + m), read(right, k * q + m), lower
+                        )
+                    write(product, top * q + k, upper)
+                    write(product, other * q + k, lower)
+        for i in range(q):
+            for k in range(i):
+                write(b, k * q + i, read(b, i * q + k))
+        add_to_rows(b, fits[: len(out) - first], q * q, out)
+
+
+@kernel
+def _fill_traces(information: Floats, meat: Floats, room: Floats, out: Floats) -> None:
+    q, a, b = meat.shape[1], room[0], room[1]
+    fits = np.empty(WIDTH, np.int64)
+    for first in range(0, len(meat), WIDTH):
+        for lane in range(WIDTH):
+            fits[lane] = min(first + lane, len(meat) - 1)
+        from_rows(information, fits, q * q, a)
+        from_rows(meat, fits, q * q, b)
+        for k in range(q):
+            write(a, k * q + k, read(a, k * q + k) * (1 + 1e-12) + 1e-150)
+        trace = 0.0 * lanes.invert(a, q)  # NaN unless it is definite
+        for cell in range(q * q):
+            trace = multiply_add(read(a, cell), read(b, cell), trace)
+        write(out, first // WIDTH, trace)
