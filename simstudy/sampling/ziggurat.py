@@ -87,18 +87,14 @@ def _uniform(state: State) -> tuple[float, State]:
 
 
 @helper_in_place
-def _outer(x: float, layer: Word, size: np.int64, state: State) -> tuple[float, State]:
-    """Return a point outside its layer's core, or one of the tail, or NaN if it is rejected."""
-    u, state = _uniform(state)
-    if layer:
-        height = (HEIGHTS[layer - Word(1)] - HEIGHTS[layer]) * u + HEIGHTS[layer]
-        return x if height < math.exp(-0.5 * x * x) else np.nan, state
+def _tail(size: np.int64, state: State) -> tuple[float, State]:
+    """Return a point beyond the lowest layer."""
     while True:
+        u, state = _uniform(state)
         beyond = -PER_TAIL * math.log1p(-u)
         u, state = _uniform(state)
         if -2 * math.log1p(-u) > beyond * beyond:
             return -(TAIL + beyond) if size >> 8 & 1 else TAIL + beyond, state
-        u, state = _uniform(state)
 
 
 @helper_inlined
@@ -108,12 +104,20 @@ def _add(words: np.ndarray, out: Floats, sd: float, centre: float, adds: bool) -
         word, state = _next(state)
         layer, size = word & Word(0xFF), np.int64(word >> Word(9) & Word(2**52 - 1))
         x = size * WIDTHS[word & Word(0x1FF)]
-        if size >= INNER[layer]:
-            x, state = _outer(x, layer, size, state)
-            if math.isnan(x):
-                continue
-        out[done] = (out[done] if adds else centre) + sd * x
-        done += Word(1)
+        before = out[done] if adds else centre
+        if size < INNER[layer]:
+            out[done] = before + sd * x
+            done += Word(1)
+        elif layer:  # a branch on this even chance would hold up the next words
+            u, state = _uniform(state)
+            height = (HEIGHTS[layer - Word(1)] - HEIGHTS[layer]) * u + HEIGHTS[layer]
+            accepted = Word(height < math.exp(-0.5 * x * x))
+            out[done] = before + sd * x * (accepted if adds else Word(1))
+            done += accepted
+        else:
+            x, state = _tail(size, state)
+            out[done] = before + sd * x
+            done += Word(1)
     words[0], words[1], words[2], words[3] = state
 
 

@@ -159,6 +159,16 @@ class MixedEstimator(Estimator):
     def r_script(self, data_file: str) -> str | None:
         return export.script(self.structure, self.settings, data_file, self.header)
 
+    @cached_property
+    def _reads_columns_in_place(self) -> bool:
+        """Whether the model's matrices are the batch's own columns, which then need no copy."""
+        is_plain = self.structure.residual.is_plain and self.settings.family == "gaussian"
+        columns = (*self.structure.fixed, *self.structure.slots)
+        has_products = any(len(column) > 1 for column in columns)
+        has_functions = any(atom.column is None for atom in self.formula.atoms)
+        is_complete = self.header is not None and not self.header.loses_outcomes
+        return is_plain and is_complete and not (has_products or has_functions or self._levels)
+
     def footprint(self, rows: float) -> float:
         structure = self.structure
         columns = len(structure.fixed) + len(structure.slots) + 4
@@ -171,7 +181,11 @@ class MixedEstimator(Estimator):
             linked += rows * columns**2
         if self.settings.family != "gaussian":  # its rows stay, and so does a Hessian
             linked += rows * columns + 8 * structure.npar**2
-        return 8 * (2 * rows * columns + linked + pairs * (12 * pairs + 3 * columns**2))
+        groupings = len(structure.groupings)
+        copied = columns
+        if self._reads_columns_in_place:  # only units are numbered, and linked if they are several
+            copied = groupings + len(structure.slots) * (groupings > 1)
+        return 8 * (2 * rows * copied + linked + pairs * (12 * pairs + 3 * columns**2))
 
     def truth(self, population: Population) -> Truth:
         names = self.names or ()

@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from simstudy.core import Batch, Bools, Columns, Floats, InputError, Ints
+from simstudy.core import Batch, Columns, Floats, InputError, Ints
 from simstudy.models.formula.columns import Column, Levels, Part
 from simstudy.models.formula.evaluation import Evaluator, Value
 from simstudy.models.formula.grammar import COLUMN, CONSTANT, Node
 from simstudy.models.formula.parser import Atom, Formula
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import helper, kernel
 
+LARGEST = 1e100  # of a column's numbers
 SPREAD = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 
 
@@ -23,6 +24,7 @@ class Header(tuple[str, ...]):
     texts: frozenset[str]
     above: Mapping[str, frozenset[str]]  # for a column of units: itself and those it is nested in
     linked: float  # pairs of units, each of which takes memory in a fit
+    complete: frozenset[str] = frozenset()  # the columns that hold moderate numbers alone
     loses_outcomes = False  # whether the last column has holes by design
 
     def numbers_of(self, name: str) -> Floats:
@@ -84,17 +86,16 @@ def declared_levels(formula: Formula, header: tuple[str, ...]) -> Levels | None:
     return levels
 
 
-@helper_in_place
-def repeats(values: Floats | Ints, offsets: Ints, r: int) -> bool:
-    """Say whether data set r has the values of the one before."""
-    before = values[offsets[r - 1] : offsets[r]]
-    own = values[offsets[r] : offsets[r + 1]]
-    if len(own) != len(before):
-        return False
-    differences = 0
-    for t in range(len(own)):
-        differences += own[t] != before[t]
-    return differences == 0
+@kernel
+def repeats(values: Floats, length: int) -> bool:
+    """Say whether some values are their first `length`, over and over."""
+    for start in range(length, len(values), length):
+        differences = 0
+        for t in range(np.uint64(length)):
+            differences += values[np.uint64(start) + t] != values[t]
+        if differences:
+            return False
+    return True
 
 
 @helper
@@ -128,25 +129,16 @@ def subdivide(units: Ints, labels: Ints) -> int:
 
 
 @kernel
-def subdivide_all(
-    units: Ints, counts: Ints, codes: Floats, offsets: Ints, is_first: bool, alike: Bools
-) -> None:
-    """Split each data set's units by a column; `alike` marks those that repeat the one before."""
+def subdivide_all(units: Ints, codes: Floats, offsets: Ints) -> Ints:
+    """Split each data set's units by a column; return their counts."""
+    counts = np.empty(len(offsets) - 1, np.int64)
     for r in range(len(counts)):
-        own = units[offsets[r] : offsets[r + 1]]
-        alike[r] = r > 0 and alike[r] and repeats(codes, offsets, r)
-        if alike[r]:
-            counts[r] = counts[r - 1]
-            before = units[offsets[r - 1] :]
-            for t in range(len(own)):
-                own[t] = before[t]
-            continue
-        labels = np.empty(len(own))
+        labels = np.empty(offsets[r + 1] - offsets[r])
         given = codes[offsets[r] :]
-        for t in range(len(own)):
+        for t in range(len(labels)):
             labels[t] = given[t] + 0.0  # -0 is 0
-            own[t] = 0 if is_first else own[t]
-        counts[r] = subdivide(own, labels.view(np.int64))
+        counts[r] = subdivide(units[offsets[r] : offsets[r + 1]], labels.view(np.int64))
+    return counts
 
 
 def _units_of_all(batch: Batch, names: tuple[str, ...]) -> Ints:
@@ -164,7 +156,8 @@ class Design:
         self.evaluate = Evaluator(batch, partial(_units_of_all, batch))
         self._values: dict[Atom, Value] = {}
         self._parts: dict[Part, Floats] = {}
-        self.complete: set[Atom] = set()  # those that are known to have no missing value
+        # The columns and atoms that are known to have no missing value.
+        self.complete = set(batch.columns.complete if isinstance(batch.columns, Header) else ())
 
     def value(self, atom: Atom) -> Value:
         """Return an atom's column, or a polynomial's last."""
@@ -189,13 +182,14 @@ class Design:
         return np.asarray(self.value(atom).numbers)
 
     def _check_finite(self, atom: Atom, values: Floats) -> None:
-        if np.vdot(values, values) < 1e200:
-            self.complete.add(atom)
+        is_known = atom.tree.op == COLUMN and atom.name in self.complete
+        if is_known or np.vdot(values, values) < LARGEST**2:
+            self.complete.add(atom.name)
             return
         missing = np.isnan([self.batch.codes(name) for name in atom.tree.names]).any(axis=0)
         if any(map(_may_leave_out, atom.tree.walk())):
             missing |= np.isnan(values)
-        if (bad := ~(np.abs(values) < 1e100) & ~missing).any():
+        if (bad := ~(np.abs(values) < LARGEST) & ~missing).any():
             cause = "Correct the data, or change the formula."
             operations = {node.op for node in atom.tree.walk()}
             if "orthogonal" in operations:
@@ -207,19 +201,20 @@ class Design:
                 f"{self.batch.place(int(bad.argmax()))}. {cause}"
             )
 
-    def units(
-        self, names: tuple[str, ...], rows: Ints | slice, offsets: Ints, out: Ints | None = None
-    ) -> tuple[Ints, Ints]:
+    def units(self, names: tuple[str, ...], rows: Ints | slice, offsets: Ints) -> tuple[Ints, Ints]:
         """Number the combinations of some columns; return the numbers and their counts."""
-        units = np.empty(offsets[-1], np.int64) if out is None else out
-        counts = np.ones(len(offsets) - 1, np.int64)
-        alike = np.ones(len(counts), bool)
-        if not names:
-            units[:] = 0
-        for k, name in enumerate(names):
-            codes = np.ascontiguousarray(self.batch.codes(name)[rows])
-            subdivide_all(units, counts, codes, offsets, k == 0, alike)
+        units, counts = np.zeros(offsets[-1], np.int64), np.ones(len(offsets) - 1, np.int64)
+        for name in names:
+            codes = np.require(self.batch.codes(name)[rows], requirements="CW")
+            counts = subdivide_all(units, codes, offsets)
         return units, counts
+
+    def is_repeated(self, name: str) -> bool:
+        """Say whether a column is the same in all of several data sets."""
+        lengths = self.batch.lengths
+        if len(lengths) < 2 or not 0 < lengths.min() == lengths.max():
+            return False
+        return repeats(np.require(self.batch.codes(name), requirements="CW"), int(lengths[0]))
 
     def stored_place(self, column: Column) -> int | None:
         """Return where the batch's own array holds a column, if it does."""

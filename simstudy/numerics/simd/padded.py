@@ -22,23 +22,27 @@ from simstudy.numerics.simd.special import total
 
 
 def _read_some(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array, place, count = arguments
+    array, place, skipped, count = arguments
     data = context.make_array(signature.args[0])(context, builder, array).data
     address = builder.bitcast(builder.gep(data, [place]), VECTOR.as_pointer())
     index = ir.IntType(32)
-    counts = ir.VectorType(count.type, WIDTH)
-    first = builder.insert_element(counts(None), count, index(0))
-    every = builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
-    wanted = builder.icmp_signed("<", counts(list(range(WIDTH))), every)
-    given = [address, index(8), wanted, VECTOR(None)]
+    whole = ir.VectorType(count.type, WIDTH)
+
+    def repeated(number: Any) -> Any:
+        first = builder.insert_element(whole(None), number, index(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
+
+    places = builder.sub(whole(list(range(WIDTH))), repeated(skipped))
+    given = [address, index(8), builder.icmp_unsigned("<", places, repeated(count)), VECTOR(None)]
     kind = ir.FunctionType(VECTOR, [each.type for each in given])
     name = f"llvm.masked.load.v{WIDTH}f64.p0"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
 
 
-# read_some(array, place, count) gives up to `count` numbers from `place` on, and zeros after them.
+# read_some(array, place, skipped, count) reads a vector at `place`, with zeros for all but the
+# `count` numbers from place + skipped on. It touches no others.
 read_some: Any = intrinsic(
-    lambda _, array, place, count: (_LANES(array, types.intp, types.intp), _read_some)
+    lambda _, array, place, skipped, count: (_LANES(array, *[types.intp] * 3), _read_some)
 )
 
 
@@ -92,19 +96,32 @@ def sum_of(a: Floats) -> float:
     """Return the sum of a vector of any length."""
     sums = splat(0.0)
     for place in range(0, len(a), WIDTH):
-        sums += read_some(a, place, len(a) - place)
+        sums += read_some(a, place, 0, len(a) - place)
     return float(total(sums))
 
 
 @helper_inlined
 def dot_from(a: Floats, i: int, b: Floats, j: int, length: int) -> float:
-    """Return the product of the stretches, of any length above 0, that start at a[i] and b[j]."""
-    sums = read_some(a, i, length) * read_some(b, j, length)
+    """Return the product of the stretches, of any length, that start at a[i] and b[j]."""
+    sums = read_some(a, i, 0, length) * read_some(b, j, 0, length)
     done = WIDTH
     while done < length:
         left = length - done
-        sums = multiply_add(read_some(a, i + done, left), read_some(b, j + done, left), sums)
+        sums = multiply_add(read_some(a, i + done, 0, left), read_some(b, j + done, 0, left), sums)
         done += WIDTH
+    return float(total(sums))
+
+
+@helper_inlined
+def dot_between(a: Floats, b: Floats, start: int, stop: int) -> float:
+    """Return the product of a[start:stop] and b[start:stop], which are not empty."""
+    cell = start >> SHIFT
+    last = (stop - 1) >> SHIFT
+    sums = read_some(a, cell << SHIFT, start - (cell << SHIFT), stop - start) * read(b, cell)
+    while cell < last:
+        cell += 1
+        some = read_some(a, cell << SHIFT, 0, stop - (cell << SHIFT))
+        sums = multiply_add(some, read(b, cell), sums)
     return float(total(sums))
 
 

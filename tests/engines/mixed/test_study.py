@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import simstudy
 from simstudy import engines
-from simstudy.core import Batch, Origin, Truth
+from simstudy.core import Batch, Origin, Streams, Truth
 from simstudy.numerics.threads import one_thread
 
 MIXED = engines.get("mixed")
@@ -40,7 +40,7 @@ def population(table, **changes):
 
 
 def streams(*seeds):
-    return list(map(np.random.default_rng, seeds))
+    return Streams.numbered(*seeds)
 
 
 def draw(table, **changes):

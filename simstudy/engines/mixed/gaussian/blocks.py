@@ -10,7 +10,7 @@ from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.lapack import invert_large
 from simstudy.numerics.linalg.vectors import add, add_product, assign
 from simstudy.numerics.simd.lanes import WIDTH
-from simstudy.numerics.simd.padded import add_matrix_product, clear, dot_from, invert_matrix
+from simstudy.numerics.simd.padded import add_matrix_product, clear, dot, dot_from, invert_matrix
 
 LARGE = 24  # a block of this size is worth a call to BLAS
 CACHED = 96  # and of this size, if its rows are whole vectors
@@ -72,6 +72,12 @@ def trace_of_product(blocks: Blocks, a: Floats, b: Floats) -> float:
 def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: Floats) -> None:
     """Add the matrix times each row of `x` (m, effects) to that row of `out`."""
     base, low, high = blocks.base, blocks.low, blocks.high
+    if high[0] == x.shape[1]:  # one block, of whole vectors
+        rows = matrix.reshape((high[0], high[0]))
+        for c in range(len(x)):
+            for u in range(len(rows)):
+                out[c, u] += weight * dot(rows[u], x[c])
+        return
     for u in range(len(base)):
         start = base[u] + low[u]
         n = high[u] - low[u]
@@ -85,15 +91,24 @@ def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: F
 @helper
 def sandwich(blocks: Blocks, left: Floats, matrix: Floats, right: Floats, out: Floats) -> None:
     """Write A M B', where A and B act on each unit's effects as `left` and `right` do on slots."""
-    base, slot, lead, width = blocks.base, blocks.slot, blocks.lead, blocks.width
+    slot, lead, width = blocks.slot, blocks.lead, blocks.width
     reach = 0  # how far apart two effects of one unit can be
-    for u in range(len(base)):
+    for u in range(len(slot)):
         reach = max(reach, width[u] - 1)
-    bands = np.zeros((2 * reach + 2, len(base)))  # B by its diagonals
-    row = bands[-1]
-    for v in range(len(base)):
+    bands = np.zeros((2 * reach + 1, len(slot)))
+    for v in range(len(slot)):
         for k in range(lead[v], lead[v] + width[v]):
             bands[reach + k - v, v] = right[slot[v], slot[k]]
+    _fill_sandwich(blocks, left, matrix, bands, np.empty(len(slot)), out)
+
+
+@helper_in_place
+def _fill_sandwich(
+    blocks: Blocks, left: Floats, matrix: Floats, bands: Floats, row: Floats, out: Floats
+) -> None:
+    """`bands` are the diagonals of B."""
+    base, slot, lead, width = blocks.base, blocks.slot, blocks.lead, blocks.width
+    reach = len(bands) // 2
     for u in range(len(base)):
         low, high = blocks.low[u], blocks.high[u]
         n = high - low

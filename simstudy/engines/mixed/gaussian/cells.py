@@ -7,9 +7,8 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.reduction import sort_by
 from simstudy.engines.mixed.model.sample import Matrices
-from simstudy.models.formula.design import repeats
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.simd.padded import dot_from
+from simstudy.numerics.simd.padded import dot_between
 
 
 class Cells(NamedTuple):
@@ -19,16 +18,6 @@ class Cells(NamedTuple):
     starts: Ints  # (cells + 1,), in the sorted rows
     firsts: Ints  # (J + 1,), unit g of Z has the cells firsts[g]:firsts[g + 1]
     order: Ints  # of the rows, or empty if they are in order
-
-
-@helper_in_place
-def end_of_alike(data: Matrices, first: int) -> int:
-    """Return the next data set whose rows have other units than those of the `first`."""
-    for r in range(first + 1, len(data.offsets) - 1):
-        for k in range(len(data.units)):
-            if not repeats(data.units[k], data.offsets, r):
-                return r
-    return len(data.offsets) - 1
 
 
 @helper
@@ -101,7 +90,7 @@ def sum_by_unit(sums: Floats, cells: Cells, x: Floats, y: Floats) -> None:
     start = 0
     for g in range(1, len(cells.firsts)):
         stop = cells.starts[np.uint64(cells.firsts[g])]
-        sums[np.uint64(g - 1)] = dot_from(x, start, y, start, stop - start)
+        sums[np.uint64(g - 1)] = dot_between(x, y, start, stop)
         start = stop
 
 
@@ -113,5 +102,4 @@ def add_by_cell(sums: Floats, places: Ints, starts: Ints, x: Floats, y: Floats) 
             sums[np.uint64(places[t])] += x[t] * y[t]
         return
     for cell in range(len(places)):
-        start = starts[cell]
-        sums[np.uint64(places[cell])] += dot_from(x, start, y, start, starts[cell + 1] - start)
+        sums[np.uint64(places[cell])] += dot_between(x, y, starts[cell], starts[cell + 1])

@@ -126,6 +126,18 @@ def add_quadratics(links: Links, work: Work, pairs: Ints, quadratics: Floats) ->
             work.pairwise[2, a, b] += dot(reach[one, -1], left[other, -1])
 
 
+@helper_in_place
+def rows_product(blocks: Blocks, a: Floats, b: Floats, pair: Ints) -> float:
+    """Return the sum, over U's units, of a's row for one slot times b's row for the other."""
+    base, low, high = blocks.base, blocks.low, blocks.high
+    total = 0.0
+    for u in range(len(base)):
+        if blocks.slot[u] == pair[0]:
+            twin = u + pair[1] - pair[0]
+            total += dot_from(a, base[u] + low[u], b, base[twin] + low[u], high[u] - low[u])
+    return total
+
+
 @helper_making_arrays
 def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
     """Add the traces that reach from Z's effects through U."""
@@ -134,7 +146,6 @@ def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
     for i in range(len(factor)):
         for j in range(len(factor)):
             relative[i, j] = dot_from(factor[i], 0, factor[j], 0, len(factor))
-    base, low, high = blocks.base, blocks.low, blocks.high
     start, stop = first_pairs(work.shape, pairs)
     shrunk = unfilled((stop - start) * blocks.size).reshape((stop - start, blocks.size))
     change = unfilled(blocks.size)  # U'V1^-1 V_a V1^-1 U
@@ -152,11 +163,7 @@ def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
             if start <= b <= a:
                 total = trace_of_product(blocks, shrunk[a - start], shrunk[b - start])
             elif not start <= b < stop:
-                for u in range(len(base)):
-                    if blocks.slot[u] == pairs[b, 0]:
-                        twin = base[u + pairs[b, 1] - pairs[b, 0]] + low[u]
-                        total += dot_from(onward, base[u] + low[u], passed, twin, high[u] - low[u])
-                total *= 2 * half(pairs, b)
+                total = 2 * half(pairs, b) * rows_product(blocks, onward, passed, pairs[b])
             work.pairwise[0, max(a, b), min(a, b)] += total
 
 
@@ -180,7 +187,8 @@ def add_others(blocks: Blocks, own: Floats, pairs: Ints, trace: Floats, pairwise
                 twin = base[u + pairs[a, 1] - pairs[a, 0]]
                 trace[a] += weight * own[twin + u] if a == b else 0.0
                 direct = crossed = 0.0
-                for v in members[before[low[u]] : before[high[u]]]:
+                for place in range(unsigned(before[low[u]]), unsigned(before[high[u]])):
+                    v = members[place]
                     direct += own[unsigned(row + v)] * own[unsigned(twin + v + shift)]
                     crossed += own[unsigned(row + v + shift)] * own[unsigned(twin + v)]
                 pairwise[0, a, b] += weight * half(pairs, b) * (direct + crossed)

@@ -17,6 +17,7 @@ from simstudy.engines.mixed.gaussian.search import Optimum
 from simstudy.engines.mixed.inference.effects import Table
 from simstudy.engines.mixed.inference.sampled_predictors import covariance_of_levels
 from simstudy.engines.mixed.model.sample import Matrices
+from simstudy.numerics.compiled import kernel
 from simstudy.numerics.optimise.query import End
 from simstudy.numerics.statistics import Z_95, quadratic_forms
 from simstudy.numerics.variance_intervals import Variances, share_limits
@@ -36,6 +37,20 @@ class Part(NamedTuple):
     linearised: Linearised
 
 
+@kernel
+def _divided(roots: Floats, matrices: Floats) -> Floats:
+    """Return each root's inverse times its matrix. Both are upper triangular."""
+    out = np.zeros(matrices.shape)
+    for r in range(len(roots)):
+        for j in range(roots.shape[1]):
+            for i in range(j, -1, -1):
+                rest = matrices[r, i, j]
+                for k in range(i + 1, j + 1):
+                    rest -= roots[r, i, k] * out[r, k, j]
+                out[r, i, j] = rest / roots[r, i, i]
+    return out
+
+
 class Solution:
     """What follows from the point at which each fit stopped."""
 
@@ -49,7 +64,7 @@ class Solution:
         root = objective.facts.fixed_root[objective.sets]
         self.counts = data.counts.T[objective.sets]
         self.rows = self.df + objective.reml * len(structure.fixed)
-        self.whitener = np.linalg.solve(root, point.whitener)
+        self.whitener = _divided(root, point.whitener)
         with np.errstate(all="ignore"):
             squares = np.where(np.isnan(found.value), np.nan, self.whitener[:, -1, -1] ** -2)
             self.fixed = -self.whitener[:, :-1, -1] / self.whitener[:, -1:, -1]
@@ -59,7 +74,8 @@ class Solution:
         for c in range(len(structure.fixed) if objective.reml else 0):
             self.deviance += 2 * np.log(root[:, c, c])
         self.relative = point.factor @ point.factor.mT  # P
-        self.to_own_units = np.linalg.inv(objective.facts.random_root[objective.sets])
+        random_root = objective.facts.random_root[objective.sets]
+        self.to_own_units = _divided(random_root, 0 * random_root + np.eye(len(structure.slots)))
         self.pairs = len(structure.pairs)
         i, j = structure.plan.pairs.T
         self.parameters = np.hstack([self.relative[:, i, j], point.theta[:, self.pairs :]])
@@ -218,7 +234,9 @@ class Solution:
             return None
         back = self.to_own_units
         effects = spread(back @ self.relative @ back.mT, sets, len(inside))
-        levels = covariance_of_levels(self.data, np.array(self.structure.owners), effects, crossed)
+        levels = covariance_of_levels(
+            self.data.in_full(), np.array(self.structure.owners), effects, crossed
+        )
         return np.asarray(slopes @ levels[sets] @ slopes.mT)
 
     @cached_property

@@ -29,12 +29,13 @@ class GaussianFitted(Fitted):
     ) -> None:
         super().__init__(hypotheses, sample, settings, modes)
         structure = self.structure
+        data = self.shared_data
         if structure.residual.is_plain and structure.groupings:
-            objective = Objective(structure, self.data, settings.reml)
+            objective = Objective(structure, data, settings.reml)
         else:
-            objective = Structured(structure, self.data, settings.reml, sample.occasions(structure))
-        self.found = maximise(objective, self.data.counts, settings.max_iterations, modes)
-        self.solution = Solution(self.data, self.found)
+            objective = Structured(structure, data, settings.reml, sample.occasions(structure))
+        self.found = maximise(objective, data.counts, settings.max_iterations, modes)
+        self.solution = Solution(data, self.found)
         self.sets = objective.sets
         self.deviance = self.solution.deviance
         self.iterations = self.found.iterations
@@ -79,8 +80,8 @@ class GaussianFitted(Fitted):
         formula = self.structure.formula
         intercepts = tuple(RandomTerm(((),), grouping, True) for grouping in formula.groupings)
         structure = Structure(Formula(formula.outcome, ((),), intercepts), {})
-        data = self.data._replace(
-            fixed=np.r_[-1, self.data.fixed[-1]], random=np.full(len(intercepts), -1)
+        data = self.shared_data._replace(
+            fixed=np.r_[-1, self.shared_data.fixed[-1]], random=np.full(len(intercepts), -1)
         )
         objective = Objective(structure, data, self.settings.reml)
         found = maximise(objective, data.counts, self.settings.max_iterations)

@@ -84,7 +84,9 @@ class Structured(Objective):
 
     def reduce(self, data: Matrices) -> Any:
         plan = self.structure.plan
-        return reduce_to_patterns(data, self.occasions, plan, self.facts, self.roots, self.ends)
+        return reduce_to_patterns(
+            data.in_full(), self.occasions, plan, self.facts, self.roots, self.ends
+        )
 
     def _count_lags(self, offsets: Ints) -> None:
         count = len(offsets) - 1

@@ -15,7 +15,6 @@ from simstudy.engines.mixed.gaussian.cells import (
     Cells,
     add_by_cell,
     cells_of,
-    end_of_alike,
     gather_sorted,
     sum_by_unit,
 )
@@ -26,12 +25,17 @@ from simstudy.engines.mixed.gaussian.reduction import (
     Fault,
     lack_of_data,
     mark_nesting,
-    standardise,
+    orthonormalise,
+    standardise_slots,
 )
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
 from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays, kernel
-from simstudy.numerics.simd.padded import clear, long_dot, padded, unfilled
+from simstudy.numerics.linalg.dense import cholesky
+from simstudy.numerics.simd.padded import assign, clear, long_dot, padded, unfilled
+
+OWN_SHARE = 0.02  # of a column's sum of squares, below which C is orthonormalised
+TINY = 1e-100  # and likewise for the size of that part
 
 
 class Shape(NamedTuple):
@@ -104,37 +108,58 @@ def largest_grouping(counts: Ints, bounds: Ints) -> int:
     return first
 
 
+@helper_in_place
+def sum_fixed(c: Floats, cc: Floats, roots: Floats, r: int) -> int:
+    """Write C'C, and the root that gives C back; return a column that is dependent, or -1.
+
+    Columns that are far from dependent lose no digits as they are. Others are orthonormalised.
+    """
+    root = roots[r]
+    for d in range(len(c)):
+        for k in range(d + 1):
+            root[d, k] = cc[d, k] = long_dot(c[d], c[k])
+    is_sound = cholesky(root) > TINY
+    for d in range(len(c)):
+        is_sound &= root[d, d] ** 2 > OWN_SHARE * cc[d, d]
+        for k in range(d + 1):
+            root[d, k] = 1.0 * (k == d)
+    if is_sound:
+        return -1
+    culprit = orthonormalise(c, 0, len(c), root)
+    for d in range(len(c)):
+        for k in range(d + 1):
+            cc[d, k] = long_dot(c[d], c[k])
+    return culprit
+
+
 @helper_making_arrays
 def add_linked(links: Links, starts: Ints, c: Floats, z: Floats, first: int, out: Products) -> None:
     effects = links.cell_effects
-    blocks = links.blocks
+    base, slot = links.blocks.base, links.blocks.slot
     places = np.empty(effects.shape[1], np.int64)
     for s in range(len(effects)):
-        column = z[blocks.slot[effects[s, 0]]]
+        column = z[slot[effects[s, 0]]]
         for i in range(len(out.zu)):
             add_by_cell(out.zu[i], links.cell_entries[s], starts, column, z[first + i])
         for d in range(len(c)):
             add_by_cell(out.uc[d], effects[s], starts, column, c[d])
         for k in range(len(effects)):
             for cell in range(len(places)):
-                places[cell] = blocks.base[np.uint64(effects[s, cell])] + effects[k, cell]
-            add_by_cell(out.uu, places, starts, column, z[blocks.slot[effects[k, 0]]])
+                places[cell] = base[np.uint64(effects[s, cell])] + effects[k, cell]
+            add_by_cell(out.uu, places, starts, column, z[slot[effects[k, 0]]])
 
 
 @helper_in_place
-def sum_products(
+def sum_random(
     links: Links | None, cells: Cells, c: Floats, z: Floats, first: int, out: Products
 ) -> None:
-    """Sum over the rows."""
-    clear(out.flat)
+    """Write the products that hold Z or U."""
     for i in range(len(out.zz)):
-        for k in range(len(out.zz)):
+        for k in range(i + 1):
             sum_by_unit(out.zz[i, k], cells, z[first + i], z[first + k])
+            assign(out.zz[k, i], 1.0, out.zz[i, k])
         for d in range(len(c)):
             sum_by_unit(out.zc[i, d], cells, z[first + i], c[d])
-    for d in range(len(c)):
-        for k in range(d + 1):
-            out.cc[d, k] = long_dot(c[d], c[k])
     if links is not None:
         add_linked(links, cells.starts, c, z, first, out)
 
@@ -148,7 +173,7 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
     end = 0
     while end < len(facts.fault):
         begin = end
-        end = end_of_alike(data, begin)
+        end = begin + 1 if data.units.shape[1] == data.offsets[-1] else len(facts.fault)
         rows = data.offsets[begin + 1] - data.offsets[begin]
         counts = data.counts[:, begin]
         fault, culprit = lack_of_data(rows, m, counts)
@@ -172,10 +197,14 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
             for k in range(len(counts)):
                 for n in range(len(counts)):
                     facts.inside[r, k, n] = facts.inside[begin, k, n]
+            clear(products.flat)
             gather_sorted(data.values, data.fixed, data.offsets[r], cells, c)
             gather_sorted(data.values, data.random, data.offsets[r], cells, z)
-            facts.fault[r], facts.culprit[r] = standardise(c, z, rows, counts, plan, facts, r)
-            if not facts.fault[r]:
-                sum_products(links, cells, c, z, shape.first, products)
+            fault, culprit = Fault.fixed.value, sum_fixed(c, products.cc, facts.fixed_root, r)
+            if culprit < 0:
+                fault, culprit = standardise_slots(z, rows, counts, plan, facts, r)
+            facts.fault[r], facts.culprit[r] = fault, culprit
+            if not fault:
+                sum_random(links, cells, c, z, shape.first, products)
                 reduced.append(Reduced(rows, shape, links, products.flat.copy()))
     return reduced

@@ -1,6 +1,6 @@
 """The steps that make a data set ready to be reduced, in any family, and the faults that they find.
 
-Columns are orthonormalised, so that no later step depends on their units or origins. Z holds the
+Columns are orthonormalised, so that no later step loses digits to their origins. Z holds the
 effects of the first grouping, and U those of the others. Units of U that no unit of Z links fall
 into separate blocks, so a three-level model has a tiny block for each top unit and a crossed one
 has a single block. Derivation: docs/methods/mixed.md, "Cross-products".
@@ -40,7 +40,7 @@ class Facts(NamedTuple):
 
     fault: Ints
     culprit: Ints
-    fixed_root: Floats  # (R, m, m), upper triangular: C is the orthonormal columns times this
+    fixed_root: Floats  # (R, m, m), upper triangular: C is the reduced columns times this
     random_root: Floats  # (R, Q, Q), likewise for the slots
     means: Floats  # (R, Q), of the slots' orthogonal columns
     inside: Bools  # (R, K, K), whether each unit of grouping k lies in one unit of grouping n
@@ -173,13 +173,8 @@ def lack_of_data(rows: int, columns: int, counts: Ints) -> Any:
 
 
 @helper_in_place
-def standardise(
-    c: Floats, z: Floats, rows: int, counts: Ints, plan: Plan, facts: Facts, r: int
-) -> Any:
-    """Make C orthonormal, and give a unit's effects cross-products of I on average."""
-    culprit = orthonormalise(c, 0, len(c), facts.fixed_root[r])
-    if culprit >= 0:
-        return Fault.fixed.value, culprit
+def standardise_slots(z: Floats, rows: int, counts: Ints, plan: Plan, facts: Facts, r: int) -> Any:
+    """Give a unit's effects cross-products of I on average."""
     root = facts.random_root[r]
     for b in range(len(plan.blocks) - 1):
         culprit = orthonormalise(z, plan.blocks[b], plan.blocks[b + 1], root)
@@ -191,3 +186,15 @@ def standardise(
             rescale(root[s], 1 / math.sqrt(counts[k]))
             facts.means[r, s] = sum_of(z[s]) / rows
     return Fault.none.value, 0
+
+
+@helper_in_place
+def standardise(c: Floats, z: Floats, counts: Ints, plan: Plan, facts: Facts, r: int) -> Any:
+    """Make C orthonormal and standardise the slots; return any fault, and its culprit."""
+    fault, culprit = lack_of_data(c.shape[1], len(c), counts)
+    if fault:
+        return fault, culprit
+    culprit = orthonormalise(c, 0, len(c), facts.fixed_root[r])
+    if culprit >= 0:
+        return Fault.fixed.value, culprit
+    return standardise_slots(z, c.shape[1], counts, plan, facts, r)

@@ -31,7 +31,7 @@ class Optimum(NamedTuple):
 
     objective: Objective
     point: Point
-    value: Floats  # the deviance of the orthonormal columns
+    value: Floats  # the deviance of the columns as they were reduced
     end: Ints
     iterations: Ints
     culprit: Ints  # a parameter that the design cannot tell from the rest, or -1
@@ -80,10 +80,13 @@ class Search:
         self.answer(every, Query.at(np.hstack([origin, self.objective.origin])))
         unit = 1 / np.sqrt(np.maximum(point.unadjusted, 1e-300))
         information = point.expected * unit[:, :, None] * unit[:, None, :]
-        values, vectors = np.linalg.eigh(information)
-        flat = ~(values[:, 0] > UNINFORMED)
-        found.culprit[flat] = (np.abs(vectors[flat, :, 0]) + 1e-9 * unit[flat].argsort()).argmax(1)
-        fits = np.flatnonzero(~flat)
+        # With a diagonal of at most 1, the other eigenvalues multiply to less than e.
+        doubtful = np.flatnonzero(~(np.linalg.det(information) > np.e * UNINFORMED))
+        if len(doubtful):
+            values, vectors = np.linalg.eigh(information[doubtful])
+            culprits = (np.abs(vectors[..., 0]) + 1e-9 * unit[doubtful].argsort()).argmax(axis=1)
+            found.culprit[doubtful] = np.where(values[:, 0] > UNINFORMED, -1, culprits)
+        fits = np.flatnonzero(found.culprit < 0)
         slope = (point.gradient * unit)[fits, :, None]
         step = -unit[fits, :, None] * np.linalg.solve(information[fits], slope)
         residual = 1 - (point.trace[fits, None] @ step)[:, 0] / self.objective.df[fits, None]

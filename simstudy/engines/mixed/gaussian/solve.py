@@ -97,6 +97,19 @@ def absorb(links: Links | None, work: Work, factor: Floats, column: int) -> floa
     return rise
 
 
+@helper_in_place
+def complement(blocks: Blocks, core: Floats, scaled: Floats) -> None:
+    """Turn F'M F into I - N. The diagonal is that of N F'M F, which loses no digits near 0."""
+    base = blocks.base
+    for u in range(len(base)):
+        start = base[u] + blocks.low[u]
+        stop = base[u] + blocks.high[u]
+        diagonal = dot_from(core, start, scaled, start, stop - start)
+        for k in range(unsigned(start), unsigned(stop)):
+            scaled[k] = -core[k]
+        scaled[base[u] + u] = diagonal
+
+
 @helper
 def pass_through(
     blocks: Blocks, uu: Floats, factor: Floats, cofactor: Floats, out: Linked
@@ -104,8 +117,7 @@ def pass_through(
     """Write S, I - M S and U'V^-1 U; return ln|I + F'M F|. `cofactor` is F^-T.
 
     With N = (I + F'M F)^-1, these are F N F', F^-T N F' and F^-T (I - N) F^-1, so none needs a
-    product of two large matrices. The diagonal of I - N is taken from N F'M F, which loses no
-    digits where a variance is near zero.
+    product of two large matrices.
     """
     base = blocks.base
     turned = np.empty(factor.shape)
@@ -120,13 +132,7 @@ def pass_through(
     for u in range(len(base)):
         core[base[u] + u] += 1
     logarithm = invert(blocks, core)
-    for u in range(len(base)):
-        start = base[u] + blocks.low[u]
-        stop = base[u] + blocks.high[u]
-        diagonal = dot_from(core, start, scaled, start, stop - start)
-        for k in range(unsigned(start), unsigned(stop)):
-            scaled[k] = -core[k]
-        scaled[base[u] + u] = diagonal
+    complement(blocks, core, scaled)
     sandwich(blocks, factor, core, factor, out.shrunk)
     sandwich(blocks, cofactor, core, factor, out.passed)
     sandwich(blocks, cofactor, scaled, cofactor, out.own)

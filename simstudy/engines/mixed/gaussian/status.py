@@ -103,6 +103,19 @@ def _uninformed(structure: Structure, a: int) -> str:
     return f"These data cannot tell {name} from the other variances or the fixed effects. {remedy}"
 
 
+def _mark_unidentified(found: Optimum, statuses: Statuses) -> None:
+    structure = found.objective.structure
+    searched = found.objective.sets
+    inside = found.objective.facts.inside[searched]
+    for a in np.unique(found.culprit[found.culprit >= 0]):
+        statuses.mark(
+            searched[found.culprit == a], Status.not_identified, _uninformed(structure, a)
+        )
+    alike = np.triu(inside & inside.mT, 1) & (found.culprit >= 0)[:, None, None]
+    for k, n in np.argwhere(alike.any(axis=0)):
+        statuses.mark(searched[alike[:, k, n]], Status.not_identified, same_units(structure, k, n))
+
+
 def classify(found: Optimum, limit: int) -> tuple[Ints, Texts]:
     structure = found.objective.structure
     facts = found.objective.facts
@@ -133,16 +146,10 @@ def classify(found: Optimum, limit: int) -> tuple[Ints, Texts]:
         Status.not_converged,
         FAILURES[End.limit].format(limit=limit),
     )
-    for a in np.unique(found.culprit[found.culprit >= 0]):
-        statuses.mark(
-            searched[found.culprit == a], Status.not_identified, _uninformed(structure, a)
-        )
-    alike = (
-        np.triu(facts.inside & facts.inside.mT, 1)[searched] & (found.culprit >= 0)[:, None, None]
-    )
-    for k, n in np.argwhere(alike.any(axis=0)):
-        statuses.mark(searched[alike[:, k, n]], Status.not_identified, same_units(structure, k, n))
-    for fault, culprit in np.unique(np.c_[facts.fault, facts.culprit][facts.fault > 0], axis=0):
+    if (found.culprit >= 0).any():
+        _mark_unidentified(found, statuses)
+    failed = facts.fault > 0
+    for fault, culprit in sorted(set(zip(facts.fault[failed], facts.culprit[failed], strict=True))):
         sets = np.flatnonzero((facts.fault == fault) & (facts.culprit == culprit))
         statuses.mark(sets, *status_of_fault(structure, fault, culprit))
     return statuses.status, statuses.message

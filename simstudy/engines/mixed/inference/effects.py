@@ -1,5 +1,6 @@
 """Intervals and tests for linear combinations of the fixed effects, in any family."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from simstudy.core import Floats, Test, Texts
 from simstudy.numerics.statistics import quadratic_forms
 
 SINGULAR = 1e-10  # an eigenvalue of the correlations of what is tested
+SMOOTH = 4.0  # df, above which t's quantile is a polynomial in 1 / df, to twelve digits
 UNTESTABLE = "The fit has no standard errors, or too few units to test so many coefficients."
 
 
@@ -45,6 +47,22 @@ def eigen(matrices: Floats) -> tuple[Floats, Floats]:
     return values, vectors
 
 
+@cache
+def _quantile_polynomial() -> Floats:
+    series = np.polynomial.Chebyshev.interpolate(
+        lambda inverse: special.stdtrit(1 / inverse, 0.975), 10, (0, 1 / SMOOTH)
+    )
+    return np.asarray(series.convert(kind=np.polynomial.Polynomial).coef[::-1])
+
+
+def t_quantile(df: Floats) -> Floats:
+    """Return the 97.5% point of t, in a tenth of the time that inverting its distribution takes."""
+    quantile = np.polyval(_quantile_polynomial(), 1 / np.maximum(df, SMOOTH))
+    if (few := df < SMOOTH).any():
+        quantile[few] = special.stdtrit(df[few], 0.975)
+    return np.asarray(quantile)
+
+
 def f_test(statistic: Floats, rows: int, df2: Floats, pvalue: Floats) -> Test:
     message = Texts.none(len(pvalue)).put(np.isnan(pvalue), UNTESTABLE)
     return Test(statistic, np.full(len(pvalue), float(rows)), pvalue, message, df2)
@@ -76,7 +94,7 @@ class FixedEffects:
         df = self.df(rows)
         variance = quadratic_forms(np.tile(rows, (len(est), 1, 1)), self.covariance)
         se = np.where(df > 0, np.sqrt(variance), np.nan)
-        margin = special.stdtrit(df, 0.975) * se
+        margin = t_quantile(df) * se
         pvalue = 2 * special.stdtr(df, -np.abs(est / se))
         return Table(est, se, est - margin, est + margin, pvalue, df)
 

@@ -19,7 +19,7 @@ from simstudy.core import (
 )
 from simstudy.engines.mixed.inference.effects import FixedEffects, Table, f_test
 from simstudy.engines.mixed.inference.hypotheses import Hypotheses
-from simstudy.engines.mixed.model.sample import Sample
+from simstudy.engines.mixed.model.sample import Matrices, Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.settings import ModelSettings
 
@@ -42,7 +42,11 @@ class Fitted(ABC):
         self.structure = hypotheses.structure
         self.sample = sample
         self.settings = settings
-        self.data = sample.matrices(self.structure)
+        self.shared_data = sample.shared_matrices(self.structure)
+
+    @cached_property
+    def data(self) -> Matrices:
+        return self.shared_data.in_full()
 
     @classmethod
     @abstractmethod

@@ -26,6 +26,12 @@ class Matrices(NamedTuple):
     counts: Ints  # (K, R)
     offsets: Ints  # (R + 1,)
 
+    def in_full(self) -> "Matrices":
+        """Give each data set units of its own, if they share the first one's."""
+        if self.units.shape[1] == self.offsets[-1]:
+            return self
+        return self._replace(units=np.tile(self.units, len(self.offsets) - 1))
+
 
 class Sample(Design):
     """The rows of a batch that hold all of a formula's variables."""
@@ -39,8 +45,7 @@ class Sample(Design):
         self.needed |= {name: batch.codes(name) for names in formula.unit_columns for name in names}
         self.rows: Ints | slice = slice(None)
         self.kept = self.offsets
-        complete = {atom.name for atom in self.complete}
-        doubtful = (values for name, values in self.needed.items() if name not in complete)
+        doubtful = (values for name, values in self.needed.items() if name not in self.complete)
         if holed := [values for values in doubtful if np.isnan(values.min(initial=0))]:
             self.rows = np.flatnonzero(~np.isnan(holed).any(axis=0))
             self.kept = np.searchsorted(self.rows, self.offsets)
@@ -96,7 +101,8 @@ class Sample(Design):
                     raise InputError(f"'{column_name(column)}' overflows. Rescale it.") from None
         return values, {column: place for place, column in enumerate(columns)}
 
-    def matrices(self, structure: Structure) -> Matrices:
+    def shared_matrices(self, structure: Structure) -> Matrices:
+        """Return the matrices, with the units of just one data set if all have the same."""
         outcome: Column = ((self.formula.outcome, None),)
         columns = list(dict.fromkeys(filter(None, [*structure.fixed, outcome, *structure.slots])))
         values, places = self._table(columns, outcome)
@@ -104,11 +110,17 @@ class Sample(Design):
             np.array([places[column] if column else -1 for column in part], np.int64)
             for part in ([*structure.fixed, outcome], structure.slots)
         )
-        units = np.empty((len(structure.groupings), self.kept[-1]), np.int64)
+        names = {name for grouping in structure.groupings for name in grouping}
+        is_shared = names and isinstance(self.rows, slice) and all(map(self.is_repeated, names))
+        offsets = self.kept[:2] if is_shared else self.kept
+        units = np.empty((len(structure.groupings), offsets[-1]), np.int64)
         counts = np.empty((len(units), len(self.sizes)), np.int64)
-        for k, names in enumerate(structure.groupings):
-            counts[k] = self.units(names, self.rows, self.kept, units[k])[1]
+        for k, grouping in enumerate(structure.groupings):
+            units[k], counts[k] = self.units(grouping, self.rows, offsets)
         return Matrices(values, fixed, random, units, counts, self.kept)
+
+    def matrices(self, structure: Structure) -> Matrices:
+        return self.shared_matrices(structure).in_full()
 
     def trials(self) -> Floats:
         """Return each row's successes and failures together, or nothing if it is one trial."""

@@ -27,6 +27,7 @@ class Level(NamedTuple):
     counts: Ints  # (R,)
     sizes: Ints  # how many of them each unit above holds: a parent, a cell or a whole data set
     of_rows: Any  # each row's unit; for the rows themselves, a slice of all
+    ends: Ints | None = None  # the row after each unit's last, if units are known to be in order
 
     def normal(self, streams: Streams) -> Floats:
         """Draw a standard normal number for each unit."""
@@ -61,12 +62,13 @@ def positions(sizes: Ints) -> Ints:
 
 
 @kernel
-def number_units(of_rows: Ints, counts: Ints, offsets: Ints, out: Floats) -> None:
-    """Write each row's unit, counted from 1 in its data set."""
+def _number_units(of_rows: Ints, counts: Ints, rows: Ints, out: Floats) -> None:
+    start = 0
     before = -1
-    for r in range(len(counts)):
-        for t in range(np.uint64(offsets[r]), np.uint64(offsets[r + 1])):
+    for r in range(len(rows)):
+        for t in range(np.uint64(start), np.uint64(start + rows[r])):
             out[t] = of_rows[t] - before
+        start += rows[r]
         before += counts[r]
 
 
@@ -81,6 +83,13 @@ class DesignTable(dict[str, Level]):
     def __init__(self, levels: Mapping[str, Level]) -> None:
         super().__init__(levels)
         self.predictors: dict[str, Floats] = {}  # one value for each row
+
+    def number_units(self, name: str, out: Floats, are_alike: bool) -> None:
+        """Write each row's unit, counted from 1 in its data set."""
+        level, rows = self[name], self[ROW].counts
+        _number_units(level.of_rows, level.counts, rows[: 1 if are_alike else None], out)
+        if are_alike:
+            out[rows[0] :].reshape(-1, rows[0])[:] = out[: rows[0]]
 
     def combined(self, names: Iterable[str]) -> Level:
         """Return the combinations of some levels' units that occur."""
@@ -219,7 +228,7 @@ class Units:
         rows = levels[ROW].sizes  # of each unit, from the lowest level up
         for name in self.names[::-1]:
             sizes = levels[name].sizes
-            levels[name] = levels[name]._replace(of_rows=owners(rows))
+            levels[name] = levels[name]._replace(of_rows=owners(rows), ends=rows.cumsum())
             rows = np.add.reduceat(rows, sizes.cumsum() - sizes)
         return DesignTable(levels)
 

@@ -16,35 +16,50 @@ class Term(NamedTuple):
 
     column: Floats  # empty for a column of ones
     coefficients: Floats
-    units: Ints  # empty for a fixed effect
+    units: Ints = np.empty(0, np.int64)  # of each row; empty for a fixed effect
+    ends: Ints = np.empty(0, np.int64)  # the row after each unit's last, if they are in order
 
 
 @helper_in_place
-def _add_term(out: Floats, term: Term, start: int) -> None:
-    column, units = term.column[start:], term.units[start:]
-    coefficient = term.coefficients[0]
-    if len(units) and len(column):
-        for t in range(len(out)):
-            out[t] += column[t] * term.coefficients[np.uint64(units[t])]
-    elif len(units):
-        for t in range(len(out)):
-            out[t] += term.coefficients[np.uint64(units[t])]
-    elif len(column):
-        for t in range(len(out)):
+def _add_multiple(out: Floats, column: Floats, coefficient: float, start: int, stop: int) -> None:
+    if len(column):
+        for t in range(np.uint64(start), np.uint64(stop)):
             out[t] += column[t] * coefficient
     elif coefficient:
-        for t in range(len(out)):
+        for t in range(np.uint64(start), np.uint64(stop)):
             out[t] += coefficient
+
+
+@helper_in_place
+def _add_term(out: Floats, term: Term, start: int, stop: int) -> None:
+    column, coefficients, units, ends = term
+    if not len(units):
+        _add_multiple(out, column, coefficients[0], start, stop)
+    elif len(ends):
+        unit = units[start]
+        while start < stop:
+            end = min(ends[unit], stop)
+            _add_multiple(out, column, coefficients[unit], start, end)
+            start = end
+            unit += 1
+    else:
+        for t in range(np.uint64(start), np.uint64(stop)):
+            out[t] += (column[t] if len(column) else 1.0) * coefficients[np.uint64(units[t])]
+
+
+@helper_in_place
+def _add_by_stretch(out: Floats, terms: tuple[Term, ...]) -> None:
+    for start in range(0, len(out), STRETCH):
+        for term in terms:
+            _add_term(out, term, start, min(start + STRETCH, len(out)))
 
 
 @kernel
 def _add_together(out: Floats, terms: tuple[Term, ...]) -> None:
-    for start in range(0, len(out), STRETCH):
-        for term in terms:
-            _add_term(out[start : start + STRETCH], term, start)
+    _add_by_stretch(out, terms)
 
 
 def add_terms(out: Floats, terms: list[Term]) -> None:
-    nothing = Term(np.empty(0), np.zeros(1), np.empty(0, np.int64))
+    nothing = Term(np.empty(0), np.zeros(1))
     for first in range(0, len(terms), TOGETHER):
         _add_together(out, (*terms[first:], *[nothing] * TOGETHER)[:TOGETHER])

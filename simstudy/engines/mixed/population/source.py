@@ -11,7 +11,6 @@ from simstudy.core import (
     Columns,
     Floats,
     InputError,
-    Ints,
     Settings,
     Streams,
     check_columns,
@@ -22,7 +21,7 @@ from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population import overview
 from simstudy.engines.mixed.population.balancing import Balancing
 from simstudy.engines.mixed.population.dependent import Correlated, find_labels, in_order
-from simstudy.engines.mixed.population.design_table import DesignTable, Key, Level, number_units
+from simstudy.engines.mixed.population.design_table import DesignTable, Key, Level
 from simstudy.engines.mixed.population.discrete import targets
 from simstudy.engines.mixed.population.discrete.baseline import Baseline, baseline_of
 from simstudy.engines.mixed.population.discrete.columns import categories_of, trials_column
@@ -41,7 +40,7 @@ from simstudy.engines.mixed.population.residuals import NORMAL, Residuals, shape
 from simstudy.engines.mixed.population.values import Values, check_covariance
 from simstudy.engines.mixed.settings import ROW, Observed, PopulationSettings, read_predictor
 from simstudy.models.formula.columns import Column
-from simstudy.models.formula.design import Design, Header, declared_levels
+from simstudy.models.formula.design import LARGEST, Design, Header, declared_levels
 from simstudy.models.formula.parser import RESIDUAL, VARIABLE
 from simstudy.sampling.normal import semidefinite_root
 from simstudy.sampling.shapes import Cubic, fleishman, normal_correlations
@@ -64,6 +63,8 @@ class MixedPopulation:
         self.columns = self._header()
         self.losses = losses_of(settings, self.units, self.sources)
         self.columns.loses_outcomes = bool(self.losses)
+        moderate = {name for name, own in self.sources.items() if own.largest < LARGEST}
+        self.columns.complete = frozenset(self.units.names) | moderate - self.units.carried
         levels = declared_levels(self.formula, self.columns)
         if levels is None:
             raise InputError(
@@ -289,7 +290,7 @@ class MixedPopulation:
                 source.draw(table, streams, out)
                 table.predictors[name] = out
             elif source is None and name in table and name != ROW:
-                number_units(table[name].of_rows, table[name].counts, offsets, out)
+                table.number_units(name, out, self.units.is_fixed)
             else:
                 out.fill(0)
         data = Columns(values, offsets, self.labels)
@@ -316,23 +317,21 @@ class MixedPopulation:
         """Add the fixed effects, and random ones that are drawn here."""
         structure = self.structure
 
-        def term(column: Column, coefficients: Floats, units: Ints) -> Term:
-            values = design.column(column) if column else np.empty(0)
-            return Term(np.require(values, float, "CW"), coefficients, units)
+        def values(column: Column) -> Floats:
+            return np.require(design.column(column), float, "CW") if column else np.empty(0)
 
-        terms = [
-            term(column, np.full(1, value, float), np.empty(0, np.int64))
-            for column, value in zip(structure.fixed, self.fixed, strict=True)
-        ]
+        fixed = zip(structure.fixed, self.fixed, strict=True)
+        terms = [Term(values(column), np.full(1, value, float)) for column, value in fixed]
         for k, key in enumerate(self.keys):
             level = self._level(table, key)
             slots = range(*structure.plan.bounds[k : k + 2])
+            units = np.arange(len(out)) if isinstance(level.of_rows, slice) else level.of_rows
+            ends = units[:0] if level.ends is None else level.ends
             drawn = [level.normal(streams) for _ in slots]
             for s, weights in zip(slots, self.roots[k], strict=True):
                 scores: Any = sum(w * own for w, own in zip(weights, drawn, strict=True) if w)
                 effects = shaped(scores, self.shapes[k]) * self.covariance[s, s] ** 0.5
-                units = np.arange(len(out)) if isinstance(level.of_rows, slice) else level.of_rows
-                terms.append(term(structure.slots[s], effects, units))
+                terms.append(Term(values(structure.slots[s]), effects, units, ends))
         add_terms(out, terms)
 
     def draw(self, streams: Streams, complete: bool = False) -> Batch:

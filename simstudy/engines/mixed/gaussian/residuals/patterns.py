@@ -13,7 +13,6 @@ from simstudy.engines.mixed.gaussian.reduction import (
     Facts,
     Fault,
     gather,
-    lack_of_data,
     mark_nesting,
     orthonormalise,
     representative,
@@ -213,10 +212,7 @@ def reduce_to_patterns(
         h = gather(occasions.dispersion, np.arange(len(occasions.dispersion)), start, stop - start)
         units = data.units[:, start:stop]
         counts = data.counts[:, r]
-        rows = stop - start
-        facts.fault[r], facts.culprit[r] = lack_of_data(rows, len(c), counts)
-        if not facts.fault[r]:
-            facts.fault[r], facts.culprit[r] = standardise(c, z, rows, counts, plan, facts, r)
+        facts.fault[r], facts.culprit[r] = standardise(c, z, counts, plan, facts, r)
         if facts.fault[r]:
             continue
         dependent = orthonormalise(h, 0, len(h), roots[r])

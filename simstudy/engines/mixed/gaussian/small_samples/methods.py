@@ -70,7 +70,8 @@ def cr2(solution: Solution, sample: Sample) -> FixedEffects:
     spans = np.c_[cut.ends[:-1], cut.ends[1:]][sets]
     clusters = Clusters.blank(counts[sets], len(structure.fixed))
     fits = np.flatnonzero(found.end == End.minimum)
-    adjust(cut.reduced, spans, fits, found.point, len(structure.pairs), cut.entries, clusters)
+    point = found.point._replace(whitener=cut.facts.fixed_root[sets] @ solution.whitener)
+    adjust(cut.reduced, spans, fits, point, len(structure.pairs), cut.entries, clusters)
     half = _sensitivity(solution, solution.shrinkage[:, 0], solution.covariance).half
     return ClusterRobust(solution.fixed, half, solution.df, clusters)
 
