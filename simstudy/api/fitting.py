@@ -13,7 +13,7 @@ import pandas as pd
 from simstudy import engines
 from simstudy.api import sources
 from simstudy.core import CONVERGED, Batch, Compared, Estimator, InputError, Origin, Status, suggest
-from simstudy.numerics.threads import one_thread, one_thread_around
+from simstudy.numerics.threads import one_thread
 from simstudy.resampling.models import compare_models, estimator_of, model_settings
 from simstudy.text_tables import aligned, shown
 
@@ -62,7 +62,7 @@ class Fit:
         methods = {} if name.startswith("_") else self._methods
         if name not in methods:
             raise AttributeError(f"this fit has no '{name}'. {suggest(name, methods)}")
-        return one_thread_around(methods[name])
+        return one_thread()(methods[name])
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._methods]
@@ -130,7 +130,7 @@ class Fit:
         except TypeError as error:
             known = ", ".join(takes.parameters) or "no options"
             raise InputError(f"the table '{name}' takes {known}: {error}.") from None
-        frame: pd.DataFrame = one_thread_around(makers[name])(**options)
+        frame: pd.DataFrame = one_thread()(makers[name])(**options)
         return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
 
     def table(self, name: str = "parameters", format: str = "csv", **options: Any) -> str:

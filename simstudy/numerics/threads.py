@@ -1,6 +1,6 @@
 """Keep BLAS to one thread: more would change last digits, and compete with the other workers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -26,7 +26,3 @@ def one_thread() -> Iterator[None]:
     except SystemError as error:
         pass_on_interrupt(error)
         raise
-
-
-def one_thread_around(function: Callable[..., Any]) -> Callable[..., Any]:
-    return one_thread()(function)

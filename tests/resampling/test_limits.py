@@ -8,7 +8,7 @@ import simstudy
 from resampling.cases import MEDIATION, sample
 from simstudy.core import Texts
 from simstudy.numerics.statistics import chi_square
-from simstudy.resampling.limits import Draws
+from simstudy.resampling.intervals import Draws
 from simstudy.resampling.pvalues import referred
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from simstudy.core import (
     Batch,
     BatchFit,
+    Compared,
     Estimator,
     Likelihood,
     Memo,
@@ -249,6 +250,14 @@ class SemEstimator(Estimator, Generic[Fit]):
     def _fitted(self, batch: Batch, truth: Truth) -> Fit:
         bound = self.for_data(batch)
         return batch.once(bound, lambda: bound._search(batch, truth))  # a comparison may need it
+
+    def _both_fitted(self, restricted: Compared, general: Compared) -> tuple[Fit, Fit] | None:
+        """Return the fits that are compared, unless the data are gone or a model raised."""
+        raised = np.isnan(restricted.measures["npar"] + general.measures["npar"]).all()
+        if raised or not (restricted.batch and general.batch):
+            return None
+        narrow = self.alike(restricted.model)._fitted(restricted.batch, restricted.truth)
+        return narrow, self._fitted(general.batch, general.truth)
 
     def _search(self, batch: Batch, truth: Truth) -> Fit:
         fit = self.fit_model(batch, truth)

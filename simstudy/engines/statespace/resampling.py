@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.core import Batch, Derived, Floats, Original, Resampling, Scheme, Units
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.models.lavaan.syntax.values import defined
-from simstudy.models.lavaan.truth.ambiguity import labels_behind
+from simstudy.models.lavaan.truth.completion import labels_behind
 
 REMEDY = 'Use intervals = "monte_carlo".'
 

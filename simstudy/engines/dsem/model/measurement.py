@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.model.process import Process, refusal
+from simstudy.engines.dsem.model.process import Process
 from simstudy.models.lavaan.syntax.parameters import Parameter
 
 
@@ -21,7 +21,7 @@ def scaled_loadings(rows: Iterable[Parameter]) -> list[Parameter]:
     fixed = {row.label: row.value for row in loadings if row.label and row.value is not None}
     for row in loadings:
         if row.label in fixed and row.value not in (None, fixed[row.label]):
-            raise refusal(row, f"the label '{row.label}' has two values. Give it one.")
+            raise row.fault(f"the label '{row.label}' has two values. Give it one.")
     return [row._replace(value=fixed.get(row.label or "", row.value)) for row in loadings]
 
 
@@ -30,10 +30,9 @@ def markers_of(loadings: Sequence[Parameter]) -> dict[tuple[int, str], Parameter
     markers = {(row.level, row.lhs): row for row in reversed(loadings) if row.value}
     for row in loadings:
         if (row.level, row.lhs) not in markers:
-            raise refusal(
-                row,
+            raise row.fault(
                 f"the factor '{row.lhs}' needs a fixed loading, which keeps its unit and sign the "
-                f"same in all draws. Write '{row.lhs} =~ 1*{row.rhs}'.",
+                f"same in all draws. Write '{row.lhs} =~ 1*{row.rhs}'."
             )
     return markers
 
@@ -77,17 +76,15 @@ class Measurement:
         carried = {row.rhs for row in process.coefficients if row.lag and row.value != 0}
         for row in self.errors:
             if row.value == 0:
-                raise refusal(
-                    row,
+                raise row.fault(
                     f"an item needs an error variance. Free {row.name}, or make '{row.lhs}' a "
-                    "series in the place of its factor.",
+                    "series in the place of its factor."
                 )
         for factor in process.factors:
             only, *others = (row for row in process.loadings if row.lhs == factor)
             error = self.errors[process.items.index(only.rhs)]
             if not (others or error.value or factor in carried):
-                raise refusal(
-                    only,
+                raise only.fault(
                     f"one item cannot tell '{factor}' from its error without a lag. Add "
-                    f"'{factor} ~ lag({factor})', or fix the error variance.",
+                    f"'{factor} ~ lag({factor})', or fix the error variance."
                 )

@@ -17,10 +17,6 @@ MAX_STATE = 30
 MAX_PARAMETERS = 2000
 
 
-def refusal(row: Parameter, text: str) -> InputError:
-    return InputError(f"line {row.line} of the syntax: {text}")
-
-
 def names_in(rows: list[Parameter]) -> tuple[str, ...]:
     return unique(name for row in rows for name in (row.lhs, row.rhs) if name)
 
@@ -99,28 +95,27 @@ class Process:
 
 def _check_row(row: Parameter, two_level: bool, items: Collection[str]) -> None:
     if row.start is not None:
-        raise refusal(row, "chains choose their own starts. Remove start().")
+        raise row.fault("chains choose their own starts. Remove start().")
     if row.lag and row.level == 2:
-        raise refusal(row, "lag() belongs to level 1. Move it there.")
+        raise row.fault("lag() belongs to level 1. Move it there.")
     if row.op == "~1" and row.level == 1 and two_level:
-        raise refusal(row, f"a series is centred at level 1. Write '{row.lhs} ~ 1' at level 2.")
+        raise row.fault(f"a series is centred at level 1. Write '{row.lhs} ~ 1' at level 2.")
     if row.is_variance and row.value is not None and row.value < 0:
-        raise refusal(row, f"the variance {row.name} is negative. Use a positive value.")
+        raise row.fault(f"the variance {row.name} is negative. Use a positive value.")
     if row.is_variance and row.value == 0 and row.level == 1 and row.lhs not in items:
-        raise refusal(row, f"'{row.lhs}' needs innovations. Give it a positive variance.")
+        raise row.fault(f"'{row.lhs}' needs innovations. Give it a positive variance.")
     if not row.random:
         return
     if not two_level:
-        raise refusal(row, "rv() needs two levels. Write a 'level: 1' and a 'level: 2' block.")
+        raise row.fault("rv() needs two levels. Write a 'level: 1' and a 'level: 2' block.")
     if row.lhs in items and row.is_variance:
-        raise refusal(row, "an item's error variance is the same for everyone. Remove rv().")
+        raise row.fault("an item's error variance is the same for everyone. Remove rv().")
     if row.level == 2 or not (row.op == "~" or row.is_variance):
-        raise refusal(row, "only a slope or a variance at level 1 can be random. Remove rv().")
+        raise row.fault("only a slope or a variance at level 1 can be random. Remove rv().")
     if row.value is not None or row.label:
-        raise refusal(
-            row,
+        raise row.fault(
             f"'{row.random}' differs between persons. Put the value or label on its mean at "
-            f"level 2, as in '{row.random} ~ 0.3*1'.",
+            f"level 2, as in '{row.random} ~ 0.3*1'."
         )
 
 
@@ -128,21 +123,19 @@ def _check_factors(row: Parameter, table: Table, items: Collection[str]) -> None
     own = table.at(row.level).latent
     for name in (row.lhs, row.rhs):
         if name in table.latent and name not in own:
-            raise refusal(
-                row,
+            raise row.fault(
                 f"'{name}' is a factor at level {3 - row.level}, but has no indicators at level "
-                f"{row.level}. Define a factor there with =~, or name its items.",
+                f"{row.level}. Define a factor there with =~, or name its items."
             )
     if row.op == "=~" and row.rhs in own:
-        raise refusal(row, f"an indicator cannot be a factor. Write '{row.rhs} ~ {row.lhs}'.")
+        raise row.fault(f"an indicator cannot be a factor. Write '{row.rhs} ~ {row.lhs}'.")
     if row.op == "~1" and row.lhs in own and row.value != 0 and row.level == 1:
-        raise refusal(row, f"a factor's mean is 0 at level 1. Remove {row.name}.")
+        raise row.fault(f"a factor's mean is 0 at level 1. Remove {row.name}.")
     if row.level == 1 and row.op in ("~", "~~") and not row.is_variance:
         for name in {row.lhs, row.rhs}.intersection(items):
-            raise refusal(
-                row,
+            raise row.fault(
                 f"the item '{name}' can only indicate factors, with an error of its own. Put "
-                f"{row.name} on its factor, or let one more factor carry it.",
+                f"{row.name} on its factor, or let one more factor carry it."
             )
 
 
@@ -181,7 +174,7 @@ def read_process(text: str) -> Process:
     effects = {y: series.index(y) for y in named if two_level and y not in factors}
     for row in (*slopes, *(row for row in rows if row.is_variance)):
         if row.random in (*effects, *items, *table.latent):
-            raise refusal(row, f"the name '{row.random}' is taken. Give the effect its own.")
+            raise row.fault(f"the name '{row.random}' is taken. Give the effect its own.")
         if row.random:
             effects[row.random] = coefficients.index(row)
     covariances = tuple(row for row in rows if row.op == "~~" and not row.is_variance)

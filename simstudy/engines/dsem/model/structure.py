@@ -8,13 +8,7 @@ import numpy as np
 
 from simstudy.core import InputError
 from simstudy.engines.dsem.model.measurement import Measurement, markers_of, scaled_loadings
-from simstudy.engines.dsem.model.process import (
-    as_path,
-    causal_order,
-    names_in,
-    read_process,
-    refusal,
-)
+from simstudy.engines.dsem.model.process import as_path, causal_order, names_in, read_process
 from simstudy.engines.dsem.settings import TIME
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.table import Table, check_definitions, unique
@@ -82,7 +76,7 @@ class Structure:
             if row.key == mean.key and row.value is not None:
                 mean = row
             elif row.op != "~" or row.level == 2 or row.lag or row.lhs == time:
-                raise refusal(row, f"'{time}' can only be a trend, as in 'y ~ {time}'. Remove it.")
+                raise row.fault(f"'{time}' can only be a trend, as in 'y ~ {time}'. Remove it.")
         self.effects.pop(time, None)
         variance = Parameter(time, "~~", time, 1, value=np.nan)
         self.coefficients[self.trend] = mean
@@ -100,7 +94,7 @@ class Structure:
                 if row.op == "~1":
                     self.coefficients[k] = row
                 elif row.value != 0:
-                    raise refusal(row, f"'{y}' has no variance at level 2. Remove {row.name}.")
+                    raise row.fault(f"'{y}' has no variance at level 2. Remove {row.name}.")
                 stated.remove(row)
         return stated
 
@@ -116,7 +110,7 @@ class Structure:
         for row in stated:
             if row not in others + means and row.value != 0:
                 y = row.lhs if row.lhs in exact else row.rhs
-                raise refusal(row, f"'{y}' has no variance at level 2. Remove {row.name}.")
+                raise row.fault(f"'{y}' has no variance at level 2. Remove {row.name}.")
         return others, _with_defaults(means, [Parameter(y, "~1", "", 2) for y in exact])
 
     def _complete(self, stated: list[Parameter], means: list[Parameter]) -> list[Parameter]:
@@ -167,7 +161,7 @@ class Structure:
                     )
         for row in self.between:
             if row.op == "~" and row.value != 0 and row.rhs in mates[row.lhs]:
-                raise refusal(row, f"'{row.lhs}' and '{row.rhs}' also covary. Keep one of the two.")
+                raise row.fault(f"'{row.lhs}' and '{row.rhs}' also covary. Keep one of the two.")
         return [block for name, block in mates.items() if block[0] == name]
 
     def _lay_out(self) -> None:
@@ -210,20 +204,18 @@ class Structure:
     def _check_factors(self) -> None:
         for row in self.between:
             if row.op == "~1" and row.lhs in self.factors and row.value != 0:
-                raise refusal(row, f"a factor's intercept is 0. Remove {row.name}.")
+                raise row.fault(f"a factor's intercept is 0. Remove {row.name}.")
         for row in self.measurement.rows:
             if row.op == "~" and row.rhs not in (*self.covariates, *self.factors):
-                raise refusal(
-                    row,
+                raise row.fault(
                     f"'{row.lhs}' has no residual at level 2, so only factors and covariates can "
-                    f"predict it. Remove {row.name}, or free that residual.",
+                    f"predict it. Remove {row.name}, or free that residual."
                 )
         counts = Counter(row.lhs for row in self.loadings.values())
         for row in self.loadings.values():
             if counts[row.lhs] == 1 and row.rhs not in self.measurement.exact:
-                raise refusal(
-                    row,
-                    f"one indicator cannot tell '{row.lhs}' from its residual. Use '{row.rhs}'.",
+                raise row.fault(
+                    f"one indicator cannot tell '{row.lhs}' from its residual. Use '{row.rhs}'."
                 )
 
     def _check(self) -> None:
@@ -231,17 +223,16 @@ class Structure:
         labels = Counter(row.label for row in self.table.rows)
         for row in self.table.rows:
             if row.label and labels[row.label] > 1 and row.op != "=~":
-                raise refusal(row, f"this engine ties only loadings. Use '{row.label}' only once.")
+                raise row.fault(f"this engine ties only loadings. Use '{row.label}' only once.")
             is_series = row.level == 1 and row.lhs in self.process.series
             if row.op == "~1" and is_series and row.value is not None:
-                raise refusal(row, f"the intercept {row.name} cannot be fixed. Remove its value.")
+                raise row.fault(f"the intercept {row.name} cannot be fixed. Remove its value.")
             if row.op == "~~" and row.value and not row.is_variance:
-                raise refusal(row, f"{row.name} can be fixed only at 0. Free it, or use 0.")
+                raise row.fault(f"{row.name} can be fixed only at 0. Free it, or use 0.")
             if row.is_variance and row.level == 2 and row.value is not None:
-                raise refusal(
-                    row,
+                raise row.fault(
                     f"the variance {row.name} cannot be fixed. Free it, or remove rv() for a "
-                    "coefficient that all persons share.",
+                    "coefficient that all persons share."
                 )
         if not self.free:
             raise InputError("every parameter is fixed. Free one.")

@@ -16,13 +16,14 @@ from simstudy.engines.dsem.model.structure import Structure
 from simstudy.engines.dsem.population.persons import Law
 from simstudy.engines.dsem.truth.between import (
     UNMATCHED,
+    FactorEquations,
     Values,
     Variables,
     between_values,
     cancelling_sum,
+    factor_solution,
     is_confounded,
 )
-from simstudy.engines.dsem.truth.factor_solution import FactorEquations, factor_solution
 from simstudy.engines.dsem.truth.factors import in_model_units
 from simstudy.engines.dsem.truth.true_process import (
     NOISY,
@@ -32,7 +33,7 @@ from simstudy.engines.dsem.truth.true_process import (
     true_process,
 )
 from simstudy.models.lavaan.syntax.parameters import Parameter
-from simstudy.models.lavaan.truth.ambiguity import broken_ties
+from simstudy.models.lavaan.truth.completion import broken_ties
 from simstudy.models.lavaan.truth.rerouting import in_equations
 
 OTHER_FACTORS = "the population measures other factors by these items"

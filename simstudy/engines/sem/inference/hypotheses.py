@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from simstudy.core import Floats, InputError, Test, Texts, suggest
+from simstudy.core import Floats, InputError, Test, Texts
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED, Fitted
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.expression import parse_function
 from simstudy.models.lavaan.constraints import gaps
 from simstudy.models.lavaan.syntax.parameters import Constraint
 from simstudy.models.lavaan.syntax.statements import pieces
+from simstudy.models.lavaan.syntax.table import check_labels
 from simstudy.numerics.linalg.batched import inverse, is_definite, quadratic
 from simstudy.numerics.statistics import chi_square, slopes_of
 
@@ -27,12 +28,7 @@ class Hypothesis:
             if line.count("==") != 1:
                 raise InputError(f"{place}: write each equality with ==, as in 'a == b; c == 0'.")
             lhs, rhs = map(parse_function, line.split("=="))
-            for name in (*lhs.names, *rhs.names):
-                if name not in known:
-                    raise InputError(
-                        f"{place}: '{name}' is neither a label nor a definition. "
-                        + (suggest(name, known) if known else f"Label a parameter with {name}*.")
-                    )
+            check_labels((*lhs.names, *rhs.names), known, place)
             self.lines.append(Constraint(lhs, "==", rhs, 0))
 
     def test(self, fit: Fitted) -> Test:

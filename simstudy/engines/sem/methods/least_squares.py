@@ -180,8 +180,5 @@ class OrdinalLeastSquares(SemEstimator[OrdinalFit]):
 
     def compare(self, restricted: Compared, general: Compared) -> Comparison | None:
         status = np.maximum(restricted.measures["status"], general.measures["status"])
-        raised = np.isnan(restricted.measures["npar"] + general.measures["npar"]).all()
-        if raised or not (restricted.batch and general.batch):
-            return None
-        narrow = self.alike(restricted.model)._fitted(restricted.batch, restricted.truth)
-        return compared(narrow, self._fitted(general.batch, general.truth), status)
+        fits = self._both_fitted(restricted, general)
+        return compared(*fits, status) if fits else None

@@ -56,11 +56,9 @@ class SatorraBentler(MaximumLikelihood):
     def compare(self, restricted: Compared, general: Compared) -> Comparison:
         """MLM's scaling is that of 2001 where it is positive, and else Satorra's of 2000."""
         plain = likelihood_ratio(restricted.measures, general.measures)
-        raised = np.isnan(restricted.measures["npar"] + general.measures["npar"]).all()
-        if raised or not (restricted.batch and general.batch):
+        if not (fits := self._both_fitted(restricted, general)):
             return plain
-        narrow = self.alike(restricted.model)._fitted(restricted.batch, restricted.truth)
-        wide = self._fitted(general.batch, general.truth)
+        narrow, wide = fits
         assert isinstance(narrow, fourth_moments.CorrectedFit)
         assert isinstance(wide, fourth_moments.CorrectedFit)
         traces = fourth_moments.traces_between(narrow, wide)

@@ -15,7 +15,7 @@ from simstudy.models.lavaan.syntax.slopes import (
     unstated_covariances,
 )
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.models.lavaan.truth.ambiguity import products_without
+from simstudy.models.lavaan.truth.completion import products_without
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.observed.derive import formula_of
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.engines.sem.settings import CLUSTER
-from simstudy.models.lavaan.truth.ambiguity import labels_behind
+from simstudy.models.lavaan.truth.completion import labels_behind
 
 
 @dataclass(frozen=True, eq=False)

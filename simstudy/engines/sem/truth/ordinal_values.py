@@ -25,8 +25,7 @@ from simstudy.engines.sem.truth.population_fit import ZERO, Solution
 from simstudy.engines.sem.truth.recorded_moments import ignores_clusters, is_selected, score_moments
 from simstudy.models.lavaan.syntax.ordinal import SCALE, THRESHOLD
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.models.lavaan.truth.ambiguity import broken_ties
-from simstudy.models.lavaan.truth.completion import Known, named
+from simstudy.models.lavaan.truth.completion import Known, broken_ties, named
 from simstudy.models.lavaan.truth.generating import MOVED, Generating, generating
 from simstudy.models.lavaan.truth.solutions import agreed
 

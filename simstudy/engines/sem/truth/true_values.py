@@ -32,8 +32,14 @@ from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.constraints import gaps
 from simstudy.models.lavaan.syntax.products import components
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.models.lavaan.truth.ambiguity import inherited_reasons, with_stated
-from simstudy.models.lavaan.truth.completion import Known, completed, named, true_definitions
+from simstudy.models.lavaan.truth.completion import (
+    Known,
+    completed,
+    inherited_reasons,
+    named,
+    true_definitions,
+    with_stated,
+)
 from simstudy.models.lavaan.truth.generating import Generating, generating
 from simstudy.models.lavaan.truth.slopes import generating_with_slopes, holds_a_slope_fixed
 from simstudy.models.lavaan.truth.solutions import evaluated

@@ -8,10 +8,8 @@ from simstudy.core import Bools, Floats
 from simstudy.engines.statespace.model.scale import factor_units, in_units
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.models.lavaan.scaling import majority
-from simstudy.models.lavaan.truth.ambiguity import broken_ties
-from simstudy.models.lavaan.truth.rerouting import (
-    other_routes,
-)
+from simstudy.models.lavaan.truth.completion import broken_ties
+from simstudy.models.lavaan.truth.rerouting import other_routes
 
 FOREIGN = "the model and the population differ in the factor that it belongs to"
 UNSCALED = "the model's markers or ties give its factor no scale there"

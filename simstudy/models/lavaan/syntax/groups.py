@@ -45,18 +45,18 @@ def _blocks(names: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _resolved(row: Parameter, labels: tuple[str, ...], index: int) -> Parameter:
-    where, own = f"line {row.line} of the syntax", row._replace(group=labels[index], by_group=())
+    own = row._replace(group=labels[index], by_group=())
     for modifiers in row.by_group:
         if row.group or len(modifiers) != len(labels):
-            raise InputError(
-                f"{where}: c() has {len(modifiers)} entries. Give it one for each of the "
+            raise row.fault(
+                f"c() has {len(modifiers)} entries. Give it one for each of the "
                 f"{len(labels)} group(s), and use it outside 'group:' blocks only."
             )
         field, value = modifiers[index]
         try:
             own = merge(own, Parameter(*own[:5], lag=row.lag)._replace(**{field: value}))
         except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+            raise row.fault(str(error)) from None
     return own
 
 

@@ -53,31 +53,30 @@ def with_thresholds(rows: list[Parameter], ordinal: Ordinal | None) -> list[Para
 
 
 def _check(row: Parameter, counts: dict[str, int], level_of: dict[str, int], delta: bool) -> None:
-    where = f"line {row.line} of the syntax"
     if row.op in (THRESHOLD, SCALE) and row.lhs not in counts:
-        raise InputError(f"{where}: '{row.op}' is for ordinal items. Add '{row.lhs}' to ordered.")
+        raise row.fault(f"'{row.op}' is for ordinal items. Add '{row.lhs}' to ordered.")
     if row.op == THRESHOLD:
         count = counts[row.lhs]
         if not (number := IS_THRESHOLD(row.rhs)) or int(number[1]) > count:
-            raise InputError(
-                f"{where}: '{row.lhs}' has {count + 1} categories, so its thresholds are "
+            raise row.fault(
+                f"'{row.lhs}' has {count + 1} categories, so its thresholds are "
                 f"{'t1 to ' * (count > 1)}t{count}. Remove '{row.rhs}'."
             )
         if row.level != level_of[row.lhs]:
-            raise InputError(
-                f"{where}: the thresholds of '{row.lhs}' belong to level {level_of[row.lhs]}. "
+            raise row.fault(
+                f"the thresholds of '{row.lhs}' belong to level {level_of[row.lhs]}. "
                 "Move them there."
             )
     if row.op == SCALE and row.lhs != row.rhs:
-        raise InputError(f"{where}: a scale has one item. Write '{row.lhs} ~*~ {row.lhs}'.")
+        raise row.fault(f"a scale has one item. Write '{row.lhs} ~*~ {row.lhs}'.")
     if row.op == SCALE and not delta:
-        raise InputError(
-            f"{where}: under theta, which two levels always use, an item's unit is its residual "
+        raise row.fault(
+            f"under theta, which two levels always use, an item's unit is its residual "
             f"SD. State '{row.lhs} ~~ {row.lhs}' in place of '~*~'."
         )
     if delta and row.is_variance and row.lhs in counts:
-        raise InputError(
-            f"{where}: under delta, the residual variance of '{row.lhs}' is no parameter. Use "
+        raise row.fault(
+            f"under delta, the residual variance of '{row.lhs}' is no parameter. Use "
             'parameterization = "theta", or remove it.'
         )
 

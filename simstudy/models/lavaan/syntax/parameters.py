@@ -47,6 +47,9 @@ class Parameter(NamedTuple):
             return self.lhs, ""
         return (self.rhs, self.lhs) if self.op == "=~" else (self.lhs, self.rhs)
 
+    def fault(self, text: str) -> InputError:
+        return InputError(f"line {self.line} of the syntax: {text}")
+
     def written(self, *modifiers: str) -> str:
         """Return it as a line of syntax, with a term for each of `modifiers`, such as '0.5*'."""
         terms = " + ".join(f"{modifier}{self.term or 1}" for modifier in modifiers)

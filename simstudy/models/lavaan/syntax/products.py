@@ -1,6 +1,5 @@
 """Products of two observed variables, such as `x:z`. Each is an observed variable of that name."""
 
-from simstudy.core import InputError
 from simstudy.models.lavaan.syntax.parameters import Parameter
 
 
@@ -30,8 +29,8 @@ def check_products(rows: tuple[Parameter, ...]) -> None:
     for row in rows:
         for name in filter(components, (row.lhs, row.rhs)):
             if latent & {name, *components(name)}:
-                raise InputError(
-                    f"line {row.line} of the syntax: '{name}' is a latent interaction, which is "
+                raise row.fault(
+                    f"'{name}' is a latent interaction, which is "
                     "not supported. A product takes observed variables."
                 )
 

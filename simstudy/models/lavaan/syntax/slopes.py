@@ -56,30 +56,30 @@ def with_slopes(syntax: Syntax, of_model: bool) -> Syntax:
 
 
 def _check(row: Parameter, group: Table, levels: int) -> None:
-    where, names = f"line {row.line} of the syntax", slope_names(group.rows)
+    names = slope_names(group.rows)
     if row.level == 1 and (taken := {row.lhs, bare(row.rhs)} & {*names}):
-        raise InputError(f"{where}: '{min(taken)}' names a slope and a variable. Rename the slope.")
+        raise row.fault(f"'{min(taken)}' names a slope and a variable. Rename the slope.")
     if row.op == "=~" and row.lhs in names:
-        raise InputError(f"{where}: a slope has no indicators. Write '{row.rhs} ~ {row.lhs}'.")
+        raise row.fault(f"a slope has no indicators. Write '{row.rhs} ~ {row.lhs}'.")
     if not (row.random or is_whole(row.rhs)):
         return
     what = "rv()" if row.random else "whole()"
     if levels != 2:
-        raise InputError(
-            f"{where}: {what} is for models of two levels, with a 'level: 1' and a 'level: 2' "
+        raise row.fault(
+            f"{what} is for models of two levels, with a 'level: 1' and a 'level: 2' "
             'block. For a regression with other groupings use engine = "mixed".'
         )
     if (row.level, row.op) != (1, "~"):
-        raise InputError(
-            f'{where}: {what} stands in a regression of level 1, as in y ~ rv("s")*x. A variable '
+        raise row.fault(
+            f'{what} stands in a regression of level 1, as in y ~ rv("s")*x. A variable '
             "that is named at both levels has a random intercept already."
         )
     if is_whole(row.rhs) and bare(row.rhs) in group.latent:
-        raise InputError(f"{where}: whole() takes an observed variable, and not a factor.")
+        raise row.fault("whole() takes an observed variable, and not a factor.")
     plain = Parameter(*row[:5], random=row.random, group=row.group)
     if row.random and row != plain:
-        raise InputError(
-            f"{where}: a random slope has no value, label or bound of its own. Give them to its "
+        raise row.fault(
+            f"a random slope has no value, label or bound of its own. Give them to its "
             f"mean at level 2, as in '{row.random} ~ 0.4*1' or '{row.random} ~ b*1'."
         )
 
@@ -100,8 +100,8 @@ def _check_repeats(rows: list[Parameter]) -> None:
     for row in rows:
         key = row._replace(rhs=bare(row.rhs)).key
         if key in seen:
-            raise InputError(
-                f"line {row.line} of the syntax: '{row.lhs}' is regressed on both {key[3]} and "
+            raise row.fault(
+                f"'{row.lhs}' is regressed on both {key[3]} and "
                 f"{whole(key[3])}. Keep one, and regress on {key[3]} at level 2 for the rest."
             )
         seen.add(key)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -196,12 +196,11 @@ def _checked(rows: tuple[Parameter, ...]) -> Table:
     level_of = {row.lhs: row.level for row in rows if row.op == "=~"}
     elsewhere = {k: level_of.keys() - set(table.at(k).latent) for k in table.levels}
     for row in table.rows:
-        where = f"line {row.line} of the syntax"
         if row.op == "~" and row.lhs == row.term:
-            raise InputError(f"{where}: '{row.lhs}' cannot depend on itself. Remove that term.")
+            raise row.fault(f"'{row.lhs}' cannot depend on itself. Remove that term.")
         for name in {row.lhs, row.rhs} & elsewhere[row.level]:
-            raise InputError(
-                f"{where}: '{name}' is a factor at level {level_of[name]}, but has no "
+            raise row.fault(
+                f"'{name}' is a factor at level {level_of[name]}, but has no "
                 f"indicators at level {row.level}. Define it there with =~, or rename it."
             )
     return table
@@ -273,8 +272,8 @@ def _share_values(rows: Iterable[Parameter]) -> tuple[Parameter, ...]:
         if row.label and row.value is not None:
             other = fixed.setdefault(row.label, row)
             if other.value != row.value:
-                raise InputError(
-                    f"line {row.line} of the syntax: the label '{row.label}' ties {row.name} "
+                raise row.fault(
+                    f"the label '{row.label}' ties {row.name} "
                     f"(fixed at {row.value}) to {other.name} (fixed at {other.value}). "
                     "Give them one value, or different labels."
                 )
@@ -289,13 +288,13 @@ def check_definitions(table: Table) -> None:
         where = f"line {line} of the syntax"
         if name in known:
             raise InputError(f"{where}: '{name}' is already a label or a definition. Rename it.")
-        _check_known(expression.names, known, line)
+        check_labels(expression.names, known, where)
         known[name] = None
     for lhs, _, rhs, line in table.constraints:
-        _check_known((*lhs.names, *rhs.names), known, line)
+        check_labels((*lhs.names, *rhs.names), known, f"line {line} of the syntax")
 
 
-def _check_known(names: Iterable[str], known: dict[str, None], line: int) -> None:
+def check_labels(names: Iterable[str], known: Collection[str], place: str) -> None:
     for name in names:
         if name not in known:
             remedy = f"Label a parameter with {name}*."
@@ -303,6 +302,4 @@ def _check_known(names: Iterable[str], known: dict[str, None], line: int) -> Non
                 remedy = "lavaan's own labels are not supported. Label that parameter, as in a*x."
             elif known:
                 remedy = suggest(name, known)
-            raise InputError(
-                f"line {line} of the syntax: '{name}' is neither a label nor a definition. {remedy}"
-            )
+            raise InputError(f"{place}: '{name}' is neither a label nor a definition. {remedy}")

@@ -14,14 +14,14 @@ from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.products import components
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.lavaan.syntax.values import parameter_numbers
-from simstudy.models.lavaan.truth.ambiguity import broken_ties
-from simstudy.models.lavaan.truth.equations import equations
+from simstudy.models.lavaan.truth.completion import broken_ties
 from simstudy.models.lavaan.truth.meanings import (
     BLENDED,
     STAND_IN,
     Reasons,
     Values,
     blend,
+    equations,
     is_confounded,
     same_meaning,
 )

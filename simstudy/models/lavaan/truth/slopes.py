@@ -28,10 +28,9 @@ from simstudy.models.lavaan.syntax.slopes import (
     slope_names,
 )
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.models.lavaan.truth.ambiguity import products_without
-from simstudy.models.lavaan.truth.equations import Equations, equations
+from simstudy.models.lavaan.truth.completion import products_without
 from simstudy.models.lavaan.truth.generating import MOVED, Generating, generating
-from simstudy.models.lavaan.truth.meanings import BLENDED
+from simstudy.models.lavaan.truth.meanings import BLENDED, Equations, equations
 
 LEFT_OUT = "the model leaves out the path {}, whose slope varies or takes the whole predictor"
 OTHER_PART = (
