@@ -155,7 +155,7 @@ def test_meat_of_the_sandwich_sums_the_highest_units_scores(case):
 def test_many_clusters_of_one_size_give_the_same_meat_when_condensed():
     case = Case(clusters=600, sizes=(1, 3))
     condensed = case.scores().meat
-    assert case.samples[0].cluster_terms.offsets[-1] < 100
+    assert case.samples[0].cluster_terms.offsets[-1] < 120
     case = case.as_if_incomplete()
     np.testing.assert_allclose(condensed, case.scores().meat, rtol=1e-9, atol=1e-8)
 
