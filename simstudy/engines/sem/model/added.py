@@ -1,9 +1,8 @@
 """The lines that `add` puts after a preset's own. A preset is written out once for each group."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-from simstudy.core.errors import InputError, located
+from simstudy.core.errors import InputError, located, located
 from simstudy.engines.sem.settings import AddedLines
 from simstudy.models.lavaan.syntax.groups import in_groups
 from simstudy.models.lavaan.syntax.modifiers import EXTENSIONS
@@ -13,12 +12,6 @@ from simstudy.models.lavaan.syntax.statements import OPERATOR, statements, unquo
 from simstudy.models.lavaan.syntax.writer import group_blocks, level_blocks, stated_line
 
 Levels = list[list[str]]  # the lines of each level
-
-
-@contextmanager
-def _at(level: str) -> Iterator[None]:
-    with located(f"add.{level}: "):
-        yield
 
 
 def _is_formula(line: str) -> bool:
@@ -39,7 +32,7 @@ class Added:
             self._formulas += [own.text for own in found if _is_formula(own.text)]
             if lines := [own.text for own in found if not _is_formula(own.text)]:
                 self._lines[level] = lines
-                with _at(level):
+                with located(f"add.{level}: "):
                     self._syntax[level] = parse("\n".join(lines), frozenset(EXTENSIONS))
 
     @property
@@ -51,7 +44,7 @@ class Added:
         syntax = self._syntax.get(level)
         if not (syntax and any(row.by_group for row in syntax.parameters)):
             return self._lines.get(level, [])
-        with _at(level):
+        with located(f"add.{level}: "):
             return [stated_line(row) for row in in_groups(syntax, labels)[index]]
 
     def after(
