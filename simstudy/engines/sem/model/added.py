@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from simstudy.core.errors import InputError, located, located
+from simstudy.core.errors import InputError, located
 from simstudy.engines.sem.settings import AddedLines
 from simstudy.models.lavaan.syntax.groups import in_groups
 from simstudy.models.lavaan.syntax.modifiers import EXTENSIONS
