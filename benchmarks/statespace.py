@@ -1,9 +1,12 @@
-"""Time the `statespace` engine beside statsmodels, and as days and subjects grow.
+"""Time the `statespace` engine beside statsmodels, and as items, days and subjects grow.
 
-python benchmarks/statespace.py
+python benchmarks/statespace.py [--items-only]
 """
 
+import resource
+import sys
 import tempfile
+import time
 
 import numpy as np
 from common import machine, stopwatch
@@ -80,9 +83,36 @@ def growth(
     )
 
 
+def many_items(folder: str) -> None:
+    """Time a study's first replication, with its true values, and then one fit."""
+    for items in (15, 15, 48, 150):  # the first warms up
+        own = {f: [f"{f}{i}" for i in range(items // 3)] for f in "eaf"}
+        lines = (f"{f} =~ 0.8*{' + 0.8*'.join(own[f])}; {f} ~ 0.4*lag({f})" for f in own)
+        population = {"syntax": "\n".join(lines), "occasions": 200, "missing": 0.1}
+        design = {
+            "seed": 7,
+            "populations": {"diary": {"engine": "statespace", **population}},
+            "models": {"var1": MODEL | {"syntax": syntax(own)}},
+        }
+        started = time.process_time()
+        results = simstudy.run(design, tempfile.mkdtemp(dir=folder), 1, 1, progress=False)
+        study = time.process_time() - started
+        data = results.data(1)
+        started = time.process_time()
+        status = simstudy.fit(syntax(own), data, engine="statespace", std_lv=True).status
+        print(
+            f"{items} items: {study:.2f} s for a study of one replication, and "
+            f"{time.process_time() - started:.3f} s for a fit ({status}); at most "
+            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB so far"
+        )
+
+
 def main() -> None:
     print(machine())
     with tempfile.TemporaryDirectory() as folder, one_thread():
+        many_items(folder)
+        if "--items-only" in sys.argv:
+            return
         beside_statsmodels(folder, "12 items, VAR(1), 90 days", 200)
         beside_statsmodels(folder, "With 10% of items missing", 100, missing=0.1)
         growth(folder, "Complete", {"var1": MODEL}, "occasions", (90, 900), 180_000)

@@ -3,17 +3,18 @@
 Derivation: docs/methods/statespace.md, "The stationary start".
 """
 
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Bools, Floats, Ints
 from simstudy.models.timeseries.kalman import DOUBLINGS
-from simstudy.models.timeseries.system import COVARIANCE, INTERCEPT, System
+from simstudy.models.timeseries.system import COVARIANCE, INTERCEPT, PATH, System
 
 
 class Moments(NamedTuple):
-    """Of the observed variables, after any leading axes."""
+    """Of the observed variables or of the state, after any leading axes."""
 
     mean: Floats  # (..., p)
     lagged: Floats  # (..., lags + 1, p, p), Cov(y_t, y_{t-lag})
@@ -45,31 +46,42 @@ class Step(NamedTuple):
         return half.then(half).then(self) if count % 2 else half.then(half)
 
 
-def steps(system: System, values: Floats) -> tuple[Step, Step]:
-    """Return a day's move of the state, and its observation, for N rows of values."""
+class Reading(NamedTuple):
+    """N observations y = Z s + c + e, whose errors are independent."""
 
-    def filled(first: int, last: int, size: int) -> Step:
-        out = Step(
-            *(np.zeros((len(values), size, n), values.dtype) for n in (system.size, 1, size))
-        )
-        for j in range(first, last):
-            for kind, a, b, source, _ in system.cells[
-                system.starts[j] : system.starts[j + 1]
-            ].tolist():
-                a += j - first
-                if kind == COVARIANCE:
-                    b += j - first
-                    out.covariance[:, a, b] = out.covariance[:, b, a] = values[:, source]
-                else:
-                    (out.intercept if kind == INTERCEPT else out.matrix)[:, a, b] = values[
-                        :, source
-                    ]
+    matrix: Floats  # (N, p, m)
+    intercept: Floats  # (N, p)
+    variance: Floats  # (N, p)
+
+    def of(self, state: Moments) -> Moments:
+        z, items = self.matrix[:, None], np.arange(self.variance.shape[1])
+        lagged = z @ state.lagged @ z.mT
+        lagged[:, 0, items, items] += self.variance
+        return Moments((self.matrix @ state.mean[..., None])[..., 0] + self.intercept, lagged)
+
+
+def steps(system: System, values: Floats) -> tuple[Step, Reading]:
+    """Return a day's move of the state, and its observation, for N rows of values."""
+    cells, m = system.cells, system.size
+    step = np.repeat(np.arange(len(system.starts) - 1), np.diff(system.starts))
+
+    def filled(kind: int, chosen: Bools, rows: Ints, shape: tuple[int, int]) -> Floats:
+        own = chosen & (cells["kind"] == kind)
+        out = np.zeros((len(values), *shape), values.dtype)
+        out[:, rows[own], cells["b"][own]] = values[:, cells["source"][own]]
         return out
 
-    day, last = filled(0, 1, system.size), len(system.starts) - 1
-    for stage in range(1, system.stages):
-        day = day.then(filled(stage, stage + 1, system.size))
-    return day, filled(system.stages, last, last - system.stages)
+    def stage(j: int) -> Step:
+        part = partial(filled, chosen=step == j, rows=cells["a"])
+        half = part(COVARIANCE, shape=(m, m))
+        covariance = half + half.mT * (1 - np.eye(m))
+        return Step(part(PATH, shape=(m, m)), part(INTERCEPT, shape=(m, 1)), covariance)
+
+    p = len(system.starts) - 1 - system.stages
+    part = partial(filled, chosen=step >= system.stages, rows=step - system.stages)
+    intercept, variance = (part(kind, shape=(p, 1))[..., 0] for kind in (INTERCEPT, COVARIANCE))
+    day = reduce(Step.then, map(stage, range(system.stages)))
+    return day, Reading(part(PATH, shape=(p, m)), intercept, variance)
 
 
 def stationary(day: Step) -> Step:
@@ -82,13 +94,14 @@ def stationary(day: Step) -> Step:
     return Step(*(np.full_like(part, np.nan) for part in day))
 
 
-def implied(system: System, values: Floats, lags: int) -> Moments:
-    day, observation = steps(system, values)
+def state_moments(day: Step, lags: int) -> Moments:
     state = stationary(day)
-    _, mean, covariance = state.then(observation)
-    lagged: list[Any] = [covariance]
-    across = state.covariance @ observation.matrix.mT
+    lagged = [state.covariance]
     for _ in range(lags):
-        across = day.matrix @ across
-        lagged.append(observation.matrix @ across)
-    return Moments(mean[..., 0], np.stack(lagged, axis=1))
+        lagged.append(day.matrix @ lagged[-1])
+    return Moments(state.intercept[..., 0], np.stack(lagged, axis=1))
+
+
+def implied(system: System, values: Floats, lags: int) -> Moments:
+    day, reading = steps(system, values)
+    return reading.of(state_moments(day, lags))

@@ -10,6 +10,7 @@ scoring is 2 dv^2 / f + df^2 / f^2, whose expectation is the expected Hessian.
 Derivation: docs/methods/statespace.md, "The Hessian".
 """
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.models.timeseries.kalman import Process, Tape
 from simstudy.models.timeseries.system import COVARIANCE, INTERCEPT, PATH, System
-from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.compiled import helper_in_place, helper_inlined
 from simstudy.numerics.simd.lanes import WIDTH
 from simstudy.numerics.simd.rows import add, add_products, aligned_rows, lower, put
 
@@ -31,6 +32,7 @@ class Rows(NamedTuple):
     da: int
     dP: int
     dU: int  # m rows for each of m values, for a result in the making
+    first_dP: int  # before the observations of the days that are alike
     dv: int
     df: int  # by step, as are dM and dK
     dM: int
@@ -39,7 +41,8 @@ class Rows(NamedTuple):
     right: int
 
 
-def workspace(system: System) -> tuple[Floats, Rows]:
+def workspace(system: System, copies: int) -> tuple[Floats, Rows]:
+    """Return work arrays (copies, rows, width), and their parts."""
     m, steps, width = system.size, len(system.starts) - 1, system.lanes + WIDTH
     waiting = steps * (m + 1)
     counts = (
@@ -50,14 +53,16 @@ def workspace(system: System) -> tuple[Floats, Rows]:
         m,
         m * (m + 1) // 2,
         m * m,
+        m * (m + 1) // 2,
         1,
         steps,
         steps * m,
         steps * m,
     )
-    *firsts, total = np.cumsum([*counts, waiting, waiting]).tolist()
-    w = aligned_rows(total, system.lanes)
-    np.fill_diagonal(w[: system.lanes], 1.0)
+    *firsts, total = accumulate([*counts, waiting, waiting])
+    w = aligned_rows(copies * total, system.lanes)
+    w = w.reshape(copies, total, w.shape[1])
+    w[:, np.arange(system.lanes), np.arange(system.lanes)] = 1.0
     return w, Rows(*firsts)
 
 
@@ -66,6 +71,12 @@ def clear(w: Floats, first: int, count: int) -> None:
     for i in range(first, first + count):
         for k in range(w.shape[1]):
             w[i, k] = 0.0
+
+
+@helper_inlined
+def second_derivative(w: Floats, at: Rows, i: int, j: int) -> float:
+    """Return the Hessian's entry for two lanes."""
+    return float(w[at.outer + max(i, j), min(i, j)] + (w[at.cross + i, j] + w[at.cross + j, i]))
 
 
 @helper_in_place
@@ -152,6 +163,7 @@ def stationary(
 @helper_in_place
 def observe_covariance(
     system: System,
+    steps: tuple[int, int],
     value: Floats,
     tape: Tape,
     t: int,
@@ -163,7 +175,7 @@ def observe_covariance(
     """Differentiate M = P z, f = z'M + h, K = M / f and P = P - K M', for `days` like day t."""
     m, cells, starts, gain = system.size, system.cells, system.starts, tape.gain
     n = 0
-    for j in range(system.stages, len(starts) - 1):
+    for j in range(steps[0], steps[1]):
         f = tape.variance[t, j]
         if f == 0:
             continue
@@ -211,12 +223,19 @@ def observe_covariance(
 
 @helper_in_place
 def observe_mean(
-    system: System, value: Floats, tape: Tape, t: int, w: Floats, at: Rows, exact: bool
+    system: System,
+    steps: tuple[int, int],
+    value: Floats,
+    tape: Tape,
+    t: int,
+    w: Floats,
+    at: Rows,
+    exact: bool,
 ) -> None:
     """Differentiate v = y - c - z'a, a = a + K v, and the deviance's log f + v^2 / f."""
     m, cells, starts, gain, day = system.size, system.cells, system.starts, tape.gain, tape.like[t]
     n = 0
-    for j in range(system.stages, len(starts) - 1):
+    for j in range(steps[0], steps[1]):
         if tape.variance[day, j] == 0:
             continue
         precision, v, df = 1 / tape.variance[day, j], tape.error[t, j], at.df + j
@@ -238,30 +257,3 @@ def observe_mean(
         put(w, at.right + n, 2 * precision, at.left + n)
         n += 1
     add_products(w, at.outer, at.left, at.right, n, system.lanes)
-
-
-@helper_in_place
-def differentiate(
-    system: System,
-    process: Process,
-    powers: int,
-    days: int,
-    tape: Tape,
-    w: Floats,
-    at: Rows,
-    exact: bool,
-) -> None:
-    """Write the gradient and the Hessian's parts. The exact Hessian needs the smoother's tape."""
-    clear(w, at.gradient, at.da - at.gradient)
-    stationary(system, process, powers, tape, w, at)
-    for t in range(days):
-        if tape.like[t] == t:
-            alike = 1
-            while t + alike < days and tape.like[t + alike] == t:
-                alike += 1
-            for j in range(system.stages):
-                stage_covariance(system, process, tape, t, j, w, at, exact)
-            observe_covariance(system, process.value, tape, t, alike, w, at, exact)
-        for j in range(system.stages):
-            stage_mean(system, process.value, tape, t, j, w, at, exact)
-        observe_mean(system, process.value, tape, t, w, at, exact)

@@ -8,6 +8,7 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_in_place, helper_inlined
+from simstudy.numerics.simd import special
 from simstudy.numerics.simd.lanes import WIDTH, get, multiply_add, read, splat, write
 
 SHIFT = WIDTH.bit_length() - 1  # divides by WIDTH, with no test of the sign
@@ -41,6 +42,29 @@ def add(w: Floats, i: int, a: float, j: int, b: float | None = None, k: int = 0)
         if b is not None:
             total = multiply_add(b, read(w, k * width + c), total)
         write(w, i * width + c, total)
+
+
+@helper_in_place
+def add_combination(w: Floats, i: int, weights: Floats, first: int) -> None:
+    """Add the rows from `first` on, times their `weights`, to w[i]."""
+    width = w.shape[1] >> SHIFT
+    for c in range(width):
+        total = read(w, i * width + c)
+        for n in range(len(weights)):
+            total = multiply_add(weights[n], read(w, (first + n) * width + c), total)
+        write(w, i * width + c, total)
+
+
+@helper_inlined
+def inner_product(a: Floats, b: Floats) -> float:
+    """Return a'b for two contiguous vectors."""
+    sums = splat(0.0)
+    for cell in range(len(a) // WIDTH):
+        sums = multiply_add(read(a, cell), read(b, cell), sums)
+    out = special.total(sums)
+    for i in range(len(a) & -WIDTH, len(a)):
+        out += a[i] * b[i]
+    return float(out)
 
 
 @helper_in_place

@@ -10,7 +10,10 @@ from simstudy.core import Batch
 from simstudy.engines.statespace.model.specification import Model
 from simstudy.engines.statespace.objectives.objective import covariates_deviance, objective
 from simstudy.engines.statespace.observed.sample import sample_of
+from simstudy.engines.statespace.truth.moment_gaps import squared_gaps
+from simstudy.models.timeseries import item_blocks
 from simstudy.models.timeseries.series import series_of
+from simstudy.models.timeseries.stationary_moments import Moments, implied
 from simstudy.numerics.optimise.query import Query
 
 MODELS = {
@@ -122,6 +125,49 @@ def test_the_derivatives_equal_central_differences(name, holes, rung):
     stored = np.take_along_axis(curvature, arrow.columns, axis=1)
     np.testing.assert_allclose(here.hessian[0], stored * (arrow.copies > 0), rtol=1e-6, atol=1e-5)
     assert np.abs(curvature).sum() == pytest.approx((np.abs(stored) * arrow.copies).sum())
+
+
+WIDE = {
+    "one_factor": "e =~ {e} + {a}\ne ~ lag(e)\ne2 ~~ 0*e2",
+    "ties": "e =~ {e} + b*x\na =~ {a} + e3 + b*z\ne ~ lag(e)\na ~ e + lag(a)",
+    "covariate": "e =~ {e} + {a}\ne ~ lag(e) + x\na17 ~ x",
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize("exact", [False, True])
+def test_items_in_blocks_give_the_derivatives_of_whole_rows(name, missing, exact, monkeypatch):
+    data = draw(diary(18) + "e ~ 0.3*x + 0.2*z", subjects=2, occasions=40, missing=missing)
+    items = {f: " + ".join(f"{f}{i + 1}" for i in range(18)) for f in "ea"}
+    model = Model(WIDE[name].format(**items), False, "weak")
+    structure, theta, answer = deviance_of(model, data.drop(index=30), ("1", "2"))
+    assert len(item_blocks.item_blocks(structure.system).lanes) == 4
+    in_blocks = answer(theta, exact)
+    monkeypatch.setattr(item_blocks, "FEWEST_BLOCKS", 100)
+    whole = answer(theta, exact)
+    np.testing.assert_allclose(in_blocks.gradient, whole.gradient, rtol=1e-9, atol=1e-8)
+    np.testing.assert_allclose(in_blocks.hessian, whole.hessian, rtol=1e-9, atol=1e-8)
+    assert np.isfinite(whole.hessian).all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gaps_of_moments_have_the_derivatives_of_a_full_jacobian(name):
+    structure, theta, _ = deviance_of(Model(MODELS[name], False, None), series(False))
+    values, free = np.nan_to_num(structure.values(theta[None])[0, 0], nan=0.3), structure.free
+    for x in structure.covariates:
+        values[structure.index(x, "~~")] = 1.0
+    other = values + 0.03 * np.isin(np.arange(len(values)), free)
+    target = Moments(*(part[0] for part in implied(structure.system, other[None], 3)))
+    mean, lagged = implied(structure.system, values + 1e-30j * np.eye(len(values))[free], 3)
+    sd = np.sqrt(target.variance)
+    lagged = ((lagged - target.lagged) / np.outer(sd, sd)).reshape(len(free), -1)
+    whole = np.hstack([(mean - target.mean) / sd, lagged])
+    gaps, slopes = whole[0].real, whole.imag * 1e30
+    found = squared_gaps(structure.system, values, free, target)
+    assert found.total == pytest.approx(gaps @ gaps, rel=1e-10)
+    np.testing.assert_allclose(found.gradient, slopes @ gaps, atol=1e-11)
+    np.testing.assert_allclose(found.information, slopes @ slopes.T, atol=1e-11)
 
 
 def test_factor_scores_are_the_dense_conditional_moments():

@@ -18,7 +18,11 @@ Terms = list[tuple[int, int]]  # variables and their lags
 
 
 def principal_axis(covariance: Floats) -> tuple[Floats, Floats]:
-    """Return the loadings and the residual variances of one factor with variance 1."""
+    """Return the loadings and the residual variances of one factor with variance 1.
+
+    The eigenvectors are exact. From `sem`'s power iteration, weak or misspecified factors end at a
+    lower maximum more often.
+    """
     variance = np.diagonal(covariance, axis1=-2, axis2=-1)
     sd, n = np.sqrt(variance), variance.shape[-1]
     reduced = covariance / (sd[..., :, None] * sd[..., None, :]) * (1 - np.eye(n))

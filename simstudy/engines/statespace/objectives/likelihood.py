@@ -10,13 +10,55 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.statespace.model.structure import Parameters
 from simstudy.engines.statespace.observed.sample import Days
+from simstudy.models.timeseries.item_blocks import Blocks, observe_in_blocks
 from simstudy.models.timeseries.kalman import Process, Tape, is_collapsing, run_filter, settle
 from simstudy.models.timeseries.smoother import add_gradient, run_smoother
 from simstudy.models.timeseries.system import System
-from simstudy.models.timeseries.tangents import Rows, differentiate
-from simstudy.numerics.compiled import helper, kernel
+from simstudy.models.timeseries.tangents import (
+    Rows,
+    clear,
+    observe_covariance,
+    observe_mean,
+    second_derivative,
+    stage_covariance,
+    stage_mean,
+    stationary,
+)
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.linalg.arrow import Arrow
 from simstudy.numerics.optimise.query import Query
+
+
+@helper_in_place
+def differentiate(
+    system: System,
+    process: Process,
+    powers: int,
+    days: int,
+    tape: Tape,
+    w: Floats,
+    at: Rows,
+    blocks: Blocks,
+    exact: bool,
+) -> None:
+    """Write the gradient and the Hessian's parts. The exact Hessian needs the smoother's tape."""
+    steps = system.stages, len(system.starts) - 1
+    clear(w, at.gradient, at.da - at.gradient)
+    stationary(system, process, powers, tape, w, at)
+    for t in range(days):
+        alike = 0
+        while t + alike < days and tape.like[t + alike] == t:
+            alike += 1
+        for j in range(system.stages if alike else 0):
+            stage_covariance(system, process, tape, t, j, w, at, exact)
+        for j in range(system.stages):
+            stage_mean(system, process.value, tape, t, j, w, at, exact)
+        if len(blocks.lanes):
+            observe_in_blocks(blocks, system.lanes, process, tape, t, alike, w, at, exact)
+            continue
+        if alike:
+            observe_covariance(system, steps, process.value, tape, t, alike, w, at, exact)
+        observe_mean(system, steps, process.value, tape, t, w, at, exact)
 
 
 @helper
@@ -29,9 +71,7 @@ def gather(
             gradient[k] += w[at.gradient, i]
             for j, other in enumerate(by_lane):
                 if other >= 0 and arrow.copies[k, arrow.diagonal[other]] > 0:
-                    hessian[k, arrow.diagonal[other]] += w[at.outer + max(i, j), min(i, j)] + (
-                        w[at.cross + i, j] + w[at.cross + j, i]
-                    )
+                    hessian[k, arrow.diagonal[other]] += second_derivative(w, at, i, j)
 
 
 @kernel
@@ -46,6 +86,7 @@ def evaluate(
     tape: Tape,
     w: Floats,
     at: Rows,
+    blocks: Blocks,
     scores: Floats,
 ) -> None:
     """Answer the query, whose fit f is of data set sets[f]. Exact fits fill `scores`, if any."""
@@ -82,6 +123,6 @@ def evaluate(
                 places = parameters.numbers[group]
                 add_gradient(system, process, end - begin, tape, places, query.gradient[f])
                 continue
-            differentiate(system, process, powers, end - begin, tape, w, at, exact)
+            differentiate(system, process, powers, end - begin, tape, w, at, blocks, exact)
             gather(parameters.by_lane[group], arrow, w, at, query.gradient[f], query.hessian[f])
         query.value[f] = deviance

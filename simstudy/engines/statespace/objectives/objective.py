@@ -8,6 +8,7 @@ from simstudy.core import Bools, Floats, InputError, Ints
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.objectives.likelihood import evaluate
 from simstudy.engines.statespace.observed.sample import Days
+from simstudy.models.timeseries.item_blocks import item_blocks
 from simstudy.models.timeseries.kalman import empty_process, empty_tape
 from simstudy.models.timeseries.tangents import workspace
 from simstudy.numerics.optimise.newton import minimise
@@ -38,7 +39,8 @@ def objective(
             f"a series that spans {longest:,} occasions needs over {MAX_TAPE / 1e9:g} GB for this "
             "model. Check that time counts occasions, or use fewer lags."
         )
-    room = empty_process(system), empty_tape(system, longest), *workspace(system)
+    (w,), at = workspace(system, 1)
+    room = empty_process(system), empty_tape(system, longest), w, at, item_blocks(system)
     out = np.empty((0, 2, system.size)) if scores is None else scores
     keep = np.zeros(len(sets), bool) if kept is None else kept
     return lambda query: evaluate(system, structure.parameters, days, sets, query, keep, *room, out)

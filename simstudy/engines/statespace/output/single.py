@@ -23,7 +23,7 @@ from simstudy.engines.statespace.settings import SUBJECT, TIME
 from simstudy.models.lavaan.parameter_table import parameter_columns
 from simstudy.models.lavaan.syntax.writer import group_blocks, valued_levels
 from simstudy.models.timeseries.series import Series
-from simstudy.models.timeseries.stationary_moments import stationary, steps
+from simstudy.models.timeseries.stationary_moments import state_moments, steps
 from simstudy.numerics.optimise.query import Query
 from simstudy.sampling.sizes import as_setting
 
@@ -62,15 +62,15 @@ def _unseen_covariates(structure: Structure, series: Series) -> str:
 def _standardised(structure: Structure, values: Floats) -> Floats:
     """Return the values in units of the stationary SDs. A covariance becomes a correlation."""
     with np.errstate(all="ignore"):
-        day, observation = steps(structure.system, values)
-        state = stationary(day)
+        day, reading = steps(structure.system, values)
+        state = state_moments(day, 0)
         sd = {
-            name: np.sqrt(state.covariance[:, i, i])
+            name: np.sqrt(state.variance[:, i])
             for (name, lag), i in structure.state.items()
             if not lag
         }
-        total = state.then(observation).covariance
-        sd |= {name: np.sqrt(total[:, i, i]) for i, name in enumerate(structure.observed)}
+        total = reading.of(state).variance
+        sd |= {name: np.sqrt(total[:, i]) for i, name in enumerate(structure.observed)}
         out = in_units(structure, values, sd)
         for i, row in enumerate(structure.rows):
             if row.op == "~~" and not row.is_variance:

@@ -185,10 +185,8 @@ class StatespacePopulation:
         settings, system = self.settings, self.kinds.system
         day, reading = steps(system, self.kinds.parameters.fixed)
         first, later = _move(stationary(day)), _move(day)
-        sd = np.sqrt(np.diagonal(reading.covariance, axis1=1, axis2=2))[..., None]
-        readings = np.concatenate([reading.intercept, reading.matrix, sd], axis=2).take(
-            self._order, axis=1
-        )
+        parts = reading.intercept, reading.matrix, np.sqrt(reading.variance)
+        readings = np.dstack(parts).take(self._order, axis=1)
         lengths = [
             members(settings.occasions, settings.subjects, stream).astype(np.int64)
             for stream in streams

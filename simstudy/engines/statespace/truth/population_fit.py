@@ -14,8 +14,9 @@ from simstudy.engines.statespace.fitting.start import CAUTIONS, start_values
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.objectives.objective import descend
 from simstudy.engines.statespace.observed.covariates import covariate_values
+from simstudy.engines.statespace.truth.moment_gaps import Squares, squared_gaps
 from simstudy.models.lavaan.truth.solutions import SOLVED, Misfit, equivalents, polished
-from simstudy.models.timeseries.stationary_moments import Moments, implied
+from simstudy.models.timeseries.stationary_moments import Moments
 from simstudy.numerics.optimise.query import End, Query
 
 WEIGHT = 1000.0  # of a squared standardised gap, as if from so many days
@@ -38,11 +39,6 @@ def telling_lags(*structures: Structure) -> int:
     return sum(structure.lags for structure in structures) + 2
 
 
-def _flat(moments: Moments, sd: Floats) -> Floats:
-    lagged = moments.lagged / np.outer(sd, sd)
-    return np.concatenate([moments.mean / sd, lagged.reshape(*lagged.shape[:-3], -1)], axis=-1)
-
-
 class Gaps:
     """The standardised differences between a structure's moments and each subject's `target`."""
 
@@ -54,27 +50,25 @@ class Gaps:
         fresh = np.sqrt(1 - carry**2)
         shocks = now * (1 - carry[:, None] * carry[..., None]) / (fresh[:, None] * fresh[..., None])
         self.known = covariate_values(target.mean[:, :k], shocks, carry)
-        # Complex steps give derivatives without rounding error, which a verdict on rank needs.
-        self.steps = 1e-30j * np.eye(len(structure.rows) + 2)[structure.free]
 
-    def by_subject(self, theta: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
-        """Yield each subject's places in theta (1, q), gaps, and derivatives by those places."""
-        structure, target, by_lane = self.structure, self.target, self.structure.parameters[2]
+    def by_subject(self, theta: Floats) -> Iterator[tuple[Ints, Squares]]:
+        """Yield each subject's places in theta (1, q), and the squares with derivatives by them."""
+        structure, by_lane = self.structure, self.structure.parameters.by_lane
         for g, values in enumerate(structure.values(theta, self.known)[0]):
-            sd, lanes = np.sqrt(target.variance[g]), by_lane[g] >= 0
-            moments = implied(structure.system, values + self.steps, target.lagged.shape[1] - 1)
-            flat, wanted = _flat(moments, sd), _flat(Moments(target.mean[g], target.lagged[g]), sd)
-            yield by_lane[g, lanes], flat[0].real - wanted, flat[lanes].imag * 1e30
+            lanes = by_lane[g] >= 0
+            target = Moments(self.target.mean[g], self.target.lagged[g])
+            found = squared_gaps(structure.system, values, structure.free[lanes], target)
+            yield by_lane[g, lanes], found
 
     def squares(self, query: Query, weight: float = WEIGHT) -> None:
         padding, arrow = self.structure.parameters[3:]
         query.value[0], query.gradient[0], query.hessian[0] = 0.0, 0.0, 0.0
         query.hessian[0, padding, arrow.diagonal[padding]] = 1.0
-        for own, gaps, slopes in self.by_subject(query.point):
+        for own, found in self.by_subject(query.point):
             places = own[:, None], arrow.diagonal[own]
-            curvature = 2 * weight * slopes @ slopes.T * (arrow.copies[places] > 0)
-            query.value[0] += weight * gaps @ gaps
-            np.add.at(query.gradient[0], own, 2 * weight * slopes @ gaps)
+            curvature = 2 * weight * found.information * (arrow.copies[places] > 0)
+            query.value[0] += weight * found.total
+            np.add.at(query.gradient[0], own, 2 * weight * found.gradient)
             np.add.at(query.hessian[0], places, curvature)
 
     def misfit(self, unit: Floats, points: Floats) -> Misfit:
@@ -83,11 +77,11 @@ class Gaps:
         squares, gradient, information = (np.zeros((count, *[q] * axes)) for axes in range(3))
         information[:, padding, padding] = 1.0
         for k, point in enumerate(points):
-            for own, gaps, slopes in self.by_subject((point * unit)[None]):
-                slopes *= unit[own, None]
-                squares[k] += gaps @ gaps
-                np.add.at(gradient[k], own, slopes @ gaps)
-                np.add.at(information[k], (own[:, None], own), slopes @ slopes.T)
+            for own, found in self.by_subject((point * unit)[None]):
+                scale = np.outer(unit[own], unit[own])
+                squares[k] += found.total
+                np.add.at(gradient[k], own, found.gradient * unit[own])
+                np.add.at(information[k], (own[:, None], own), found.information * scale)
         return Misfit(np.sqrt(squares), gradient, information)
 
 
