@@ -1,4 +1,4 @@
-"""Time the dsem sampler against NumPyro's NUTS on the central case, and over series lengths."""
+"""Time the dsem sampler against NumPyro's NUTS on the central case, and as the series grow."""
 
 import argparse
 import os
@@ -15,6 +15,7 @@ from dsem_calibration import CASES
 import simstudy
 from simstudy.engines import dsem
 from simstudy.engines.dsem.sampler.chain import Chain
+from simstudy.numerics.mcmc.chains import sample_posterior
 from simstudy.numerics.mcmc.diagnostics import diagnose
 
 MODEL = {"syntax": CASES["central"].syntax}
@@ -77,6 +78,28 @@ def against_nuts(python: str, folder: Path, variants: list[list[str]]) -> None:
         print(f"NUTS on {'cross-products' if flags else 'rows'}: {found}")
 
 
+def several_series(counts: Sequence[int] = (1, 2, 3)) -> None:
+    """Time a VAR(1) in which every mean, slope and log variance is random, and all covary."""
+    for count in counts:
+        pairs = [(j, k) for j in range(count) for k in range(count)]
+        within = [f'y{j} ~ rv("a{j}{k}")*lag(y{k})' for j, k in pairs]
+        within += [f'y{j} ~~ rv("v{j}")*y{j}' for j in range(count)]
+        between = [f"a{j}{k} ~ {0.1 + 0.2 * (j == k)}*1; a{j}{k} ~~ 0.01*a{j}{k}" for j, k in pairs]
+        between += [f"v{j} ~~ 0.25*v{j}" for j in range(count)]
+        head = "\n".join(["level: 1", *within, "level: 2\n"])
+        rng = np.random.default_rng(1)
+        batch = dsem.population(POPULATION | {"syntax": head + "\n".join(between)}).draw([rng])
+        model = dsem.estimator({"syntax": head + "y0 ~~ y0"}, batch.columns)
+        chains = model.start(batch, 0, rng)[1]
+        started = time.process_time()
+        sweeps = sample_posterior(chains, model.names, model.settings).sweeps
+        seconds = time.process_time() - started
+        print(
+            f"{count} series, {len(model.names)} parameters: {seconds:.2f} s a fit, of {sweeps} "
+            f"sweeps at {1e6 * seconds / sweeps / len(chains):.0f} microseconds"
+        )
+
+
 def whole_fits(folder: Path, count: int = 10) -> None:
     design = {
         "seed": 1,
@@ -104,6 +127,7 @@ def main() -> None:
     for occasions in (25, 100, 1000, 10_000):
         seconds = timed_draws(warm_chains(occasions)[0], 1000)[1]
         print(f"{occasions:>6} occasions: {seconds / 4000 * 1e6:.0f} microseconds a sweep")
+    several_series()
     with tempfile.TemporaryDirectory() as folder:
         whole_fits(Path(folder))
         if options.python:

@@ -23,13 +23,15 @@ CALIBRATION = runpy.run_path(str(ROOT / "benchmarks" / "dsem_calibration.py"))
         "a ~ lag(a)",
         "a ~ lag(a) + lag(a, 2)",
         "a ~ lag(a) + lag(b); b ~ a + lag(b)",
+        "a ~ lag(a) + lag(c); b ~ a + lag(b); c ~ lag(b) + lag(c)",
+        "a ~ lag(a, 2) + lag(b); b ~ lag(a) + lag(b)",
         "a ~ lag(a, 3) + lag(c); b ~ a + lag(b); c ~ b + lag(a, 2)",
     ],
 )
 def test_stationary_covariance_solves_the_lyapunov_equation(syntax):
     process, rng = read_process(syntax), np.random.default_rng(1)
     p, n = len(process.series), len(process.series) * process.lags
-    values = rng.normal(0, 0.7, (len(process.coefficients), 80))
+    values = rng.normal(0, 0.7, (len(process.coefficients), 83))
     correlation = 0.6 * np.eye(p) + 0.4
     found, stable = stationary_covariance(process.dynamics(values, correlation)), 0
     for person, ours in zip(values.T, found.T, strict=True):
@@ -46,7 +48,7 @@ def test_stationary_covariance_solves_the_lyapunov_equation(syntax):
             np.testing.assert_allclose(ours, expected, rtol=1e-7, atol=1e-8)
         else:
             assert not np.isfinite(ours).all()
-    assert 15 < stable < 78
+    assert 15 < stable < 81
 
 
 def test_a_trend_puts_the_series_on_the_lines_that_they_tend_to():

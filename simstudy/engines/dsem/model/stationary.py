@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
+from simstudy.engines.dsem.model.lyapunov import solve_each
 from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg.vectors import add, add_product, assign, fill
-
-MAX_DOUBLINGS = 40
-SETTLED = 1e-6  # a doubling that adds this share leaves about its square
+from simstudy.numerics.simd.stacked import invert_each
 
 
 class Dynamics(NamedTuple):
@@ -27,7 +26,7 @@ class Dynamics(NamedTuple):
     scale: Floats  # (p, N)
     correlation: Floats  # (p, p)
     stationary: Floats  # (n, n, N), the state's covariance or its inverse
-    square: Floats  # (3, n, n, N), scratch
+    square: Floats  # (2, n, n, N), scratch
     trend: int  # the series that is time itself, or -1
     line: Floats  # (2, p, N), where the trend puts each centred series at first, and its rise
 
@@ -47,7 +46,7 @@ def blank_dynamics(coefficients: Floats, slopes: Ints, correlation: Floats, lags
         np.ones((p, persons)),
         correlation,
         np.zeros((n, n, persons)),
-        np.zeros((3, n, n, persons)),
+        np.zeros((2, n, n, persons)),
         -1,
         np.zeros((2, p, persons)),
     )
@@ -95,55 +94,6 @@ def _state_equation(process: Dynamics, transition: Floats, noise: Floats) -> Non
 
 
 @helper_in_place
-def _solve_pair(f: Floats, v: Floats) -> None:
-    """Solve for a state of two. Powers of F are a F + b I, where a follows an AR(2) process."""
-    for i in range(f.shape[2]):
-        f00, f01, f10, f11 = f[0, 0, i], f[0, 1, i], f[1, 0, i], f[1, 1, i]
-        q00, q01, q11 = v[0, 0, i], v[0, 1, i], v[1, 1, i]
-        trace, det = f00 + f11, f00 * f11 - f01 * f10
-        stable = (det < 1) & (abs(trace) < 1 + det)
-        unit = 1 / ((1 - det) * ((1 + det) ** 2 - trace**2)) if stable else math.nan
-        aa, ab = (1 + det) * unit, -det * trace * unit
-        bb = 1 + det * det * aa
-        m00, m01 = f00 * q00 + f01 * q01, f00 * q01 + f01 * q11
-        m10, m11 = f10 * q00 + f11 * q01, f10 * q01 + f11 * q11
-        v[0, 0, i] = aa * (m00 * f00 + m01 * f01) + 2 * ab * m00 + bb * q00
-        v[1, 1, i] = aa * (m10 * f10 + m11 * f11) + 2 * ab * m11 + bb * q11
-        v[0, 1, i] = v[1, 0, i] = aa * (m00 * f10 + m01 * f11) + ab * (m01 + m10) + bb * q01
-
-
-@helper_in_place
-def _multiply(out: Floats, left: Floats, right: Floats, transposed: bool) -> None:
-    for a in range(len(out)):
-        for b in range(len(out)):
-            fill(out[a, b], 0.0)
-            for c in range(len(out)):
-                add_product(out[a, b], 1.0, left[a, c], right[b, c] if transposed else right[c, b])
-
-
-@helper_in_place
-def _solve_by_doubling(f: Floats, v: Floats, half: Floats, more: Floats) -> None:
-    """Sum F^t Q F^t' over 2, 4, 8, ... terms. An explosive person's sum overflows."""
-    n = len(f)
-    for doubling in range(MAX_DOUBLINGS):
-        _multiply(half, f, v, False)
-        _multiply(more, half, f, True)
-        _multiply(half, f, f, False)
-        unsettled = False
-        for a in range(n):
-            for b in range(n):
-                add(v[a, b], 1.0, more[a, b])
-                assign(f[a, b], 1.0, half[a, b])
-            for i in range(f.shape[2]):
-                if more[a, a, i] > SETTLED * v[a, a, i]:
-                    unsettled = True
-                    if doubling == MAX_DOUBLINGS - 1 or not v[a, a, i] > 0:
-                        v[a, a, i] = math.nan
-        if not unsettled:
-            return
-
-
-@helper_in_place
 def _solve_line(process: Dynamics, order: int) -> None:
     """Fill the rises (order 1), or from them the starts (0), that leave no innovations."""
     (p, d), a, b = process.used.shape, process.square[1], process.line[order]
@@ -175,39 +125,16 @@ def solve_stationary(process: Dynamics) -> None:
     for order in range(1, -1 if process.trend >= 0 else 1, -1):
         _solve_line(process, order)
     _state_equation(process, f, v)
-    if len(v) == 1:
-        for i in range(v.shape[2]):
-            rest = 1 - f[0, 0, i] * f[0, 0, i]
-            v[0, 0, i] = v[0, 0, i] / rest if rest > 0 else math.nan
-    elif len(v) == 2:
-        _solve_pair(f, v)
-    else:
-        _solve_by_doubling(f, v, process.square[1], process.square[2])
+    solve_each(f, v)
 
 
 @helper_in_place
 def invert_stationary(process: Dynamics, out: Floats) -> None:
     """Fill `stationary` with V^-1, and `out` with -log|V| / 2, which is NaN without a V."""
     solve_stationary(process)
-    v, factor = process.stationary, process.square[1, 0, 0]
-    fill(out, 1.0)
-    for k in range(len(v)):
-        pivot = v[k, k]
-        for i in range(len(out)):
-            pivot[i] = 1 / pivot[i] if pivot[i] > 0 else math.nan
-            out[i] *= pivot[i]
-        for b in range(len(v)):
-            if b != k:
-                for i in range(len(out)):
-                    v[k, b, i] *= pivot[i]
-        for a in range(len(v)):
-            if a != k:
-                assign(factor, -1.0, v[a, k])
-                fill(v[a, k], 0.0)
-                for b in range(len(v)):
-                    add_product(v[a, b], 1.0, factor, v[k, b])
+    invert_each(process.stationary, out)
     for i in range(len(out)):
-        out[i] = 0.5 * math.log(out[i]) if out[i] > 0 else math.nan
+        out[i] = -0.5 * out[i] if math.isfinite(out[i]) else math.nan
 
 
 @kernel

@@ -26,6 +26,7 @@ from simstudy.engines.dsem.sampler.state import Between, Prior, Proposal, Scratc
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import add, add_product, assign, combine, dot, fill, total
 from simstudy.numerics.mcmc.proposals import draw_step, return_density
+from simstudy.numerics.simd.rows import inner_product
 
 # Rows of Scratch.matrices: directions as combinations of z, U, the information, the auxiliary
 # variables' precision, and the trial's equations, covariances and their inverse.
@@ -136,7 +137,9 @@ def propose_together(
         assign(work.spare, precision, x[a])
         add_product(work.spare, 1.0, x[a], work.information)
         for b in range(a + 1):
-            room.matrices[INFORMATION, a, b] = dot(work.spare, x[b]) + room.matrices[PENALTY, a, b]
+            room.matrices[INFORMATION, a, b] = (
+                inner_product(work.spare, x[b]) + room.matrices[PENALTY, a, b]
+            )
     assign(work.spare, 1.0, work.score)
     add(work.spare, 1.0, work.pull)
     _score(room, size, work.spare, step)

@@ -11,10 +11,11 @@ Derivation: docs/methods/dsem.md, "A person's likelihood".
 import math
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.model.stationary import Dynamics, invert_stationary, place
+from simstudy.engines.dsem.model.stationary import Dynamics, place, solve_stationary
 from simstudy.engines.dsem.sampler.state import Observations, Work
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import add, add_product, assign, fill
+from simstudy.numerics.simd.stacked import normal_densities
 
 MEMORY = 0.98
 STEEPEST = 20.0  # a greater gain, or none, says nothing of the usual slope
@@ -47,6 +48,14 @@ def add_first_state(process: Dynamics, seen: Observations, work: Work, out: Floa
             factor = 0.5 if a == b else 1.0
             for i in range(len(out)):
                 out[i] -= factor * inverse[a, b, i] * x[a, i] * x[b, i]
+
+
+@helper_in_place
+def try_first_state(process: Dynamics, seen: Observations, work: Work) -> None:
+    """Fill `new_start` with the first state's log density, which is NaN if explosive."""
+    solve_stationary(process)
+    _first_deviations(process, seen, work.deviation)
+    normal_densities(process.stationary, work.deviation, work.new_start)
 
 
 @helper_in_place
@@ -164,8 +173,7 @@ def try_step(process: Dynamics, seen: Observations, work: Work, k: int) -> None:
     add(process.coefficients[k], 1.0, step)
     if k >= p:
         place(process, k)
-        invert_stationary(process, work.new_start)
-        add_first_state(process, seen, work, work.new_start)
+        try_first_state(process, seen, work)
         add(work.gain, 1.0, work.new_start)
         add(work.gain, -1.0, work.start)
 

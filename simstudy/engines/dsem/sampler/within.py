@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.model.stationary import Dynamics, invert_stationary
+from simstudy.engines.dsem.model.stationary import Dynamics
 from simstudy.engines.dsem.sampler.between import invert
-from simstudy.engines.dsem.sampler.likelihood import add_first_state
+from simstudy.engines.dsem.sampler.likelihood import try_first_state
 from simstudy.engines.dsem.sampler.state import Observations, Work
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import assign, fill, total
@@ -113,8 +113,7 @@ def move_correlation(
         if trial - density + rng.standard_exponential() > 0:
             kept, density = new, trial
     matrix[j, m] = matrix[m, j] = kept
-    invert_stationary(process, work.new_start)
-    add_first_state(process, seen, work, work.new_start)
+    try_first_state(process, seen, work)
     if total(work.new_start) - total(work.start) + rng.standard_exponential() > 0:
         assign(work.start, 1.0, work.new_start)
     else:
