@@ -1,121 +1,107 @@
-"""Time whole commands for each engine, at a usual size and at ten times as many units.
+"""Time whole commands for each kind of model, at a usual size and at ten times as many units.
 
-python benchmarks/interfaces.py [--only sem ...]
+python benchmarks/interfaces.py [ordinal bayes ...]
+
+The studies are in interfaces.toml. Times are CPU times, with compiled kernels in the cache.
 """
 
 import argparse
+import json
+import resource
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+import timeit
+import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tomli_w
 from common import SIMSTUDY, machine, measure
 
-# This process stays small, since a child's peak memory is never below its parent's.
-WARM_FIT = """
-import pathlib, sys, timeit, simstudy
-folder, engine = pathlib.Path(sys.argv[1]), sys.argv[2]
-data = simstudy.run(folder / "design.toml", folder / "warm", 1, 1, overwrite=True).data(1)
-data.to_csv(folder / "data.csv", index=False)
-fit = lambda: simstudy.fit(folder / "model.txt", data, engine)
-print(len(data), min(timeit.repeat(fit, number=1, repeat=3)))
-"""
-VAR = "f =~ {0}y1 + {0}y2 + {0}y3 + {0}y4 + {0}y5 + {0}y6\nf ~ {1}lag(f)"
-SERIES = """
-level: 1
-  y ~ rv("ar")*lag(y)
-  y ~~ rv("logv")*y
-level: 2
-"""
+STUDIES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+SCALES = (1, 10)
+HEADER = "| Study | Rows | Warm fit | `fit` | Replications | `run` | `summary` | `report` | MB |"
 
 
-class Study(NamedTuple):
-    population: Callable[[int], dict[str, Any]]  # at a multiple of the usual size
-    syntax: str
-    replications: int
-
-
-STUDIES = {
-    "sem": Study(
-        lambda k: {
-            "preset": "configural",
-            "clusters": 150 * k,
-            "cluster_size": {"min": 5, "max": 25},
-            "between_residual": 0.1,
-        },
-        "level: 1\nfw =~ y1 + y2 + y3 + y4 + y5\nlevel: 2\nfb =~ y1 + y2 + y3 + y4 + y5",
-        1000,
-    ),
-    "mixed": Study(
-        lambda k: {
-            "syntax": "y ~ x + (1 + x | team)",
-            "units": {"team": 60 * k, "row": 12},
-            "predictors": {"x": "row"},
-            "values": {
-                "(Intercept)": 1,
-                "x": 0.3,
-                "var((Intercept)|team)": 0.3,
-                "var(x|team)": 0.1,
-                "cov((Intercept),x|team)": 0,
-                "var(Residual)": 1,
-            },
-        },
-        "y ~ x + (1 + x | team)",
-        1000,
-    ),
-    "statespace": Study(
-        lambda k: {"syntax": VAR.format("0.8*", "0.4*"), "subjects": 2 * k, "occasions": 120},
-        VAR.format("", ""),
-        300,
-    ),
-    "dsem": Study(
-        lambda k: {
-            "syntax": SERIES + "ar ~ 0.3*1; ar ~~ 0.02*ar; logv ~~ 0.3*logv",
-            "subjects": 50 * k,
-            "occasions": 50,
-        },
-        SERIES + "y ~~ ar + logv",
-        5,
-    ),
-}
-
-
-def time_engine(engine: str, scale: int, folder: Path) -> None:
-    study, design, out = STUDIES[engine], folder / "design.toml", folder / f"{engine}{scale}"
-    table = {
+def design_of(name: str, scale: int) -> dict[str, Any]:
+    study = STUDIES[name]
+    return {
         "seed": 1,
-        "replications": study.replications,
-        "populations": {"p": {"engine": engine, **study.population(scale)}},
-        "models": {"m": {"engine": engine, "syntax": study.syntax}},
+        "replications": study["replications"],
+        "grid": {"scale": scale},
+        "populations": {"p": study["population"]},
+        "models": {"m": study["model"]},
     }
-    design.write_text(tomli_w.dumps(table))
-    (folder / "model.txt").write_text(study.syntax)
-    rows, warm = measure(sys.executable, "-c", WARM_FIT, folder, engine)[2].split()[-2:]
-    commands = {
-        "run": (design, "--out", out, "--workers", 1),
-        "fit": (folder / "model.txt", folder / "data.csv", "--engine", engine),
-        "summary": (out, "--table", "performance"),
-        "report": (out,),
-    }
-    found = {name: measure(*SIMSTUDY, name, *rest)[:2] for name, rest in commands.items()}
-    times = "; ".join(
-        f"{name} {seconds:.1f} s, {memory:.0f} MB" for name, (seconds, memory) in found.items()
-    )
-    print(f"{engine}, {int(rows):,} rows: one warm fit {1e3 * float(warm):.1f} ms")
-    print(f"    {study.replications} replications: {times}", flush=True)
+
+
+def model_of(name: str) -> tuple[str, dict[str, Any]]:
+    """Return a study's syntax or preset, and its other settings."""
+    settings = dict(STUDIES[name]["model"])
+    return settings.pop("syntax", None) or settings.pop("preset"), settings
+
+
+def prepare(name: str, scale: int, folder: Path) -> None:
+    """Write a study's design, a data set and the time of its fit, and so compile its kernels."""
+    import simstudy
+
+    folder.mkdir()
+    (folder / "design.toml").write_text(tomli_w.dumps(design_of(name, scale)))
+    first = simstudy.run(folder / "design.toml", folder / "first", 1, 1, progress=False)
+    data = first.data(1)
+    data.to_csv(folder / "data.csv", index=False)
+    model, settings = model_of(name)
+    fit = timeit.Timer(lambda: simstudy.fit(model, data, **settings), timer=time.process_time)
+    seconds = fit.timeit(1)
+    if seconds < 0.5:
+        seconds = min(fit.repeat(2, 1))
+    (folder / "warm.json").write_text(json.dumps([len(data), seconds]))
+
+
+def command(*arguments: object) -> tuple[float, float]:
+    """Return a command's CPU seconds, and its peak memory in MB."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    memory = measure(*SIMSTUDY, *arguments)[1]
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, memory
+
+
+def row(name: str, folder: Path) -> list[str]:
+    rows, warm = json.loads((folder / "warm.json").read_text())
+    model, settings = model_of(name)
+    options = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+    out = folder / "results"
+    found = [
+        command("fit", model, folder / "data.csv", *options),
+        command("run", folder / "design.toml", "--out", out, "--workers", 1),
+        command("summary", out, "--table", "performance"),
+        command("report", out),
+    ]
+    fit, *study = (f"{seconds:.1f} s" for seconds, _ in found)
+    milliseconds = f"{1e3 * warm:,.{1 if warm < 0.01 else 0}f} ms"
+    replications, memory = STUDIES[name]["replications"], max(memory for _, memory in found)
+    return [f"`{name}`", f"{rows:,}", milliseconds, fit, str(replications), *study, f"{memory:.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=STUDIES, default=STUDIES)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(STUDIES)}; by default all")
+    parser.add_argument("--prepare", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(STUDIES):
+        parser.error(f"there is no study {', '.join(sorted(unknown))}")
+    cases = [(name, scale) for name in arguments.names or STUDIES for scale in SCALES]
+    if arguments.prepare:
+        for name, scale in cases:
+            prepare(name, scale, arguments.prepare / f"{name}{scale}")
+        return
     print(machine())
-    print(f"--help: {min(measure(*SIMSTUDY, '--help')[0] for _ in range(3)):.2f} s")
+    print(f"--help: {min(command('--help')[0] for _ in range(3)):.2f} s")
     with tempfile.TemporaryDirectory() as folder:
-        for engine in parser.parse_args().only:
-            for scale in (1, 10):
-                time_engine(engine, scale, Path(folder))
+        # This process stays small, since a child's peak memory is never below its parent's.
+        measure(sys.executable, __file__, *arguments.names, "--prepare", folder)
+        print(HEADER, "|---" * (HEADER.count("|") - 1) + "|", sep="\n")
+        for name, scale in cases:
+            print(f"| {' | '.join(row(name, Path(folder, f'{name}{scale}')))} |", flush=True)
 
 
 if __name__ == "__main__":
