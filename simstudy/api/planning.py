@@ -236,10 +236,8 @@ def power(
 
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="simstudy-")))
-        folder, how = (
-            scratch / "search" if out is None else Path(out).absolute(),
-            Execution(workers),
-        )
+        folder = scratch / "search" if out is None else Path(out).absolute()
+        how = Execution(workers)
         meter, rounds = stack.enter_context(meter_for(progress)), list[pd.DataFrame]()
         if not confirmed:
             trial = store.open_for(scratch / "trial", prober.study({len(values) - 1: TRIAL}))

@@ -96,10 +96,8 @@ def lines(chart: Chart, x: str) -> Figure:
         chart.guides(axes, rows)
         for model, own in canvas.in_natural_order(rows, [x]).groupby("model", sort=False):
             at, y = places.reindex(own[x]).to_numpy(), own[measure].to_numpy()
-            margin, colour = (
-                Z * own[mcse_column(measure)],
-                style(chart.models.index(model))["color"],
-            )
+            margin = Z * own[mcse_column(measure)]
+            colour = style(chart.models.index(model))["color"]
             limits = (0, 1) if measure in PROPORTIONS else (-np.inf, np.inf)
             low, high = np.clip(y - margin, *limits), np.clip(y + margin, *limits)
             axes.plot(
@@ -148,10 +146,8 @@ def _ladder(axes: Axes, cells: pd.DataFrame, naming: Style) -> None:
     """Show which level each factor has in each cell, as steps or as labelled stretches."""
     labels = []
     for row, name in enumerate(cells.columns):
-        levels, texts = (
-            levels_of(cells[name]),
-            [literal(naming.level(name, level)) for level in cells[name]],
-        )
+        levels = levels_of(cells[name])
+        texts = [literal(naming.level(name, level)) for level in cells[name]]
         stretches = [(text, len(list(run))) for text, run in groupby(texts)]
         if all(len(text) + 1 <= 125 * length / len(cells) for text, length in stretches):
             start = 0
@@ -233,10 +229,8 @@ def heatmap(chart: Chart) -> Figure:
     table, measure = chart.table, chart.measure
     names = [name for name in chart.names if name != "null_true"]
     cells, row = _cells(table, [*names, *chart.factors])
-    labels, models = (
-        _row_labels(cells, chart.naming),
-        [m for m in chart.models if m in set(table["model"])],
-    )
+    labels = _row_labels(cells, chart.naming)
+    models = [m for m in chart.models if m in set(table["model"])]
     column, values = pd.Index(models).get_indexer(table["model"]), table[measure].to_numpy()
     if pd.DataFrame({"row": row, "column": column}).duplicated().any():
         raise InputError("these rows pool both Type I errors and power. Choose one with kind=...")

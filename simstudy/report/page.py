@@ -298,10 +298,8 @@ def write_report(
     sections = [wording.design_section(study), methods.simulated_section(described, study)]
     if len(selection.done):
         sections.append(Section("Convergence", list(_convergence(selection))))
-        tests, by_cell = (
-            _rejection_rates(selection, alpha),
-            estimates.performance_by_cell(selection, alpha),
-        )
+        tests = _rejection_rates(selection, alpha)
+        by_cell = estimates.performance_by_cell(selection, alpha)
         cells = estimates.pooled_performance(selection, by_cell, None).dropna(subset="parameter")
         sections += _rejection_sections(tests, study, alpha)
         sections.append(

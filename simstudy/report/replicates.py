@@ -91,10 +91,8 @@ def qq_plot(selection: Selection, naming: Style) -> Figure:
     rows["null_true"] = kinds(rows).map(
         dict(zip(KINDS, ("null true", "null false", None), strict=True))
     )
-    of_pvalues, apart = (
-        (rows["reference"] == "").any(),
-        _varying(selection, rows, "test", "null_true"),
-    )
+    of_pvalues = (rows["reference"] == "").any()
+    apart = _varying(selection, rows, "test", "null_true")
     groups = split(rows, apart)
     figure, grid = canvas.panels([caption(apart, levels, naming) for levels, _ in groups], 2.8)
     for axes, (_, units) in zip(grid, groups, strict=True):

@@ -112,12 +112,10 @@ def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
     true, se, width = a["true"], finite(a["se"]), a["upper"] - a["lower"]
     error, origin = finite(a["est"]) - true, np.nan_to_num(true)
     centred = finite(a["est"]) - origin  # the error, or without a true value the estimate
-    mse, empirical, model, ordered = (
-        mean(error**2),
-        sd(centred),
-        root(mean(se**2)),
-        Ordered(centred),
-    )
+    mse = mean(error**2)
+    empirical = sd(centred)
+    model = root(mean(se**2))
+    ordered = Ordered(centred)
     ratio = finite(model.value / empirical.value)
     ratio_mcse = ratio * np.hypot(model.mcse / model.value, empirical.mcse / empirical.value)
     average, known = mean(centred), ~np.isnan(true).all(axis=1)

@@ -70,10 +70,8 @@ def grouping(study: Study, by: str | Sequence[str] | None) -> list[str]:
 def in_design_order(frame: pd.DataFrame, study: Study) -> pd.DataFrame:
     """Sort rows by `cell` and `model`, and put the cell's factors in place of its key."""
     cells = cell_frame(study)
-    cell, model = (
-        cells.index.get_indexer(frame["cell"]),
-        pd.Index(study.names).get_indexer(frame["model"]),
-    )
+    cell = cells.index.get_indexer(frame["cell"])
+    model = pd.Index(study.names).get_indexer(frame["model"])
     order = np.lexsort((model, cell))
     rest = frame.drop(columns="cell").take(order).reset_index(drop=True)
     return pd.concat([cells.take(cell[order]).reset_index(drop=True), rest], axis=1)

@@ -83,10 +83,8 @@ def _from_curve(points: pd.DataFrame, scale: Floats, goal: Goal) -> Crossing | N
     places = np.arange(margin.index.min(), margin.index.max() + 1)
     x = (scale[places] - scale[places].mean()) / np.ptp(scale[places])
     powers = np.vander(x, 3)
-    rows, y = (
-        powers[margin.index - places[0]] / error.to_numpy()[:, None],
-        (margin / error).to_numpy(),
-    )
+    rows = powers[margin.index - places[0]] / error.to_numpy()[:, None]
+    y = (margin / error).to_numpy()
     covariance = np.linalg.inv(rows.T @ rows)
     coefficients = covariance @ rows.T @ y
     misfit = np.sum((y - rows @ coefficients) ** 2)

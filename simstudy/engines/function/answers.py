@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.core import CONVERGED, BatchFit, Bools, Estimates, Floats, Status, Test, Texts
-from simstudy.core.errors import InputError, check_known, suggest
+from simstudy.core.errors import InputError, check_known
 from simstudy.engines.function.calls import MAX_TEXT, Failure
 from simstudy.numerics.statistics import wald
 
@@ -18,7 +18,7 @@ FIELDS = {
     "indices": ("value",),
 }
 NUMBERS = ("loglik", "npar", "aic", "bic", "iterations", "rows_used")
-KEYS = frozenset((*FIELDS, *NUMBERS, "status", "message"))
+KEYS = sorted((*FIELDS, *NUMBERS, "status", "message"))
 Numbers = dict[tuple[str, str, str], float]  # by kind, name and field
 
 
@@ -34,10 +34,8 @@ def _numbers(answer: Any) -> Numbers:
             fields = FIELDS[kind]
             for name, entry in entries.items():
                 if isinstance(entry, dict):
-                    for field in entry.keys() - fields:
-                        raise InputError(
-                            f"{kind}.{name} has the key '{field}'. {suggest(field, fields)}"
-                        )
+                    for field in entry:
+                        check_known(field, fields, f"{kind}.{name} has the key '{field}'.")
                     pairs: Any = entry.items()
                 elif isinstance(entry, tuple | list):
                     if kind != "estimates" or len(entry) > len(fields):
@@ -59,8 +57,8 @@ def _numbers(answer: Any) -> Numbers:
                         )
         elif kind in NUMBERS:
             found["", "", kind] = float(entries)
-        elif kind not in KEYS:
-            raise InputError(f"it has the key '{kind}'. {suggest(kind, sorted(KEYS))}")
+        else:
+            check_known(kind, KEYS, f"it has the key '{kind}'.")
     return found
 
 

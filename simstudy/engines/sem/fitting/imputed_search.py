@@ -6,25 +6,21 @@ needed once, at the end. Derivation: docs/methods/sem.md, "Imputed statistics".
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints
+from simstudy.core import Bools, Floats, Ints, spread
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.densities import Complete
 from simstudy.engines.sem.objectives.imputation import imputed
 from simstudy.engines.sem.objectives.normal import evaluate
-from simstudy.engines.sem.objectives.objective import minimise_within, reset
+from simstudy.engines.sem.objectives.objective import Objective, minimise_within, reset
 from simstudy.engines.sem.observed.holes import imputable
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan import ram
 from simstudy.numerics.optimise.query import End, Minimum, Query
-
-if TYPE_CHECKING:
-    from simstudy.engines.sem.fitting.problem import Problem
 
 MAX_PARAMETERS = 400  # with more, the steps' own algebra costs more than the exact Hessians
 APPROACH, FINISH = 40, 3  # iterations
@@ -39,10 +35,29 @@ def suits(structure: Structure, samples: Sequence[Sample]) -> Bools:
     return some & np.logical_and.reduce([imputable(own) | own.complete for own in samples])
 
 
+class Approachable(Objective):
+    """A normal likelihood whose search begins on imputed statistics, where the data suit."""
+
+    samples: Sequence[Sample]
+    base: Floats
+    offsets: Floats
+    constants: Floats
+
+    def descend(self, sets: Ints, search: Search, start: Floats) -> Minimum:
+        if not (quick := suits(self.structure, self.samples)[sets]).any():
+            return self.newton(sets, search, start)
+        found = search_by_imputing(self, sets[quick], search, start[quick])
+        if not quick.all():
+            found = Minimum(*(spread(own, np.flatnonzero(quick), len(sets)) for own in found))
+        if (left := found.end != End.minimum).any():
+            found.put(left, self.newton(sets[left], search, start[left]))
+        return found
+
+
 class Approach:
     """A problem's deviance, up to a constant, with a stand-in for its Hessian."""
 
-    def __init__(self, problem: "Problem", sets: Ints) -> None:
+    def __init__(self, problem: Approachable, sets: Ints) -> None:
         q = problem.structure.free
         self.problem = problem
         self.sets = sets
@@ -86,7 +101,7 @@ class Approach:
         query.hessian[fits] += self.correction[fits]
 
 
-def search_by_imputing(problem: "Problem", sets: Ints, search: Search, start: Floats) -> Minimum:
+def search_by_imputing(problem: Approachable, sets: Ints, search: Search, start: Floats) -> Minimum:
     """Return the fits. Only their minima count: any other end may be the approach's own."""
     brief = Search(search.bounded, min(search.max_iterations, APPROACH), CLOSER * search.tolerance)
     space = problem.structure.space(search.bounded)

@@ -5,9 +5,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints, spread
-from simstudy.engines.sem.fitting import imputed_search
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.fitting.causes import dependent_means
+from simstudy.engines.sem.fitting.imputed_search import Approachable
 from simstudy.engines.sem.fitting.restart import restart_factors
 from simstudy.engines.sem.fitting.start import start_covariances
 from simstudy.engines.sem.model.means import centred_items, held_means, means_and_slopes
@@ -15,12 +15,12 @@ from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.choice import densities
 from simstudy.engines.sem.objectives.densities import Scores
-from simstudy.engines.sem.objectives.objective import Objective, reset
+from simstudy.engines.sem.objectives.objective import reset
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.linalg.batched import least_squares
 from simstudy.numerics.linalg.blocks import Blocks
-from simstudy.numerics.optimise.query import End, Minimum, Query
+from simstudy.numerics.optimise.query import Minimum, Query
 
 
 @lru_cache(maxsize=256)
@@ -32,7 +32,7 @@ def blocks_of(structure: Structure, size: int) -> Blocks | None:
     return Blocks.of([model.places for model in models], size)
 
 
-class Problem(Objective):
+class Problem(Approachable):
     """Its theta is that of the centred items (see `means`)."""
 
     def __init__(
@@ -113,16 +113,6 @@ class Problem(Objective):
             solved = least_squares(slopes[..., places], gap[..., None], self.units[sets])
             theta[:, places] = solved[..., 0]
         return np.ascontiguousarray(theta[:, : structure.free])
-
-    def descend(self, sets: Ints, search: Search, start: Floats) -> Minimum:
-        if not (quick := imputed_search.suits(self.structure, self.samples)[sets]).any():
-            return self.newton(sets, search, start)
-        found = imputed_search.search_by_imputing(self, sets[quick], search, start[quick])
-        if not quick.all():
-            found = Minimum(*(spread(own, np.flatnonzero(quick), len(sets)) for own in found))
-        if (left := found.end != End.minimum).any():
-            found.put(left, self.newton(sets[left], search, start[left]))
-        return found
 
     def search_again(self, sets: Ints, found: Minimum, search: Search) -> Bools:
         return restart_factors(self, self.samples, sets, found, search)

@@ -103,10 +103,8 @@ class ByRows(Draws):
         self.answers.record(stream, out[1:, first : first + self.lengths[r][g]], sizes)
 
     def summarise(self, r: int, g: int, mean: Floats, scatter: Floats) -> None:
-        rows, bounds = (
-            np.empty((self.p + 1, self.lengths[r][g])),
-            np.zeros(len(self.sizes[r][g].sizes) + 1, np.int64),
-        )
+        rows = np.empty((self.p + 1, self.lengths[r][g]))
+        bounds = np.zeros(len(self.sizes[r][g].sizes) + 1, np.int64)
         self.fill(r, g, rows, 0)
         np.add.accumulate(self.sizes[r][g].sizes, out=bounds[1:])
         reduce_into(rows, np.arange(1, self.p + 1), bounds, mean, scatter)

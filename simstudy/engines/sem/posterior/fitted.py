@@ -74,11 +74,9 @@ class BayesFit(Fitted):
         self.rows = batch_fit(outputs.names, outputs.never_zero, len(self), posteriors)
         estimates = self.rows.estimates  # what cannot vary has no interval
         constant = estimates.lower == estimates.upper
-        estimates.se[constant], estimates.lower[constant], estimates.upper[constant] = (
-            0,
-            np.nan,
-            np.nan,
-        )
+        estimates.se[constant] = 0
+        estimates.lower[constant] = np.nan
+        estimates.upper[constant] = np.nan
         if priors.unidentified:
             sampled = self.rows.status != Status.error
             text = UNIDENTIFIED.format(", ".join(priors.unidentified))

@@ -69,11 +69,9 @@ class Shocks:
         query.value[fits] -= weight * logs
         for g, numbers in enumerate(self.structure.parameters.numbers[:, self.places]):
             k, a, b = (each[numbers >= 0] for each in (numbers, self.a, self.b))
-            w, times, cells = (
-                inverse[:, g],
-                np.where(a == b, 1.0, 2.0),
-                (k[:, None], arrow.diagonal[k]),
-            )
+            w = inverse[:, g]
+            times = np.where(a == b, 1.0, 2.0)
+            cells = (k[:, None], arrow.diagonal[k])
             pairs = (
                 w[:, a[:, None], a] * w[:, b[:, None], b]
                 + w[:, a[:, None], b] * w[:, b[:, None], a]

@@ -173,10 +173,8 @@ class StatespacePopulation:
             return {}
         cuts = even_thresholds(categories) if categories else np.array(thresholds)
         moments = implied(self.kinds.system, self.kinds.parameters.fixed, 0)
-        mean, sd = (
-            moments.mean.mean(axis=0),
-            np.sqrt(moments.variance.mean(axis=0) + moments.mean.var(axis=0)),
-        )
+        mean = moments.mean.mean(axis=0)
+        sd = np.sqrt(moments.variance.mean(axis=0) + moments.mean.var(axis=0))
         return {
             n: mean[i] + sd[i] * cuts for i, n in enumerate(self.kinds.observed) if n in self.items
         }

@@ -57,10 +57,8 @@ def _is_schedule(predictor: Carried, values: Floats, parents: Ints) -> bool:
     later = np.diff(parents) == 0
     if later.sum() < FEWEST_GAPS or len(sizes) < 4:
         return False
-    gaps, turns = (
-        np.diff(values[np.lexsort([values, parents])])[later],
-        positions(sizes)[:-1][later],
-    )
+    gaps = np.diff(values[np.lexsort([values, parents])])[later]
+    turns = positions(sizes)[:-1][later]
     usual = (np.bincount(turns, gaps) / np.bincount(turns))[turns]
     return bool((np.diff(values)[later] > 0).all() or (gaps / usual).std() < STEADY)
 
