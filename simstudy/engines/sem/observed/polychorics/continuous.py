@@ -1,144 +1,194 @@
 """The first two stages for continuous items: each alone, in pairs, and with an ordinal item."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.observed.polychorics import probit
-from simstudy.engines.sem.observed.polychorics.influence import Scores, write_influence
+from simstudy.engines.sem.observed.polychorics.influence import Scores
 from simstudy.engines.sem.observed.polychorics.normal import (
     BETWEEN,
     MEAN,
     WITHIN,
-    Likelihood,
     Rows,
     normal,
-    of_two_continuous,
+    put_means,
+    put_residuals,
+    rows_of,
 )
-from simstudy.engines.sem.observed.polychorics.polyserial import polyserial
+from simstudy.engines.sem.observed.polychorics.polyserial import polyserial, table_of
 from simstudy.engines.sem.observed.polychorics.probit import Pairs
-from simstudy.engines.sem.observed.polychorics.scores import Items
-from simstudy.numerics.compiled import kernel
+from simstudy.engines.sem.observed.polychorics.scores import OWN, Items, summarise
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.linalg.dense import cholesky, solve_cholesky
+from simstudy.numerics.linalg.vectors import assign, dot, fill
 from simstudy.numerics.optimise import score_equations
 from simstudy.numerics.optimise.score_equations import MAX_EVALUATIONS, Search
+from simstudy.numerics.quadrature import Rules
 
 
-@kernel
-def _advance(search: Search, loglik: float, gradient: Floats, outer: Floats) -> float:
-    return score_equations.advance(search, loglik, gradient, outer)
+@helper_in_place
+def within_product(rows: Rows, side: int, other: int) -> float:
+    """Return the sum of products of two sides' residuals, about their units' means."""
+    out = dot(rows.residuals[side], rows.residuals[other])
+    for j in range(len(rows.units)):
+        out -= (rows.bounds[j + 1] - rows.bounds[j]) * rows.means[side, j] * rows.means[other, j]
+    return out
 
 
-@kernel
-def _influence(scores: Scores, kinds: Ints, given: tuple[Floats, Floats], out: Floats) -> bool:
-    return write_influence(scores, 0, kinds, given, out)
+@helper
+def start_item(items: Items, a: int, column: Floats, rows: Rows) -> bool:
+    """Start from the regression on the covariates. Say whether that leaves any variance."""
+    values = items.values[a]
+    free = items.free[a]
+    count = len(items.covariates)
+    slopes = len(values) - 1 - count
+    design = np.empty((count + 1, len(rows.used)))  # the constant comes last
+    for n, row in enumerate(rows.used):
+        rows.residuals[0, n] = column[row]
+        design[count, n] = 1.0
+        for x in range(count):
+            design[x, n] = items.covariates[x, row] * free[slopes + x]
+    products = np.empty((count + 1, count + 1))
+    coefficients = np.empty(count + 1)
+    for x in range(count + 1):
+        coefficients[x] = dot(design[x], rows.residuals[0])
+        for k in range(x + 1):
+            products[x, k] = dot(design[x], design[k]) or 1.0 * (k == x)
+    if not cholesky(products) > 0:
+        return False
+    solve_cholesky(products, coefficients)
+    values[MEAN] = coefficients[count]
+    for x in range(count):
+        values[slopes + x] = coefficients[x]
 
-
-def _solve(
-    likelihood: Likelihood,
-    bound: Callable[[Search], None],
-    rows: Rows,
-    free: Bools,
-    given: tuple[Floats, Floats],
-    values: Floats,
-    influence: Floats,
-) -> int:
-    """Move `values` to the maximum, and write their `influence`. Return how that ended."""
-    search = score_equations.begin(len(values))
-    search.trial[:] = values
-    for _ in range(MAX_EVALUATIONS):
-        loglik, scores = likelihood(search.trial)
-        own = scores[: len(values)]
-        own[~free] = 0.0
-        bound(search)
-        distance = _advance(search, loglik, own.sum(axis=1), own @ own.T)
-        if distance < probit.TOLERANCES[0]:
-            values[:] = search.trial
-            kinds = np.full(influence.shape[1], len(rows.units))
-            kinds[rows.units] = np.arange(len(rows.units))
-            padded = np.zeros((len(scores), len(rows.units) + 1))
-            padded[:, :-1] = scores
-            definite = _influence(Scores(padded, np.ones(padded.shape[1])), kinds, given, influence)
-            return probit.SOLVED if definite else probit.SINGULAR
-    return probit.UNSOLVED
-
-
-def fit_item(items: Items, i: int, column: Floats, clusters: Ints | None) -> int:
-    """Fit a regression, with a random intercept where the item has both levels."""
-    rows = Rows(~np.isnan(column), items, clusters)
-    values = items.values[i]
-    free = items.free[i]
-    design = np.vstack([np.ones(len(rows.used)), rows.covariates * free[rows.slopes, None]])
-    coefficients = np.linalg.lstsq(design.T, column[rows.used])[0]
-    values[MEAN] = coefficients[0]
-    values[rows.slopes] = coefficients[1:] * free[rows.slopes]
-    residuals = rows.residuals(column, values)
-    variance = np.mean(residuals**2)
-    if not variance > 1e-12:
-        return probit.SINGULAR
+    put_residuals(items, column, values, rows, 0)
+    variance = dot(rows.residuals[0], rows.residuals[0]) / len(rows.used)
     values[WITHIN] = variance * free[WITHIN]
     values[BETWEEN] = variance * free[BETWEEN]
     if free[WITHIN] and free[BETWEEN]:
-        deviations = residuals - rows.repeat(rows.means(residuals))
-        values[WITHIN] = max((deviations**2).sum() / max((rows.sizes - 1).sum(), 1), 1e-9)
+        df = max(len(rows.used) - len(rows.units), 1)
+        values[WITHIN] = max(within_product(rows, 0, 0) / df, 1e-9)
         values[BETWEEN] = max(variance - values[WITHIN], 0.01 * variance)
+    return variance > 1e-12
 
-    def likelihood(at: Floats) -> tuple[float, Floats]:
-        found = normal(
-            rows.residuals(column, at)[None], np.diag(at[[WITHIN]]), np.diag(at[[BETWEEN]]), rows
+
+@helper_in_place
+def start_correlation(first: float, cross: float, second: float) -> float:
+    return min(max(cross / math.sqrt(max(first * second, 1e-300)), -0.9), 0.9)
+
+
+@helper_in_place
+def start_pair(rows: Rows, sds: tuple[float, float], free: Bools, out: Floats) -> None:
+    """Start from the correlations of the residuals. `sds` are each level's products of SDs."""
+    means = rows.means
+    between = within = start_correlation(
+        dot(means[0], means[0]), dot(means[0], means[1]), dot(means[1], means[1])
+    )
+    if len(rows.used) > len(rows.units):
+        within = start_correlation(
+            within_product(rows, 0, 0), within_product(rows, 0, 1), within_product(rows, 1, 1)
         )
-        slopes = found.by_mean[0], found.by_within[0, 0], found.by_between[0, 0]
-        return found.loglik, rows.scores(len(at), *slopes)
-
-    def bound(search: Search) -> None:
-        search.lower[:] = -np.inf
-        search.upper[:] = np.inf
-        search.lower[WITHIN] = 0.2 * search.trial[WITHIN]
-        search.lower[BETWEEN] = probit.LEAST_VARIANCE
-
-    nothing = items.influence[i, :0]
-    return _solve(likelihood, bound, rows, free, (nothing, nothing), values, items.influence[i])
+    out[0] = free[0] * sds[0] * within
+    out[1] = free[1] * sds[1] * between
 
 
-def fit_pair(
-    items: Items, pairs: Pairs, f: int, columns: dict[int, Floats], clusters: Ints | None
-) -> int:
-    """Fit a pair whose second item is continuous. `columns` has the continuous items."""
-    a, c = pairs.items[f].tolist()
-    observed = ~np.isnan(columns[c]) & (
-        ~np.isnan(columns[a]) if a in columns else items.codes[a] >= 0
-    )
-    if not observed.any():
-        return probit.SOLVED
-    rows = Rows(observed, items, clusters)
-    first = items.values[a]
-    second = items.values[c]
-    residuals = rows.residuals(columns[c], second)
-    if a in columns:
-        scores = rows.residuals(columns[a], first)
-        likelihood = of_two_continuous(np.stack([scores, residuals]), first, second, rows)
-    else:
-        scores = items.normal_scores[a, items.codes[a, rows.used]]
-        likelihood = polyserial(items, a, residuals, second, rows)
-    within = math.sqrt((first[WITHIN] if a in columns else 1.0) * second[WITHIN])
-    between = math.sqrt(first[BETWEEN] * second[BETWEEN])
-    both = np.stack([scores, residuals])
-    means = rows.means(both)
-    deviations = both - rows.repeat(means) if (rows.sizes > 1).any() else both
-    pairs.values[f] = within * _correlation(deviations), between * _correlation(means)
-    pairs.values[f] *= pairs.free[f]
-    return _solve(
-        likelihood,
-        lambda search: probit.bound_pair(search, within, between),
-        rows,
-        pairs.free[f],
-        (items.influence[a], items.influence[c]),
-        pairs.values[f],
-        pairs.influence[f],
-    )
+@helper_in_place
+def bound_item(search: Search) -> None:
+    fill(search.lower, -np.inf)
+    fill(search.upper, np.inf)
+    search.lower[WITHIN] = 0.2 * search.trial[WITHIN]
+    search.lower[BETWEEN] = probit.LEAST_VARIANCE
 
 
-def _correlation(both: Floats) -> float:
-    products = both @ both.T
-    return np.clip(products[0, 1] / math.sqrt(products[0, 0] * products[1, 1] + 1e-300), -0.9, 0.9)
+@helper
+def solve(
+    items: Items,
+    chosen: Ints,
+    columns: Floats,
+    rows: Rows,
+    free: Bools,
+    estimates: Floats,
+    clusters: Ints | None,
+    rules: Rules,
+    scores: Scores,
+) -> bool:
+    """Move `estimates` to the maximum, and leave the `scores` there. Say whether they got there."""
+    a = chosen[0]
+    c = chosen[1]
+    size = items.values.shape[1]
+    alone = items.categories[c] == 1
+    ordinal = items.categories[a] > 0
+    own = OWN if alone else 0
+    point = np.zeros(OWN + 2 * size)
+    assign(point[OWN : OWN + size], 1.0 * (not ordinal), items.values[a])
+    assign(point[OWN + size :], 1.0, items.values[c])
+    of_continuous = np.empty(scores.values.shape)
+    table = table_of(items, a, rows, clusters)
+    within = math.sqrt((1.0 if ordinal else items.values[a, WITHIN]) * items.values[c, WITHIN])
+    between = math.sqrt(items.values[a, BETWEEN] * items.values[c, BETWEEN])
+    if not alone:
+        put_residuals(items, columns[c], items.values[c], rows, 1)
+        if ordinal:
+            normal(items, point, rows, of_continuous)
+            for n, row in enumerate(rows.used):
+                rows.residuals[0, n] = items.normal_scores[a, items.codes[a, row]]
+            put_means(rows, 0)
+        else:
+            put_residuals(items, columns[a], items.values[a], rows, 0)
+        start_pair(rows, (within, between), free, estimates)
+
+    search = score_equations.begin(len(free))
+    gradient = np.empty(len(free))
+    outer = np.empty((len(free), len(free)))
+    assign(search.trial, 1.0, estimates)
+    for _ in range(MAX_EVALUATIONS):
+        assign(point[own : own + len(free)], 1.0, search.trial)
+        if alone:
+            put_residuals(items, columns[a], search.trial, rows, 0)
+            bound_item(search)
+        else:
+            probit.bound_pair(search, within, between)
+        if ordinal:
+            loglik = polyserial(
+                items, chosen, point, rows, table, of_continuous, clusters, rules, scores.values
+            )
+        else:
+            loglik = normal(items, point, rows, scores.values)
+        summarise(scores, own, free, gradient, outer)
+        if score_equations.advance(search, loglik, gradient, outer) < probit.TOLERANCES[0]:
+            assign(estimates, 1.0, search.trial)
+            return True
+    return False
+
+
+@kernel
+def fit_continuous(
+    items: Items, pairs: Pairs, columns: Floats, clusters: Ints | None, rules: Rules
+) -> None:
+    """Make the fits of `pairs`: of continuous items alone, or of pairs whose second item is one.
+
+    `columns` (items + 1, rows) has the values of the continuous items, and zeros for the others.
+    """
+    kind_of_unit = np.empty(items.influence.shape[2], np.int64)
+    for f in range(len(pairs.items)):
+        chosen = pairs.items[f]
+        alone = items.categories[chosen[1]] == 1
+        rows = rows_of(items, chosen, columns, clusters)
+        kinds = len(rows.units)
+        if kinds == 0:
+            continue
+        pairs.ends[f] = probit.SINGULAR
+        if alone and not start_item(items, chosen[0], columns[chosen[0]], rows):
+            continue
+        free = items.free[chosen[0]] if alone else pairs.free[f]
+        estimates = items.values[chosen[0]] if alone else pairs.values[f]
+        scores = Scores(np.empty((OWN + 2 * items.values.shape[1], kinds + 1)), np.zeros(kinds + 1))
+        pairs.ends[f] = probit.UNSOLVED
+        if solve(items, chosen, columns, rows, free, estimates, clusters, rules, scores):
+            for unit in range(len(kind_of_unit)):
+                kind_of_unit[unit] = kinds
+            for j, unit in enumerate(rows.units):
+                kind_of_unit[unit] = j
+            pairs.ends[f] = probit.conclude(items, pairs, f, scores, kind_of_unit)

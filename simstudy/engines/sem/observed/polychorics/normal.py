@@ -1,94 +1,162 @@
 """The normal likelihoods of continuous items, alone and in pairs, with their units' scores.
 
 A continuous item has its mean and its within variance where an ordinal one has thresholds. An item
-of level 2 only has no within variance.
+of level 2 only has no within variance. Parameters and scores are laid out as a pair's are in
+`scores`, and an item alone has a partner whose values and parameters are all zero.
 """
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.observed.polychorics.scores import Items
+from simstudy.core import Floats, Ints
+from simstudy.engines.sem.observed.polychorics.scores import OWN, Items
+from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.linalg.vectors import fill
 
 MEAN, WITHIN, BETWEEN = 0, 1, -1  # among an item's parameters
-Likelihood = Callable[[Floats], tuple[float, Floats]]  # its value, and scores (parameters, units)
 
 
-class Rows:
+class Rows(NamedTuple):
     """The rows that a likelihood uses, by unit: a cluster, or at one level a single row."""
 
-    def __init__(self, observed: Bools, items: Items, clusters: Ints | None) -> None:
-        self.used = np.flatnonzero(observed)
-        unit = self.used if clusters is None else np.searchsorted(clusters, self.used, "right") - 1
-        self.bounds = np.r_[np.flatnonzero(np.diff(unit, prepend=-1)), len(unit)]
-        self.sizes = np.diff(self.bounds)
-        self.units = unit[self.bounds[:-1]]
-        self.covariates = items.covariates[:, self.used]
-        self.slopes = slice(-1 - len(self.covariates), -1)  # among an item's parameters
-        self.two_levels = clusters is not None
-
-    def sums(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self.bounds[:-1], axis=-1) if self.two_levels else values
-
-    def means(self, values: Floats) -> Floats:
-        return self.sums(values) / self.sizes
-
-    def repeat(self, values: Floats) -> Floats:
-        return np.repeat(values, self.sizes, axis=-1) if self.two_levels else values
-
-    def residuals(self, column: Floats, values: Floats) -> Floats:
-        return column[self.used] - values[MEAN] - values[self.slopes] @ self.covariates
-
-    def scores(self, size: int, by_mean: Floats, by_within: Floats, by_between: Floats) -> Floats:
-        """Lay out a continuous item's scores. `by_mean` is by each row's mean."""
-        out = np.zeros((size, len(self.sizes)))
-        out[MEAN] = self.sums(by_mean)
-        out[WITHIN] = by_within
-        out[self.slopes] = self.sums(by_mean * self.covariates)
-        out[BETWEEN] = by_between
-        return out
+    used: Ints
+    bounds: Ints  # unit j has used[bounds[j]:bounds[j + 1]]
+    units: Ints  # their places among all units
+    residuals: Floats  # (2, used), of the two items
+    means: Floats  # (2, units), of those
 
 
-class Normal(NamedTuple):
-    """A normal log-likelihood of one or two items, and its slopes."""
+class Symmetric(NamedTuple):
+    """A 2 x 2 matrix."""
 
-    loglik: float
-    by_mean: Floats  # (items, rows)
-    by_within: Floats  # (items, items, units), with each cell taken as a parameter
-    by_between: Floats
-
-
-def normal(residuals: Floats, within: Floats, between: Floats, rows: Rows) -> Normal:
-    varies = np.diag(within) > 0
-    padded = within + np.diag(~varies)
-    precision = np.linalg.inv(padded) * varies
-    means = rows.means(residuals)
-    deviations = residuals - rows.repeat(means)
-    pulls = precision @ deviations
-    n = rows.sizes
-    distinct, kind = np.unique(n, return_inverse=True)
-    of_means = within + distinct[:, None, None] * between
-    inverse = np.linalg.inv(of_means)[kind].transpose(1, 2, 0)
-    pull = (inverse * means).sum(axis=1)
-    excess = n * pull[:, None] * pull - inverse
-    deviance = (n - 1).sum() * np.linalg.slogdet(padded)[1] + (pulls * deviations).sum()
-    deviance += np.linalg.slogdet(of_means)[1][kind].sum() + (n * pull * means).sum()
-    by_within = rows.sums(pulls[:, None] * pulls) - (n - 1) * precision[..., None] + excess
-    return Normal(-deviance / 2, pulls + rows.repeat(pull), by_within / 2, n * excess / 2)
+    first: float
+    cross: float
+    second: float
 
 
-def of_two_continuous(residuals: Floats, first: Floats, second: Floats, rows: Rows) -> Likelihood:
-    def likelihood(at: Floats) -> tuple[float, Floats]:
-        within = np.array([[first[WITHIN], at[0]], [at[0], second[WITHIN]]])
-        between = np.array([[first[BETWEEN], at[1]], [at[1], second[BETWEEN]]])
-        found = normal(residuals, within, between, rows)
-        each = (
-            rows.scores(len(first), found.by_mean[k], found.by_within[k, k], found.by_between[k, k])
-            for k in (0, 1)
+@helper
+def rows_of(items: Items, chosen: Ints, columns: Floats, clusters: Ints | None) -> Rows:
+    """`columns` has the values of the continuous items, and zeros for the others."""
+    count = columns.shape[1]
+    used = np.empty(count, np.int64)
+    bounds = np.zeros(count + 1, np.int64)
+    units = np.empty(count, np.int64)
+    a = chosen[0]
+    c = chosen[1]
+    n = j = 0
+    for unit in range(count if clusters is None else len(clusters) - 1):
+        start, end = (unit, unit + 1) if clusters is None else (clusters[unit], clusters[unit + 1])
+        for row in range(start, end):
+            if items.codes[a, row] >= 0 and not math.isnan(columns[a, row] + columns[c, row]):
+                used[n] = row
+                n += 1
+        if n > bounds[j]:
+            units[j] = unit
+            j += 1
+            bounds[j] = n
+    return Rows(used[:n], bounds[: j + 1], units[:j], np.zeros((2, n)), np.zeros((2, j)))
+
+
+@helper_in_place
+def predicted(items: Items, values: Floats, row: int) -> float:
+    """Return what the covariates add to the item that has these parameters."""
+    out = 0.0
+    for x in range(len(items.covariates)):
+        out += values[len(values) - 1 - len(items.covariates) + x] * items.covariates[x, row]
+    return out
+
+
+@helper_in_place
+def put_means(rows: Rows, side: int) -> None:
+    for j in range(len(rows.units)):
+        total = 0.0
+        for n in range(rows.bounds[j], rows.bounds[j + 1]):
+            total += rows.residuals[side, n]
+        rows.means[side, j] = total / (rows.bounds[j + 1] - rows.bounds[j])
+
+
+@helper_in_place
+def put_residuals(items: Items, column: Floats, values: Floats, rows: Rows, side: int) -> None:
+    for n, row in enumerate(rows.used):
+        rows.residuals[side, n] = column[row] - values[MEAN] - predicted(items, values, row)
+    put_means(rows, side)
+
+
+@helper_in_place
+def add_to_slopes(items: Items, row: int, by_mean: float, scores: Floats, j: int) -> None:
+    """Add to one item's `scores` of unit j what follows from the slope by a row's mean."""
+    for x in range(len(items.covariates)):
+        scores[len(scores) - 1 - len(items.covariates) + x, j] += by_mean * items.covariates[x, row]
+
+
+@helper_in_place
+def inverse_of(first: float, cross: float, second: float) -> tuple[Symmetric, float]:
+    """Return the inverse and the log-determinant, leaving out an item that has no variance."""
+    determinant = (first or 1.0) * (second or 1.0) - cross**2
+    inverse = Symmetric(
+        (first > 0) * (second or 1.0) / determinant,
+        -cross / determinant,
+        (second > 0) * (first or 1.0) / determinant,
+    )
+    return inverse, math.log(determinant)
+
+
+@helper_in_place
+def times(matrix: Symmetric, first: float, second: float) -> tuple[float, float]:
+    return (
+        matrix.first * first + matrix.cross * second,
+        matrix.cross * first + matrix.second * second,
+    )
+
+
+@helper_in_place
+def normal(items: Items, point: Floats, rows: Rows, out: Floats) -> float:
+    """Return the log-likelihood of the rows' residuals, and write the units' scores."""
+    size = items.values.shape[1]
+    first = out[OWN : OWN + size]
+    second = out[OWN + size :]
+    within = Symmetric(point[OWN + WITHIN], point[0], point[OWN + size + WITHIN])
+    between = Symmetric(point[OWN + size - 1], point[1], point[-1])
+    precision, log_within = inverse_of(*within)
+    of_means, log_means = precision, log_within  # of W + n B, for the last unit's n
+    for k in range(len(out)):
+        fill(out[k], 0.0)
+    deviance = 0.0
+    n = 0
+    for j in range(len(rows.units)):
+        if n != rows.bounds[j + 1] - rows.bounds[j]:
+            n = rows.bounds[j + 1] - rows.bounds[j]
+            of_means, log_means = inverse_of(
+                within.first + n * between.first,
+                within.cross + n * between.cross,
+                within.second + n * between.second,
+            )
+        means = rows.means[0, j], rows.means[1, j]
+        pull = times(of_means, *means)
+        deviance += (n - 1) * log_within + log_means + n * (pull[0] * means[0] + pull[1] * means[1])
+        aa = ac = cc = 0.0
+        for i in range(rows.bounds[j], rows.bounds[j + 1]):
+            deviations = rows.residuals[0, i] - means[0], rows.residuals[1, i] - means[1]
+            a, c = times(precision, *deviations)
+            deviance += a * deviations[0] + c * deviations[1]
+            aa += a * a
+            ac += a * c
+            cc += c * c
+            add_to_slopes(items, rows.used[i], a + pull[0], first, j)
+            add_to_slopes(items, rows.used[i], c + pull[1], second, j)
+        excess = Symmetric(
+            n * pull[0] ** 2 - of_means.first,
+            n * pull[0] * pull[1] - of_means.cross,
+            n * pull[1] ** 2 - of_means.second,
         )
-        own = 2 * found.by_within[0, 1], 2 * found.by_between[0, 1]
-        return found.loglik, np.vstack([*own, *each])
-
-    return likelihood
+        out[0, j] = ac - (n - 1) * precision.cross + excess.cross
+        out[1, j] = n * excess.cross
+        first[MEAN, j] = n * pull[0]
+        first[WITHIN, j] = (aa - (n - 1) * precision.first + excess.first) / 2
+        first[BETWEEN, j] = n * excess.first / 2
+        second[MEAN, j] = n * pull[1]
+        second[WITHIN, j] = (cc - (n - 1) * precision.second + excess.second) / 2
+        second[BETWEEN, j] = n * excess.second / 2
+    return -deviance / 2

@@ -140,7 +140,7 @@ def solve(
             between = Between(work.variances, work.point[-1], work.point[1], work.effects)
             loglik = of_clusters(pair, between, table, slopes, rules, work.corners, answers)
         collect(items, pair, table, answers, slopes, two, scores.values)
-        summarise(scores, table, two, own, free, gradient, outer)
+        summarise(scores, own, free, gradient, outer)
         if alone:
             bound_item(search)
         else:
@@ -155,6 +155,19 @@ def solve(
     if alone:
         assign(items.effects[chosen[0]], 1.0, answers.effects)
     return solved, scores
+
+
+@helper
+def conclude(items: Items, pairs: Pairs, f: int, scores: Scores, kind_of_unit: Ints) -> int:
+    """Write the units' influence on a fit that is solved, and return how it ends."""
+    a = pairs.items[f, 0]
+    c = pairs.items[f, 1]
+    alone = items.categories[c] == 1
+    held = 0 if alone else items.values.shape[1]
+    given = items.influence[a, :held], items.influence[c, :held]
+    out = items.influence[a] if alone else pairs.influence[f]
+    definite = write_influence(scores, OWN if alone else 0, kind_of_unit, given, out)
+    return SOLVED if definite else SINGULAR
 
 
 @kernel
@@ -183,8 +196,4 @@ def fit_ordinal(items: Items, pairs: Pairs, clusters: Ints | None, rules: Rules)
         pairs.ends[f] = UNSOLVED
         if solved:
             find_kinds(table, clusters is not None, kind_of_unit)
-            held = 0 if alone else items.values.shape[1]
-            given = items.influence[a, :held], items.influence[c, :held]
-            out = items.influence[a] if alone else pairs.influence[f]
-            definite = write_influence(scores, OWN if alone else 0, kind_of_unit, given, out)
-            pairs.ends[f] = SOLVED if definite else SINGULAR
+            pairs.ends[f] = conclude(items, pairs, f, scores, kind_of_unit)

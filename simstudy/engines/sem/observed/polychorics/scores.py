@@ -122,11 +122,9 @@ def collect(
 
 
 @helper_in_place
-def summarise(
-    scores: Scores, table: Table, two: bool, own: int, free: Bools, gradient: Floats, outer: Floats
-) -> None:
+def summarise(scores: Scores, own: int, free: Bools, gradient: Floats, outer: Floats) -> None:
     """Weigh the scores, blank those of what is not free, and sum them and their products."""
-    kinds = len(table.sizes) if two else len(table.entries)
+    kinds = len(scores.weights) - 1
     for t in range(len(scores.weights)):
         scores.weights[t] = 1.0 * (t < kinds)
     for k in range(len(free)):

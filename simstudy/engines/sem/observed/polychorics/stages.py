@@ -14,8 +14,9 @@ from scipy import special
 
 from simstudy.core import Bools, Floats, Ints, Texts
 from simstudy.engines.sem.model.statistics import Kind, Variables, statistics_of
-from simstudy.engines.sem.observed.polychorics import continuous, faults, probit
+from simstudy.engines.sem.observed.polychorics import faults, probit
 from simstudy.engines.sem.observed.polychorics.contingency import fit_tables
+from simstudy.engines.sem.observed.polychorics.continuous import fit_continuous
 from simstudy.engines.sem.observed.polychorics.faults import UnusableError
 from simstudy.engines.sem.observed.polychorics.normal import BETWEEN, MEAN, WITHIN
 from simstudy.engines.sem.observed.polychorics.probit import Pairs
@@ -51,6 +52,7 @@ class Plan(NamedTuple):
 
     free: Bools  # (items + 1, parameters)
     lone: Ints  # (ordinal items, 2), each with the partner
+    lone_continuous: Ints
     pairs: Ints  # (pairs, 2), those of two ordinal items first
     ordinal_pairs: int
     free_in_pairs: Bools
@@ -86,6 +88,7 @@ def _plan(variables: Variables) -> Plan:
     return Plan(
         free,
         np.array([(i, len(items)) for i in ordinal], np.int64).reshape(-1, 2),
+        np.array([(i, len(items)) for i in order[len(ordinal) :]], np.int64).reshape(-1, 2),
         np.array(pairs, np.int64).reshape(-1, 2),
         sum(c in ordinal for _, c in pairs),
         np.array(shared, bool).reshape(-1, 2),
@@ -249,9 +252,11 @@ def _of_one(
         np.zeros(len(plan.pairs), np.int64),
     )
     scales = {i: (float(np.nanmean(own)), float(np.nanstd(own))) for i, own in columns.items()}
-    columns = {i: (columns[i] - mean) / sd for i, (mean, sd) in scales.items()}
+    standardised = np.zeros((len(free) if columns else 0, codes.shape[1]))
+    for i, (mean, sd) in scales.items():
+        standardised[i] = (columns[i] - mean) / sd
 
-    _fit_all(variables, items, pairs, columns, clusters)
+    _fit_all(variables, items, pairs, standardised, clusters)
     if columns or len(covariates):
         _to_own_units(items.values[..., None], pairs.values[..., None], plan, scales, centres)
         _to_own_units(items.influence, pairs.influence, plan, scales, centres)
@@ -264,28 +269,33 @@ def _fit_all(
     variables: Variables,
     items: Items,
     pairs: Pairs,
-    columns: dict[int, Floats],
+    columns: Floats,
     clusters: Ints | None,
 ) -> None:
-    """`columns` has the continuous items."""
+    """`columns` has the continuous items in their places, or no row if there are none."""
     plan = _plan(variables)
     plain = clusters is None and not variables.covariates
     of_ordinal = Pairs(plan.pairs[: plan.ordinal_pairs], *pairs[1:])
-    if columns or not plain:
+    if len(columns) or not plain:
         ends = np.zeros(len(items.free), np.int64)
         if not plain:
-            lone = Pairs(plan.lone, *pairs[1:4], ends[: len(plan.lone)].copy())
+            lone = Pairs(plan.lone, *pairs[1:4], np.zeros(len(plan.lone), np.int64))
             probit.fit_ordinal(items, lone, clusters, rules())
-            ends[plan.lone[:, 0]] = lone.ends
-        for i, column in columns.items():
-            ends[i] = continuous.fit_item(items, i, column, clusters)
+            ends[lone.items[:, 0]] = lone.ends
+        if len(columns):
+            lone = Pairs(
+                plan.lone_continuous, *pairs[1:4], np.zeros(len(plan.lone_continuous), np.int64)
+            )
+            fit_continuous(items, lone, columns, clusters, rules())
+            ends[lone.items[:, 0]] = lone.ends
         faults.check_items(variables, items, ends)
     if plain:
         fit_tables(items, of_ordinal, rules())
     else:
         probit.fit_ordinal(items, of_ordinal, clusters, rules())
-    for f in range(plan.ordinal_pairs, len(plan.pairs)):
-        pairs.ends[f] = continuous.fit_pair(items, pairs, f, columns, clusters)
+    if len(columns):
+        others = Pairs(*(array[plan.ordinal_pairs :] for array in pairs))
+        fit_continuous(items, others, columns, clusters, rules())
     faults.check_pairs(variables, pairs)
 
 
