@@ -16,7 +16,7 @@ from simstudy.sampling.shapes import even_thresholds, likert
 
 
 class Answers:
-    """Turns scores into answers. Thresholds are in the SDs of `first`, about its means."""
+    """Turns scores into answers. `thresholds` are in the SDs of `first`, about its means."""
 
     def __init__(
         self, settings: SyntaxPopulation, first: GroupModel, items: tuple[str, ...]
@@ -31,7 +31,8 @@ class Answers:
             raise InputError(
                 "missing: a share in a table needs depends_on. Add it, or give a number."
             )
-        stated = {setting: given(setting) for setting in ("categories", "thresholds", "clip")}
+        kinds = "categories", "thresholds", "raw_thresholds", "clip"
+        stated = {setting: given(setting) for setting in kinds}
         for name in items:
             if len(both := [setting for setting in stated if name in stated[setting]]) > 1:
                 raise InputError(
@@ -40,6 +41,7 @@ class Answers:
                 )
         cuts = {name: even_thresholds(count) for name, count in stated["categories"].items()}
         cuts |= {name: np.array(values) for name, values in stated["thresholds"].items()}
+        cuts |= {name: np.array(values, float) for name, values in stated["raw_thresholds"].items()}
         self.coarsened = frozenset(cuts)
         self.place = {name: i for i, name in enumerate(items)}
         self.thresholds: dict[str, Floats] = {}
@@ -48,7 +50,8 @@ class Answers:
                 raise InputError(f"the thresholds of '{name}' do not rise. List them in order.")
             i = self.place[name]
             sd = np.sqrt(sum(own[i, i] for own in first.covariances))
-            self.thresholds[name] = first.mean[i] + sd * values
+            raw = name in stated["raw_thresholds"]
+            self.thresholds[name] = values if raw else first.mean[i] + sd * values
         self.limits: dict[str, Limits] = stated["clip"]
         for name, limits in self.limits.items():
             if limits.min is not None and limits.max is not None and limits.min >= limits.max:

@@ -94,6 +94,9 @@ class SyntaxPopulation(Schema):
         [],
         "a rising list such as [-1, 0, 1] (0 for continuous), or a table of such lists by variable",
     )
+    raw_thresholds: Thresholds | dict[str, Thresholds] = setting(
+        [], "a rising list in the variable's own units, or a table of such lists by variable"
+    )
     clip: Limits | dict[str, Limits] = setting(
         Limits(), "a table such as { min = -1, max = 2 }, or { y1 = { max = 2 } }", **FIRST_FIT
     )
@@ -118,7 +121,9 @@ class SyntaxPopulation(Schema):
             return False
         sizes = (self.in_group("cluster_size", label) for label in self.labels or ("",))
         large = all(mean_size(own) * self.sampling_ratio > LARGE for own in sizes)
-        others = "binary skewness kurtosis loading_sd categories thresholds clip missing"
+        others = (
+            "binary skewness kurtosis loading_sd categories thresholds raw_thresholds clip missing"
+        )
         return large and not self.stated().keys() & others.split()
 
     def in_group(self, name: str, label: str) -> Any:

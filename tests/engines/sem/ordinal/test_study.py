@@ -74,6 +74,24 @@ def test_an_intercept_that_differs_is_found_by_the_model_that_unties_it(tmp_path
     assert true_values(results)["partial", "y3~1.g2"] == pytest.approx(0.5 / 2**0.5)
 
 
+def test_raw_thresholds_are_shared_by_waves_that_differ_in_mean_and_variance(tmp_path):
+    waves = ["y1", "y2", "y3", "y4"]
+    growth = "i =~ 1*y1 + 1*y2 + 1*y3 + 1*y4; s =~ 0*y1 + 1*y2 + 2*y3 + 3*y4"
+    syntax = f"{growth}; i ~~ 0.8*i; s ~~ 0.1*s; s ~ 0.3*1; " + "; ".join(
+        f"{y} ~~ 1*{y}" for y in waves
+    )
+    tied = f"{growth}; s ~ NA*1; " + "; ".join(f"{y} | a*t1 + b*t2 + c*t3" for y in waves)
+    models = {"m": {"syntax": tied, "ordered": True, "parameterization": "theta"}}
+    population = {"syntax": syntax, "rows": 4000, "raw_thresholds": CUTS}
+    results = run(tmp_path / "raw", population, models)
+    assert results.tests.null_true.all()
+    found = results.estimates.set_index("parameter")
+    np.testing.assert_allclose(found.true[["y4|t1", "y4|t3", "s~1"]], [-0.5, 1.2, 0.3], atol=1e-6)
+    assert ((found.est - found.true).abs() < 4 * found.se).all()
+    with pytest.raises(ValueError, match="'y1' has both thresholds and raw_thresholds"):
+        run(tmp_path / "both", population | {"thresholds": CUTS}, models)
+
+
 def test_scores_that_are_not_normal_leave_the_null_undecided(tmp_path):
     results = run(tmp_path, ONE_LEVEL | {"skewness": 1, "kurtosis": 2}, {"m": FOUR})
     assert results.tests.null_true.isna().all()
