@@ -94,6 +94,23 @@ class Batch(Memo):
     ) -> Batch:
         return cls(tuple(map(str, frames[0].columns)), frames, warnings=warnings, streams=streams)
 
+    @classmethod
+    def joined(cls, batches: Sequence[Batch]) -> Batch:
+        """Return drawn batches as one. They agree in columns, labels and kind of statistics."""
+        first, lengths = batches[0], np.concatenate([own.lengths for own in batches])
+
+        def rows() -> Columns:
+            values = np.hstack([own.arrays.values for own in batches])
+            return Columns(values, np.cumsum([0, *lengths]), first.arrays.labels)
+
+        statistics: Any = first.statistics
+        return cls(
+            first.columns,
+            Deferred(lengths, rows, max(own.weight for own in batches)),
+            first._whole_numbers,
+            statistics=statistics and statistics.joined([own.statistics for own in batches]),
+        )
+
     def streams_for(self, purpose: Purpose) -> Streams:
         """Return each data set's generator for a purpose. Outside a study its seed is fixed."""
         if self.streams and self.streams.identities:

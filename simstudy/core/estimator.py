@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from simstudy.core.arrays import Floats
@@ -94,6 +94,14 @@ class Estimator(ABC):
     @abstractmethod
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:
         """Fit every data set. A failed fit is a status, not an exception."""
+
+    def batch_key(self, population: Population, truth: Truth) -> Hashable | None:
+        """Return what small cells must agree in for this model to fit them as one joined batch.
+
+        That is how their batches are laid out, and all that `fit` and `compare` use of the truth.
+        With None each cell has its own batches.
+        """
+        return None
 
     @abstractmethod
     def report(self, batch: Batch) -> Report:

@@ -42,6 +42,10 @@ class Test:
     message: Texts
     df2: Floats | None = None  # of an F test; infinite if it is a chi-square over its df
 
+    def part(self, fits: slice) -> Test:
+        numbers = self.statistic[fits], self.df[fits], self.pvalue[fits]
+        return Test(*numbers, self.message.part(fits), None if self.df2 is None else self.df2[fits])
+
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
@@ -54,6 +58,11 @@ class Estimates:
     upper: Floats
     pvalue: Floats
     df: Floats | None = None  # of the t distributions behind them, if they are not normal
+
+    def part(self, fits: slice) -> Estimates:
+        numbers = self.est[fits], self.se[fits], self.lower[fits], self.upper[fits]
+        df = None if self.df is None else self.df[fits]
+        return Estimates(self.names, *numbers, self.pvalue[fits], df)
 
 
 def likelihood_measures(
@@ -93,6 +102,19 @@ class BatchFit:
         estimates = Estimates((), nothing, nothing, nothing, nothing, nothing)
         status = np.full(count, Status.error)
         return cls(status, Texts.of([message] * count), Texts.none(count), {}, estimates)
+
+    def part(self, fits: slice) -> BatchFit:
+        """Return what is stored of some of the fits."""
+        return BatchFit(
+            self.status[fits],
+            self.message.part(fits),
+            self.warnings.part(fits),
+            {name: values[fits] for name, values in self.measures.items()},
+            self.estimates.part(fits),
+            {name: test.part(fits) for name, test in self.tests.items()},
+            {name: values[fits] for name, values in self.indices.items()},
+            self.sparse,
+        )
 
 
 @dataclass(frozen=True)
@@ -151,6 +173,9 @@ class Comparison(NamedTuple):
     status: Ints  # the worse of the two models'
     tests: Mapping[str, Test]
     details: Mapping[str, Floats] = {}  # statistics that are no test, which a study does not store
+
+    def part(self, fits: slice) -> Comparison:
+        return Comparison(self.status[fits], {n: test.part(fits) for n, test in self.tests.items()})
 
 
 @dataclass(frozen=True, eq=False)

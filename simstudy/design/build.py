@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from typing import Any
 
 from simstudy import engines
 from simstudy.core import Batch, Estimator, Population, Streams, Truth, rare_collections
 from simstudy.core.errors import InputError, describe, located, pass_on_interrupt
 from simstudy.design import seeds
 from simstudy.design.resolve import in_cell
-from simstudy.design.study import Cell, Study
+from simstudy.design.study import Cell, Spec, Study
 from simstudy.resampling.models import estimator_of
 
 
@@ -52,6 +53,22 @@ def check_by_drawing(study: Study) -> None:
             estimators_of(cell, population, columns_of(study.seed, cell, population))
 
 
+_estimators: dict[tuple[Any, ...], Estimator] = {}  # which the cells of a grid mostly share
+
+
+def _estimator(spec: Spec, population: Population, columns: tuple[str, ...]) -> Estimator:
+    engine = engines.get(spec.engine)
+    settings = engine.CAPABILITIES.adapted(spec.live, population)
+    if engine.CAPABILITIES.isolated:  # a user's code may keep state
+        return estimator_of(engine, settings, columns)
+    key = spec.stamp, repr(settings), columns
+    if key not in _estimators:
+        if len(_estimators) >= 64:
+            _estimators.clear()
+        _estimators[key] = estimator_of(engine, settings, columns)
+    return _estimators[key]
+
+
 def estimators_of(
     cell: Cell, population: Population, columns: tuple[str, ...]
 ) -> dict[str, Estimator]:
@@ -59,11 +76,7 @@ def estimators_of(
     estimators = {}
     for name, spec in cell.models.items():
         with _at(f"models.{name}", cell):
-            engine = engines.get(spec.engine)
-            model = estimator_of(
-                engine, engine.CAPABILITIES.adapted(spec.live, population), columns
-            )
-            estimators[name] = model.for_population(population)
+            estimators[name] = _estimator(spec, population, columns).for_population(population)
     for name, (restricted, general) in cell.comparisons.items():
         with _at(f"comparisons.{name}", cell):
             estimators[restricted].check_nested_in(estimators[general], _some_data_sets(population))

@@ -1,9 +1,10 @@
 """What a worker does: draw a block's data sets, fit each model, and compare the fits."""
 
+import math
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from simstudy.core import (
     Batch,
     BatchFit,
     Compared,
+    Comparison,
     Estimator,
     InputError,
     Outcome,
@@ -103,15 +105,39 @@ class Workshop:
         needs = max(model.footprint(rows) for model in self.models(columns)[0].values())
         return max(1, int(BATCH_BYTES // (8 * rows * (len(columns) + 1) + needs + 5000)))
 
+    def draw(self, block: Block) -> Batch:
+        return self.population.draw(seeds.streams(block.seed, self.cell, block.replications))
+
+    def batch_key(self, block: Block) -> Hashable | None:
+        """Return what is equal for small blocks of several cells that can share a batch."""
+        columns = self.population.columns
+        if columns is None or block.stored or 2 * len(block) > self.batch_size:
+            return None
+        models, truths = self.models(columns)
+        keys = [own.batch_key(self.population, truths[name]) for name, own in models.items()]
+        if None in keys:
+            return None
+        return block.names, *models.items(), *block.comparisons.items(), *keys
+
+    def compare(
+        self, block: Block, fits: Mapping[str, BatchFit], batch: Batch | None
+    ) -> dict[str, Comparison]:
+        estimators, truths = self.models(batch.columns if batch else self.population.columns or ())
+        known = _measures(block, fits)
+        return {
+            name: compare_models(
+                *(Compared(estimators[m], known[m], batch, truths[m]) for m in pair)
+            )
+            for name, pair in block.comparisons.items()
+        }
+
     def run(self, block: Block) -> list[Outcome]:
         """Work through a block. What fails is halved until the failure is one replication's."""
         started, columns = time.perf_counter(), self.population.columns
         batch = None
         if block.models or columns is None or _needs_data(block, self.models(columns)[0]):
             try:
-                batch = self.population.draw(
-                    seeds.streams(block.seed, self.cell, block.replications)
-                )
+                batch = self.draw(block)
             except Unrepeatable:
                 raise
             except Exception as error:
@@ -136,14 +162,8 @@ class Workshop:
                         f"{self.cell} does not fit in memory. Use fewer workers."
                     ) from None
                 fits[name] = BatchFit.failed(1, describe(error))
-        known = _measures(block, fits)
-        comparisons = {
-            name: compare_models(
-                *(Compared(estimators[m], known[m], batch, truths[m]) for m in pair)
-            )
-            for name, pair in block.comparisons.items()
-        }
-        if batch and len(block) == self.batch_size:
+        comparisons = self.compare(block, fits, batch)
+        if batch and 2 * len(block) > self.batch_size:
             in_time = int(len(block) * BATCH_SECONDS / (time.perf_counter() - started))
             in_memory = self._fitting_in_memory(batch.weight, batch.columns)
             self.batch_size = max(1, min(8 * len(block), in_time, in_memory))
@@ -151,6 +171,32 @@ class Workshop:
 
     def _in_halves(self, block: Block) -> list[Outcome]:
         return self.run(block[: len(block) // 2]) + self.run(block[len(block) // 2 :])
+
+
+def run_together(members: list[tuple[Workshop, Block]]) -> list[Outcome]:
+    """Fit blocks with one `batch_key` as one batch. If anything fails, they are done one by one."""
+    (first, block), ends = members[0], np.cumsum([len(own) for _, own in members]).tolist()
+    columns = first.population.columns or ()
+    if len(members) == 1:
+        return first.run(block)
+    try:
+        batch = Batch.joined([workshop.draw(own) for workshop, own in members])
+        models, truths = first.models(columns)
+        fits = {name: models[name].fit(batch, truths[name]) for name in block.models}
+        comparisons = first.compare(replace(block, replications=range(ends[-1])), fits, batch)
+    except Exception as error:
+        pass_on_interrupt(error)
+        return [outcome for workshop, own in members for outcome in workshop.run(own)]
+    outcomes = []
+    for (workshop, own), end in zip(members, ends, strict=True):
+        part = slice(end - len(own), end)
+        fitted = {name: fit.part(part) for name, fit in fits.items()}
+        compared = {name: found.part(part) for name, found in comparisons.items()}
+        truths = workshop.models(columns)[1]
+        outcomes.append(
+            Outcome(own.cell.key, own.replications, own.stamps, fitted, compared, truths)
+        )
+    return outcomes
 
 
 def _needs_data(block: Block, models: Mapping[str, Estimator]) -> bool:
@@ -211,11 +257,20 @@ def perform(blocks: Iterable[Block]) -> Finished:
     with _ONE_AT_A_TIME, one_thread(), rare_collections():
         started, left = time.perf_counter(), deque(blocks)
         outcomes: list[Outcome] = []
-        while left and not (outcomes and time.perf_counter() - started > TASK_SECONDS):
+        waiting: dict[Hashable, list[tuple[Workshop, Block]]] = {}  # for others to share a batch
+        while left and not ((outcomes or waiting) and time.perf_counter() - started > TASK_SECONDS):
             block = left.popleft()
             workshop = workshop_of(block.cell)
-            if len(block) > workshop.batch_size:
-                left.appendleft(block[workshop.batch_size :])
-                block = block[: workshop.batch_size]
-            outcomes += workshop.run(block)
+            if (batches := math.ceil(len(block) / workshop.batch_size)) > 1:
+                size = math.ceil(len(block) / batches)
+                left.appendleft(block[size:])
+                block = block[:size]
+            if (key := workshop.batch_key(block)) is None:
+                outcomes += workshop.run(block)
+                continue
+            waiting.setdefault(key, []).append((workshop, block))
+            if sum(len(own) / shop.batch_size for shop, own in waiting[key]) >= 1:
+                outcomes += run_together(waiting.pop(key))
+        for members in waiting.values():
+            outcomes += run_together(members)
         return Finished(outcomes, list(left), time.perf_counter() - started)

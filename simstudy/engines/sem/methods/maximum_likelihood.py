@@ -1,16 +1,28 @@
 """Maximum likelihood for normal data, with plain or sandwich errors."""
 
+from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
 
-from simstudy.core import Batch, Floats, Report, Resampling, Test, Truth, likelihood_measures
+from simstudy.core import (
+    Batch,
+    Floats,
+    Population,
+    Report,
+    Resampling,
+    Test,
+    Truth,
+    likelihood_measures,
+)
+from simstudy.engines.sem.fitting.fitted import factor_reflections
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
 from simstudy.engines.sem.inference import diagnostics, factor_scores, level_fit
 from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.goodness import goodness, rmsea_interval, tested
 from simstudy.engines.sem.methods.likelihood import ByLikelihood
 from simstudy.engines.sem.observed.reduction import samples_of
+from simstudy.engines.sem.population.source import SemPopulation
 from simstudy.engines.sem.resampling.any_method import SemResampling
 from simstudy.engines.sem.resampling.normal import NormalResampling
 
@@ -27,6 +39,15 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
         samples = list(samples_of(batch, self.request).values())
         kind = self.kind_of_fit
         return fit_structure(self.structure, samples, self.settings, truth.values, kind=kind)
+
+    def batch_key(self, population: Population, truth: Truth) -> Hashable | None:
+        """The truth gives the factors their signs, and may give the start."""
+        if not isinstance(population, SemPopulation) or not self._knows_groups:
+            return None
+        used = [name for own in factor_reflections(self.structure) for name in own.loadings]
+        if self.settings.start == "population":
+            used += self.structure.names
+        return population.layout, *map(truth.values.get, used)
 
     def assess(self, fit: NormalFit, in_full: bool = False) -> Assessment:
         npar, df = fit.structure.npar, fit.structure.df

@@ -1,6 +1,7 @@
 """Reduce a batch to the samples of its groups."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,28 @@ class Drawn(NamedTuple):
     labels: tuple[str, ...]  # of the groups
     clusters: Callable[[], list[Clusters]]  # by group
     sites: Callable[[], list[Ints]] | None = None  # by group, their bounds among the clusters
+
+    def joined(self, parts: Sequence["Drawn"]) -> "Drawn":
+        """Return the statistics of several batches, which are laid out as this one is."""
+
+        @cache
+        def clusters() -> list[Clusters]:
+            return list(map(_joined, zip(*(own.clusters() for own in parts), strict=True)))
+
+        def sites() -> list[Ints]:
+            return list(map(_chained, zip(*(p.sites() for p in parts if p.sites), strict=True)))
+
+        return self._replace(clusters=clusters, sites=self.sites and sites)
+
+
+def _joined(parts: Sequence[Clusters]) -> Clusters:
+    offsets, *others = zip(*parts, strict=True)
+    return Clusters(_chained(offsets), *map(np.concatenate, others))
+
+
+def _chained(bounds: Sequence[Ints]) -> Ints:
+    """Return the bounds of runs, which each begin at 0, laid end to end."""
+    return np.cumsum(np.concatenate([[0], *map(np.diff, bounds)]))
 
 
 def samples_of(batch: Batch, request: Request) -> dict[str, Sample]:

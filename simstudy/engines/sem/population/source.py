@@ -224,6 +224,11 @@ class SemPopulation:
         names = ", ".join(dict.fromkeys(assumed))
         return f"{self.text}\n# Not stated, so assumed to be 1: {names}" if names else self.text
 
+    @property
+    def layout(self) -> Hashable:
+        """What is equal for populations whose batches can be joined."""
+        return self.columns, self.levels, tuple(self.groups), bool(self.answers.missing)
+
     def draw(self, streams: Streams) -> Batch:
         sizes = [
             [g.units(stream) if g.drawn else g.fixed_units for g in self._groups]
@@ -244,7 +249,8 @@ class SemPopulation:
 
         if self.levels == 1 or self.answers.missing:
             return Batch(self.columns, rows(), numbered, streams=streams)
-        weight = (p + 4) * (1 + self._by_statistics) * sum(group.clusters for group in self._groups)
+        clusters = sum(group.clusters for group in self._groups)
+        weight = (p + 2) / 2 * (1 + self._by_statistics) * clusters  # a row for p + 2 statistics
         data = Deferred(np.diff(draws.offsets), rows, weight)
         sites = (lambda: draws.sites) if self.levels == 3 else None
         drawn = Drawn(self.items, tuple(self.groups), lambda: draws.clusters, sites)
