@@ -25,6 +25,8 @@ from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import inverse_forms
 from simstudy.numerics.optimise.query import Query
 
+MANY_ITEMS = 9  # from which the zeros of a Jacobian are worth leaving out
+
 
 class Scores(NamedTuple):
     """What the top-level units' scores give, at each fit."""
@@ -146,8 +148,8 @@ class OverMoments(Density[Data]):
                     query.gradient[f, model.places] += packed_gradient(gradient)[picked]
                     _add_picked(hessian, picked, model.places, query.hessian[f])
                 continue
-            cells = np.ix_(own, model.places, model.places)
-            query.hessian[cells] += jacobian @ found.hessian @ jacobian.swapaxes(1, 2)
+            for f, hessian in zip(own, _chained(model, jacobian, found.hessian), strict=True):
+                _add_picked(hessian, np.arange(len(hessian)), model.places, query.hessian[f])
             add_chained(model, theta, found.gradient.reshape(len(own), -1), own, query)
 
     def score(self, levels: Levels, sets: Ints, fits: Ints, robust: bool, out: Scores) -> None:
@@ -172,7 +174,7 @@ class OverMoments(Density[Data]):
                     chained = scores[1:] @ jacobian.T
                     out.meat[f][cells] = chained.T @ chained
                 if out.information.size:
-                    out.information[f][cells] = jacobian @ hessian @ jacobian.T / 2
+                    out.information[f][cells] = _chained(self.model, jacobian, hessian) / 2
 
     def meat(self, levels: Levels, sets: Ints, fits: Ints, out: Scores) -> None:
         cells = np.ix_(self.model.places, self.model.places)
@@ -187,6 +189,23 @@ class OverMoments(Density[Data]):
     def moments(self, levels: Levels, sets: Ints) -> Moments:
         moments = Moments.of(levels, self.offsets.shape[1])
         return moments._replace(mean=moments.mean + self.offsets[sets])
+
+
+def _chained(model: Model, jacobian: Floats, hessian: Floats) -> Floats:
+    """Return J H J'. A level's covariances depend only on the parameters that it has."""
+    levels, p = model.absent.shape
+    if p < MANY_ITEMS:
+        return jacobian @ hessian @ jacobian.mT
+    pairs, cells = p * (p + 1) // 2, model.directions
+    columns = [np.unique(cells["column"][cells["level"] == level]) for level in range(levels)]
+    out = hessian
+    for _ in range(2):
+        given, out = out, jacobian[..., -p:] @ out[..., -p:, :]
+        for level, own in enumerate(columns):
+            moments = slice(level * pairs, (level + 1) * pairs)
+            out[..., own, :] += jacobian[..., own, moments] @ given[..., moments, :]
+        out = out.mT
+    return np.ascontiguousarray(out.mT)
 
 
 def _picked_moments(model: Model, jacobian: Floats) -> Ints | None:

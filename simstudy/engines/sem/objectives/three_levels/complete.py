@@ -128,18 +128,30 @@ def gather_hessian(sums: Sums, below: int, place: Ints, shares: Floats, out: Flo
 
 
 @helper
-def rotation_of(matrix: Floats) -> Floats:
-    """Return the matrix that takes the packed moments to those of the basis."""
-    p = len(matrix)
-    product = packed_product(matrix)
-    pairs = len(product)
-    out = np.zeros((3 * pairs + p, 3 * pairs + p))
+def turn_vector(matrix: Floats, product: Floats, vector: Floats, out: Floats) -> None:
+    """Write a gradient over the packed moments, from one over those of the basis.
+
+    `product` is the packed product of the basis's `matrix`, and turns each level's covariances.
+    """
     for level in range(4):
-        block = product if level < 3 else matrix
-        for i in range(len(block)):
-            for k in range(len(block)):
-                out[level * pairs + i, level * pairs + k] = block[i, k]
-    return out
+        turn, first = product if level < 3 else matrix, level * len(product)
+        np.dot(vector[first : first + len(turn)], turn, out[first : first + len(turn)])
+
+
+@helper
+def turn_hessian(matrix: Floats, product: Floats, hessian: Floats, out: Floats) -> None:
+    """Do likewise for a Hessian, block by block."""
+    for level in range(4):
+        left, top = product if level < 3 else matrix, level * len(product)
+        for other in range(level + 1):
+            right, first = product if other < 3 else matrix, other * len(product)
+            block = np.empty((len(left), len(right)))
+            for i in range(len(left)):
+                vectors.assign(block[i], 1.0, hessian[top + i, first:])
+            np.dot(left.T, np.dot(block, right), block)
+            for i in range(len(left)):
+                for k in range(len(right) if other < level else i + 1):
+                    out[top + i, first + k] = out[first + k, top + i] = block[i, k]
 
 
 @kernel
@@ -174,7 +186,7 @@ def differentiate(
         own = 1.0 * exact[f]
         first, last = sites.offsets[r], sites.offsets[r + 1]
         basis, value = basis_of(moments, f, sites.counts[r], varying)
-        rotation = rotation_of(basis.matrix)
+        product = packed_product(basis.matrix)
         spike = 0.0
         lanes.clear(sums.value)
         lanes.clear(sums.gradient)
@@ -189,15 +201,15 @@ def differentiate(
                 if len(by_site):
                     for i in range(len(copies)):
                         gradient[i] = copies[i] * lanes.get(site.gradient, i, lane)
-                    np.dot(gradient, rotation, by_site[k - first + lane])
+                    turn_vector(basis.matrix, product, gradient, by_site[k - first + lane])
         for i in range(len(copies)):
             gradient[i] = across(sums.gradient, i)
         rest, shrunk = add_rows_and_clusters(classes, r, basis, own, gradient, sums)
         gather_hessian(sums, varying.sites, place, shares, hessian)
         out[0][f] = value + rest + across(sums.value, 0)
         out[1][f] = max(spike, shrunk) > DOOMED
-        np.dot(gradient * copies, rotation, out[2][f])
-        np.dot(rotation.T, np.dot(hessian, rotation), out[3][f])
+        turn_vector(basis.matrix, product, gradient * copies, out[2][f])
+        turn_hessian(basis.matrix, product, hessian, out[3][f])
 
 
 def derivatives(
