@@ -131,6 +131,7 @@ def maximise_admissible(problem: Objective, sets: Ints, search: Search) -> tuple
 def _from_inside(problem: Objective, sets: Ints, search: Search) -> tuple[Minimum, Bools]:
     theta, iterations = problem.start(sets, covary=0.0), np.zeros(len(sets), np.int64)
     for weight in WEIGHTS:
+        problem.allow_rough(weight > WEIGHTS[-1])
         found = _Barrier(problem, weight).maximise(sets, search, theta)
         theta = found.theta
         iterations += found.iterations

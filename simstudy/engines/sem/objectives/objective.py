@@ -51,6 +51,9 @@ class Objective(ABC):
         """Say where a function without a minimum may have one among admissible values."""
         return np.ones(len(sets), bool)
 
+    def allow_rough(self, rough: bool) -> None:  # noqa: B027
+        """Say whether the next searches only lead to another, so that rough Hessians will do."""
+
     def whole(self, sets: Ints, free: Floats) -> Floats:
         """Return theta with the held rows."""
         return np.hstack([free, self.constants[sets]]) if self.structure.held else free

@@ -100,6 +100,9 @@ class SlopesObjective(Objective):
         query.doomed[fits] = found.spike > SPIKE
         self.curvature.answer(sets, query)
 
+    def allow_rough(self, rough: bool) -> None:
+        self.curvature.rough = rough
+
     def bounds_can_help(self, sets: Ints) -> Bools:
         return dependent_means(self.structure, self.samples, sets).codes < 0
 

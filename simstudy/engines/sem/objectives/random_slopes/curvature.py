@@ -19,6 +19,7 @@ from simstudy.numerics.optimise.query import Query
 
 ARRIVED = 1e-8  # the fall of the deviance in a step, after which differences are taken
 UNMOVED = 1e-6  # the squared distance, in standard errors, within which they still hold
+ROUGHLY_UNMOVED = 0.05  # the same, on the way to a point that only starts another search
 PATIENCE = 40  # evaluations, after which a search is slow
 FORWARD, CENTRAL = 1e-6, 1e-4  # the steps, in standard errors
 COLLINEAR = 1e-2  # a pivot, under which forward differences do not give five digits
@@ -45,6 +46,7 @@ class Curvature:
     def __init__(self, gradients: Gradients, products: Products, count: int, q: int) -> None:
         self.gradients = gradients
         self.products = products
+        self.rough = False  # whether a Hessian may be old, and good to few digits
         self.memory = Memory(
             np.zeros(count, np.int64),
             np.zeros((count, q)),
@@ -61,7 +63,8 @@ class Curvature:
 
     def answer(self, sets: Ints, query: Query) -> None:
         """Add the Hessians to a query that has its values and gradients."""
-        needs, hessian = _advance(self.memory, sets, query), self.memory.hessian
+        needs = _advance(self.memory, sets, query, ROUGHLY_UNMOVED if self.rough else UNMOVED)
+        hessian = self.memory.hessian
         if len(fits := query.active[needs == PRODUCT]):
             own = sets[fits]
             query.hessian[fits] = hessian[own] = self.stand_in(own, query.point[fits])
@@ -98,7 +101,7 @@ class Curvature:
         hessian = np.nan_to_num(hessian + hessian.swapaxes(1, 2)) / 2
         unit = _units(hessian)
         scaled = hessian * unit[:, :, None] * unit[:, None]
-        if (again := _least_pivots(scaled) < COLLINEAR).any():
+        if not self.rough and (again := _least_pivots(scaled) < COLLINEAR).any():
             better = self._along_axes(sets[again], point[again], scaled[again], unit[again])
             better = np.where(np.isfinite(better), better, hessian[again])
             hessian[again] = self._flattened(sets[again], point[again], better, unit[again])
@@ -167,7 +170,7 @@ def _update(hessian: Floats, step: Floats, change: Floats, expected: Floats) -> 
 
 
 @kernel
-def _advance(memory: Memory, sets: Ints, query: Query) -> Ints:
+def _advance(memory: Memory, sets: Ints, query: Query, unmoved: float) -> Ints:
     """Answer the fits whose Hessian is kept or updated, and say what the others need."""
     q, needs = query.point.shape[1], np.full(len(query.active), READY)
     step, change, expected = np.empty(q), np.empty(q), np.empty(q)
@@ -189,7 +192,7 @@ def _advance(memory: Memory, sets: Ints, query: Query) -> Ints:
                 _update(hessian, step, change, expected)
             else:
                 needs[i] = PRODUCT
-        elif not (memory.is_exact[r] and moved < UNMOVED):
+        elif not (memory.is_exact[r] and moved < unmoved):
             needs[i] = DIFFERENCES
             vectors.assign(memory.differenced[r], 1.0, query.point[f])
         memory.is_exact[r] = query.exact[f]
