@@ -216,3 +216,20 @@ def test_a_pilot_with_a_copied_mediator_is_refused():
 def test_what_random_slopes_do_not_allow_is_refused_by_name(syntax, settings, words):
     with pytest.raises(simstudy.InputError, match=words):
         simstudy.fit(syntax, drawn(GROWING), **settings)
+
+
+def test_a_bounded_fit_with_fewer_clusters_than_parameters_is_identified(tmp_path):
+    """Their scores cannot span the parameters, which says nothing about the likelihood."""
+    within = 'fw =~ {0}y1 + {0}y2 + {0}y3 + {0}y4; fw ~ rv("s")*x'
+    between = "fb =~ {0}y1 + {0}y2 + {0}y3 + {0}y4"
+    values = "; fb ~~ 0.5*fb; s ~ 0.4*1; s ~~ 0.001*s"
+    sizes = {"clusters": 17, "cluster_size": {"min": 2, "max": 14}}
+    design = {
+        "seed": 1,
+        "replications": 6,
+        "populations": {"p": {"syntax": levels(within, between + values).format("0.7*")} | sizes},
+        "models": {"m": {"syntax": levels(within, between + "; y1 ~~ 0.1*y1").format("")}},
+    }
+    fits = simstudy.run(design, tmp_path, workers=1, progress=False).fits
+    assert (fits["npar"] == 21).all()
+    assert (fits["status"] == "boundary").any() and not (fits["status"] == "not_identified").any()

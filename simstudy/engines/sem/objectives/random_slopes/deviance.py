@@ -1,7 +1,7 @@
 """A model with random slopes together with the data of its groups."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Deviance:
     ) -> Answers:
         """Evaluate at whole thetas. Nodes stay where they were last put, unless told to `adapt`.
 
-        The scores are those of each group's clusters in turn, with zeros for spare places.
+        The scores are those of each group's clusters in turn, with rounding errors in spare places.
         """
         points = Points(np.ascontiguousarray(theta), sets, np.full(len(sets), adapt))
         fineness = self.fineness[sets]
@@ -106,7 +106,17 @@ class Deviance:
     def scores(self, sets: Ints, theta: Floats, adapt: bool) -> list[Floats]:
         """Return each data set's scores (clusters, q), whatever the sizes of the others."""
         found = self.at(sets, theta, adapt, by_cluster=True).scores[:, :, :-1]
-        return [own[own.any(axis=1)] for own in found]
+        return [own[real] for own, real in zip(found, self._real[sets], strict=True)]
+
+    @cached_property
+    def _real(self) -> Bools:
+        """Mark the places among each data set's scores that are a cluster's."""
+        marks = []
+        for sums in self.sums:
+            filled = (sums.products[sums.cells[:-1], 0, 0] > 0).sum(axis=1)
+            clusters = np.add.reduceat(filled, sums.blocks[:-1])
+            marks.append(np.arange(np.diff(sums.blocks).max() * lanes.WIDTH) < clusters[:, None])
+        return np.hstack(marks)
 
     def refine(self, sets: Ints, theta: Floats) -> Bools:
         """Give each data set the first rule that agrees with the next; say which got a new one."""
