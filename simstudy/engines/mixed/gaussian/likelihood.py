@@ -22,6 +22,7 @@ from simstudy.engines.mixed.gaussian.workspace import Work, workspace
 from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.optimise.query import Query
+from simstudy.numerics.simd.rows import inner_product
 
 
 class Point(NamedTuple):
@@ -66,6 +67,7 @@ def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float, exact
     quadratics = point.quadratics[r]
     trace = point.trace[r]
     y = point.quadratics.shape[2] - 1
+    flat = quadratics.reshape(len(trace), (y + 1) ** 2)
     for a in range(len(trace)):
         for c in range(y if reml else 0):
             trace[a] -= quadratics[a, c, c]
@@ -73,11 +75,12 @@ def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float, exact
         point.unadjusted[r, a] = pairwise[0, a, a]
         for b in range(a + 1):
             twice = pairwise[0, a, b] - 2 * reml * pairwise[1, a, b]
-            residual = pairwise[2, a, b]
+            shared = 0.0
             for c in range(y):
-                residual -= quadratics[a, c, y] * quadratics[b, c, y]
-                for d in range(y if reml else 0):
-                    twice += quadratics[a, c, d] * quadratics[b, c, d]
+                shared += quadratics[a, c, y] * quadratics[b, c, y]
+            if reml:
+                twice += inner_product(flat[a, : y * (y + 1)], flat[b, : y * (y + 1)]) - shared
+            residual = pairwise[2, a, b] - shared
             exact[a, b] = exact[b, a] = (
                 n * (2 * residual - quadratics[a, y, y] * quadratics[b, y, y]) - twice
             )
@@ -103,9 +106,14 @@ def keep_units(links: Links | None, work: Work, scores: Floats, precisions: Floa
 
 @helper_in_place
 def change_coordinates(
-    jacobian: Floats, gradient: Floats, hessian: Floats, slope: Floats, curvature: Floats
+    jacobian: Floats,
+    count: int,
+    gradient: Floats,
+    hessian: Floats,
+    slope: Floats,
+    curvature: Floats,
 ) -> None:
-    count = len(gradient)
+    """Only the first `count` parameters, those of P, differ from their coordinates."""
     moved = slope  # until the end
     for t in range(count):
         for a in range(count):
@@ -123,6 +131,13 @@ def change_coordinates(
         for a in range(count):
             total += gradient[a] * jacobian[a, t]
         slope[t] = total
+    for t in range(count, len(gradient)):
+        slope[t] = gradient[t]
+        for s in range(len(gradient)):
+            total = 0.0 if s < count else hessian[t, s]
+            for a in range(count if s < count else 0):
+                total += jacobian[a, s] * hessian[t, a]
+            curvature[t, s] = curvature[s, t] = total
 
 
 @helper_in_place
@@ -163,7 +178,9 @@ def report(
     gradient = point.gradient[r]
     hessian = exact if query.exact[f] else point.expected[r]
     fill_jacobian(directions, sizes, pairs, point.jacobian[r])
-    change_coordinates(point.jacobian[r], gradient, hessian, query.gradient[f], query.hessian[f])
+    change_coordinates(
+        point.jacobian[r], len(pairs), gradient, hessian, query.gradient[f], query.hessian[f]
+    )
     add_curvature(directions, sizes, pairs, gradient, query.exact[f], query.hessian[f])
 
 

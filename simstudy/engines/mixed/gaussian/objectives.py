@@ -114,7 +114,7 @@ class Structured(Objective):
         return weighted
 
     def answer(self, fits: Ints, query: Query, point: Point) -> None:
-        self._evaluate(fits, query, point, np.empty((0, 0, 0)))
+        self._evaluate(fits, query, point, np.empty((len(self.sets), 0, 0)))
 
     def weighted_products(self, fits: Ints, point: Point, weights: Floats) -> Floats:
         return self._evaluate(fits, Query.at(point.theta[fits]), point, weights)

@@ -3,15 +3,16 @@
 It is linear in the variances and covariances, once the residuals' shape is given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.truth.recoding import Side
 from simstudy.models.formula.columns import Column
+from simstudy.models.formula.design import subdivide_all
 
 FEWEST_PAIRS, MOST_PAIRS = 2000, 50_000  # of rows, for each grouping
 
@@ -38,6 +39,14 @@ def _pairs_of_rows(count: int, groupings: Sequence[Ints]) -> Ints:
     return np.hstack(few)
 
 
+def _kinds(columns: Iterable[Floats], count: int) -> Ints:
+    """Number the distinct rows of some columns."""
+    kinds = np.zeros(count, np.int64)
+    for column in columns:
+        subdivide_all(kinds, np.array(column, float), np.array([0, count]))
+    return kinds
+
+
 def _products(columns: list[Floats], pairs: list[tuple[int, int]], rows: Ints) -> list[Floats]:
     first, second = rows
     return [
@@ -46,40 +55,68 @@ def _products(columns: list[Floats], pairs: list[tuple[int, int]], rows: Ints) -
     ]
 
 
-def _residual_columns(side: Side, shape: Shape, rows: Ints) -> list[Floats]:
-    """Return a column for each entry of the visits; or for the variance, and any autocovariance."""
-    residual = side.structure.residual
-    first, second = rows
-    if residual.correlation:
-        subjects = side.units(residual.correlation.subject)
-        together = subjects[first] == subjects[second]
-    if residual.is_unstructured:
-        visits = [side.design.column(visit)[side.rows] for visit in residual.visits]
-        return [together * own for own in _products(visits, residual.entries, rows)]
-    logarithms = np.zeros(len(side.rows))
-    for column, coefficient in zip(shape.columns, shape.coefficients, strict=True):
-        logarithms += coefficient * side.design.column(column)[side.rows]
-    products = np.exp((logarithms[first] + logarithms[second]) / 2)
-    if not (residual.correlation and shape.rho):
-        return [(first == second) * products]
-    times = side.design.values(residual.correlation.time)[side.rows]
-    correlations = shape.rho ** np.rint(np.abs(times[first] - times[second]))
-    return [(first == second) * products, together * (first != second) * products * correlations]
+class _Traits:
+    """All that a model's covariances depend on, by row."""
+
+    def __init__(self, side: Side, shape: Shape) -> None:
+        self.structure = structure = side.structure
+        self.rho = shape.rho
+        residual = structure.residual
+        self.units = {names: side.units(names) for names in structure.formula.unit_columns}
+        self.slots = list(side.columns(structure.slots).T)
+        self.visits = list(side.columns(residual.visits if residual.is_unstructured else ()).T)
+        self.log_variance = side.columns(shape.columns) @ np.array(shape.coefficients)
+        self.times = np.zeros(len(side.rows))
+        if residual.correlation and shape.rho and not residual.is_unstructured:
+            self.times = side.design.values(residual.correlation.time)[side.rows]
+
+    @property
+    def values(self) -> list[Floats]:
+        return [*self.slots, *self.visits, self.log_variance, self.times]
+
+    def together(self, rows: Ints) -> list[Bools]:
+        return [own[rows[0]] == own[rows[1]] for own in self.units.values()]
+
+    def columns(self, rows: Ints) -> Floats:
+        structure = self.structure
+        together = self.together(rows)
+        products = zip(structure.pairs, _products(self.slots, structure.pairs, rows), strict=True)
+        columns = [together[structure.owners[i]] * own for (i, _), own in products]
+        return np.array([*columns, *self._residual_columns(rows)], float).T
+
+    def _residual_columns(self, rows: Ints) -> list[Floats]:
+        """Return one for each entry of the visits; or for the variance, and any autocovariance."""
+        residual = self.structure.residual
+        first, second = rows
+        if residual.correlation:
+            subjects = self.units[residual.correlation.subject]
+            together = subjects[first] == subjects[second]
+        if residual.is_unstructured:
+            return [together * own for own in _products(self.visits, residual.entries, rows)]
+        products = np.exp((self.log_variance[first] + self.log_variance[second]) / 2)
+        if not (residual.correlation and self.rho):
+            return [(first == second) * products]
+        correlations = self.rho ** np.rint(np.abs(self.times[first] - self.times[second]))
+        serial = together * (first != second) * products * correlations
+        return [(first == second) * products, serial]
 
 
 def covariance_columns(shapes: Sequence[Shape], *sides: Side) -> list[Floats]:
-    """Return each model's (pairs of rows, parameters), those of the residuals last."""
-    units = [[side.units(names) for names in side.structure.formula.unit_columns] for side in sides]
-    rows = _pairs_of_rows(len(sides[0].rows), [own for side in units for own in side])
-    matrices = []
-    for side, shape, groupings in zip(sides, shapes, units, strict=True):
-        structure = side.structure
-        together = [own[rows[0]] == own[rows[1]] for own in groupings]
-        slots = [side.design.column(slot)[side.rows] for slot in structure.slots]
-        products = zip(structure.pairs, _products(slots, structure.pairs, rows), strict=True)
-        columns = [together[structure.owners[i]] * own for (i, _), own in products]
-        matrices.append(np.array([*columns, *_residual_columns(side, shape, rows)], float).T)
-    return matrices
+    """Return each model's (pairs of rows, parameters), those of the residuals last.
+
+    Pairs that are alike in all models stand once, times the root of their number. That leaves all
+    least squares as they are, and a trial with few visits has few such kinds.
+    """
+    models = [_Traits(side, shape) for side, shape in zip(sides, shapes, strict=True)]
+    count = len(sides[0].rows)
+    rows = _pairs_of_rows(count, [own for model in models for own in model.units.values()])
+    alike = _kinds((column for model in models for column in model.values), count)
+    together = (own for model in models for own in model.together(rows))
+    kinds = _kinds([*alike[rows], rows[0] == rows[1], *together], rows.shape[1])
+    numbers = np.bincount(kinds)
+    examples = np.empty(len(numbers), np.int64)
+    examples[kinds] = np.arange(len(kinds))
+    return [model.columns(rows[:, examples]) * np.sqrt(numbers)[:, None] for model in models]
 
 
 def is_semidefinite(structure: Structure, values: Floats) -> bool:

@@ -1,7 +1,7 @@
 """The profiled deviance and its derivatives, by the entries of P and the coordinates of R.
 
 Rows are whitened by K, where R^-1 = K'K. Then V = I + Z P Z', and V^-1 = I - Y Y' with
-Y = Z F (I + F'Z'Z F)^-1/2. The sums are those of `derivatives`, and V_a is Z E Z' or D_a.
+Y = Z F (I + F'Z'Z F)^-1/2. In the `sums`, V_a is Z E Z' or D_a.
 Derivation: docs/methods/trials.md, "Residual structures".
 """
 
@@ -12,11 +12,12 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.covariance_coordinates import unfold
-from simstudy.engines.mixed.gaussian.derivatives import half
 from simstudy.engines.mixed.gaussian.likelihood import Point, assemble, profile, report
 from simstudy.engines.mixed.gaussian.residuals import markov, unstructured
+from simstudy.engines.mixed.gaussian.residuals.effects import add_effects
 from simstudy.engines.mixed.gaussian.residuals.markov import NONE
 from simstudy.engines.mixed.gaussian.residuals.patterns import Pattern
+from simstudy.engines.mixed.gaussian.residuals.sums import Sums, add_over_blocks, by_column
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.linalg.dense import inverse_transpose, large_cholesky
 from simstudy.numerics.linalg.vectors import add, assign, dot, total
@@ -29,8 +30,8 @@ class Problem(NamedTuple):
     spans: Ints  # (fits, 2), each one's patterns in the list
     df: Floats  # (fits,), the n of the deviance
     reml: bool
-    weights: Floats  # (fits, A, A); there are none unless `weighted` is wanted
-    weighted: Floats  # (fits, m, m), the sum of weights[a, b] C'V^-1 V_a V^-1 V_b V^-1 C
+    weights: Floats  # (fits, A, A) or (fits, 0, 0), as in `Sums`
+    weighted: Floats  # (fits, m, m)
 
 
 class Whitened(NamedTuple):
@@ -44,13 +45,18 @@ class Whitened(NamedTuple):
     logarithm: float  # of |V|, over all its blocks
 
 
-@helper
-def whitened(band: Floats, rows: Floats) -> Floats:
-    out = np.empty(rows.shape)
+@helper_in_place
+def _whiten(band: Floats, rows: Floats, out: Floats) -> None:
     for i in range(len(rows)):
         assign(out[i], band[i, 0], rows[i])
         for k in range(1, min(band.shape[1], i + 1)):
             add(out[i], band[i, k], rows[i - k])
+
+
+@helper
+def whitened(band: Floats, rows: Floats) -> Floats:
+    out = np.empty(rows.shape)
+    _whiten(band, rows, out)
     return out
 
 
@@ -60,12 +66,6 @@ def solved(y: Floats, rows: Floats) -> Floats:
     out = rows.copy()
     add(out.reshape(out.size), -1.0, np.dot(y, np.dot(y.T, rows)).reshape(out.size))
     return out
-
-
-@helper
-def by_column(rows: Floats, m: int) -> Floats:
-    """View (n, J m) as (n J, m)."""
-    return rows.reshape(rows.size // m, m)
 
 
 @helper
@@ -111,118 +111,19 @@ def factorise(
     y = np.dot(scaled, inverse_transpose(core))
     c = whitened(band, pattern.c)
     inverse_c = solved(y, c)
-    products = np.dot(by_column(c, len(cc)).T, by_column(inverse_c, len(cc)))
-    add(cc.reshape(cc.size), 1.0, products.reshape(cc.size))
+    add_over_blocks(c, inverse_c, 1.0, cc)
     return Whitened(band, slopes, z, y, inverse_c, logarithm * pattern.unit.shape[1])
 
 
 @helper
-def perturb(pattern: Pattern, own: Whitened, entries: Ints, rows: Floats, out: Floats) -> None:
-    if len(entries):
-        unstructured.perturb(pattern, own.band, entries, rows, out)
-    else:
-        markov.perturb(pattern, own.band, own.slopes, rows, out)
-
-
-@helper
-def exchanged(slot: Ints, pairs: Ints, a: int, rows: Floats) -> Floats:
-    """Return E times `rows` (q, any), for one entry of P."""
-    out = np.zeros(rows.shape)
-    for u in range(len(slot)):
-        if slot[u] == pairs[a, 0]:
-            twin = u + pairs[a, 1] - pairs[a, 0]
-            assign(out[u], 1.0, rows[twin])
-            assign(out[twin], 1.0, rows[u])
+def side_by_side(left: Floats, right: Floats) -> Floats:
+    q = left.shape[1]
+    out = np.empty((len(left), 2 * q))
+    for i in range(len(out)):
+        for u in range(q):
+            out[i, u] = left[i, u]
+            out[i, q + u] = right[i, u]
     return out
-
-
-@helper
-def add_traces(
-    pattern: Pattern, own: Whitened, problem: Problem, zv: Floats, trace: Floats, pairwise: Floats
-) -> None:
-    """Add tr(V^-1 V_a), and tr(V^-1 V_a V^-1 V_b) for a >= b. `zv` is V^-1 Z."""
-    pairs = problem.pairs
-    slot = pattern.slot
-    blocks = pattern.unit.shape[1]
-    if len(problem.entries):
-        single, twice = unstructured.traces(pattern, own.band, problem.entries)
-    else:
-        single, twice = markov.traces(own.band, own.slopes)
-    moved_y = np.empty((len(single), *zv.shape))
-    moved_zv = np.empty((len(single), *zv.shape))
-    perturb(pattern, own, problem.entries, own.y, moved_y)
-    perturb(pattern, own, problem.entries, zv, moved_zv)
-    inverse_moved = np.empty((len(single), zv.size))
-    precision = np.dot(own.z.T, zv)
-    for a in range(len(trace)):
-        d = a - len(pairs)
-        if d < 0:
-            turned = exchanged(slot, pairs, a, precision)
-            for u in range(len(slot)):
-                trace[a] += blocks * turned[u, u]
-            middle = np.dot(precision, turned)  # Z'V^-1 V_a V^-1 Z
-        else:
-            moved = moved_y[d].reshape(zv.size)
-            trace[a] += blocks * (single[d] - dot(own.y.reshape(zv.size), moved))
-            assign(inverse_moved[d], 1.0, solved(own.y, moved_y[d]).reshape(zv.size))
-            add(inverse_moved[d], 1.0, moved)
-            for e in range(d + 1):
-                pairwise[a, len(pairs) + e] += blocks * (twice[d, e] - dot(moved, inverse_moved[e]))
-            middle = np.dot(zv.T, moved_zv[d])
-        for b in range(min(a + 1, len(pairs))):
-            for u in range(len(slot)):
-                if slot[u] == pairs[b, 0]:
-                    twin = u + pairs[b, 1] - pairs[b, 0]
-                    pairwise[a, b] += 2 * half(pairs, b) * blocks * middle[u, twin]
-
-
-@helper
-def directions_of(
-    pattern: Pattern, own: Whitened, problem: Problem, zv: Floats, u: Floats, count: int
-) -> tuple[Floats, Floats]:
-    """Return V_a u and V^-1 V_a u, each (A, n J m)."""
-    pairs = problem.pairs
-    moved = np.empty((count, *u.shape))
-    inverse = np.empty((count, *u.shape))
-    scores = np.dot(own.z.T, u)
-    for a in range(len(pairs)):
-        turned = exchanged(pattern.slot, pairs, a, scores)
-        np.dot(own.z, turned, moved[a])
-        np.dot(zv, turned, inverse[a])
-    perturb(pattern, own, problem.entries, u, moved[len(pairs) :])
-    for a in range(len(pairs), count):
-        assign(inverse[a].reshape(u.size), 1.0, solved(own.y, moved[a]).reshape(u.size))
-    return moved.reshape(count, u.size), inverse.reshape(count, u.size)
-
-
-@helper
-def outcome_part(directions: Floats, m: int) -> Floats:
-    out = np.empty((len(directions), directions.shape[1] // m))
-    for a in range(len(out)):
-        for i in range(out.shape[1]):
-            out[a, i] = directions[a, i * m + m - 1]
-    return out
-
-
-@helper
-def add_quadratics(
-    u: Floats, moved: Floats, inverse: Floats, quadratics: Floats, pairwise: Floats
-) -> None:
-    m = quadratics.shape[1]
-    whole = np.dot(moved, inverse.T)
-    outcome = np.dot(outcome_part(moved, m), outcome_part(inverse, m).T)
-    for a in range(len(quadratics)):
-        own = np.dot(by_column(u, m).T, by_column(moved[a], m))
-        add(quadratics[a].reshape(m * m), 1.0, own.reshape(m * m))
-        for b in range(a + 1):
-            pairwise[1, a, b] += whole[a, b] - outcome[a, b]
-            pairwise[2, a, b] += outcome[a, b]
-
-
-@helper
-def add_weighted(moved: Floats, inverse: Floats, weights: Floats, out: Floats) -> None:
-    mixed = by_column(np.dot(weights, inverse), len(out))
-    add(out.reshape(out.size), 1.0, np.dot(by_column(moved, len(out)).T, mixed).reshape(out.size))
 
 
 @helper
@@ -235,7 +136,8 @@ def gradient_vectors(own: Whitened, u: Floats, blocks: int, reml: bool, df: floa
         weights[j * m + m - 1] = math.sqrt(df)
     out = np.empty((len(u), q + u.shape[1]))
     for i in range(len(u)):
-        assign(out[i, :q], math.sqrt(blocks), own.y[i])
+        for k in range(q):
+            out[i, k] = math.sqrt(blocks) * own.y[i, k]
         for k in range(len(weights)):
             out[i, q + k] = weights[k] * u[i, k]
     return out
@@ -279,22 +181,30 @@ def evaluate(patterns: Any, fits: Ints, problem: Problem, query: Query, point: P
             continue
 
         pairwise = np.zeros((3, count, count))
+        weights, weighted = problem.weights[r], problem.weighted[r]
+        sums = Sums(len(pairs), point.trace[r], point.quadratics[r], pairwise, weights, weighted)
         bend = np.zeros((len(delta), len(delta)))
+        visits = unstructured.blank_visits(patterns, first, last, problem.entries, sums)
         for k in range(first, last):
             pattern = patterns[k]
             own = factored[k - first]
             u = np.dot(by_column(own.u, m), point.whitener[r]).reshape(own.u.shape)
             zv = solved(own.y, own.z)
-            add_traces(pattern, own, problem, zv, point.trace[r], pairwise[0])
-            moved, inverse = directions_of(pattern, own, problem, zv, u, count)
-            add_quadratics(u, moved, inverse, point.quadratics[r], pairwise)
+            effects = side_by_side(own.y, zv)
+            if len(problem.entries):
+                reach = unstructured.add_pattern(pattern, own.band, effects, u, visits, sums)
+            else:
+                reach = markov.add_pattern(pattern, own.band, own.slopes, effects, u, sums)
+            if len(pairs):
+                precision, scores = np.dot(own.z.T, zv), np.dot(own.z.T, u)
+                add_effects(pattern.slot, pairs, precision, scores, reach, sums)
             if query.exact[f] and len(own.slopes):
                 v = gradient_vectors(own, u, pattern.unit.shape[1], problem.reml, problem.df[r])
                 markov.add_bend(pattern, delta, own.band, own.slopes, v, bend)
-            if len(problem.weights):
-                add_weighted(moved, inverse, problem.weights[r], problem.weighted[r])
             if point.scores.shape[1]:
                 keep_units(pattern, own.z, zv, u, point, r)
+        if len(problem.entries):
+            unstructured.add_visits(visits, sums)
         exact = np.empty((count, count))
         assemble(point, r, pairwise, problem.reml, problem.df[r], exact)
         for d in range(len(delta)):

@@ -10,10 +10,13 @@ import math
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Floats, Ints
+from simstudy.engines.mixed.gaussian.residuals.effects import Reach
 from simstudy.engines.mixed.gaussian.residuals.patterns import Pattern
+from simstudy.engines.mixed.gaussian.residuals.sums import TRACES, Sums, add_over_blocks, add_to_b
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import add, assign, dot, rescale
+from simstudy.numerics.simd.rows import inner_product
 
 NONE = -1  # in place of a coordinate to differentiate by
 
@@ -62,26 +65,34 @@ def band_of(pattern: Pattern, delta: Floats, a: int, b: int) -> Floats:
     return band
 
 
-@helper
-def coloured(band: Floats, rows: Floats) -> Floats:
-    """Return K^-1 times `rows`."""
-    out = rows.copy()
+@helper_in_place
+def colour(band: Floats, rows: Floats, out: Floats) -> None:
+    """Write K^-1 times `rows`."""
     for i in range(len(out)):
-        add(out[i], -band[i, 1], out[i - 1])
-        rescale(out[i], 1 / band[i, 0])
+        inverse = 1 / band[i, 0]
+        assign(out[i], inverse, rows[i])
+        add(out[i], -band[i, 1] * inverse, out[i - 1])
+
+
+@helper
+def perturbed(pattern: Pattern, band: Floats, slopes: Floats, rows: Floats) -> Floats:
+    """Return D_a times `rows`, for each a. `slopes` holds the derivatives of the band."""
+    out = np.empty((len(slopes), *rows.shape))
+    _perturb(pattern.dispersion, band, slopes, rows, np.empty(rows.shape), out)
     return out
 
 
-@helper
-def perturb(pattern: Pattern, band: Floats, slopes: Floats, rows: Floats, out: Floats) -> None:
-    """Write D_a times `rows` to out[a]. `slopes` holds the derivatives of the band."""
+@helper_in_place
+def _perturb(
+    dispersion: Floats, band: Floats, slopes: Floats, rows: Floats, residuals: Floats, out: Floats
+) -> None:
     n = len(rows)
-    if len(slopes) == len(pattern.dispersion):  # no process, so D_a is diagonal
+    if len(slopes) == len(dispersion):  # no process, so D_a is diagonal
         for a in range(len(slopes)):
             for i in range(n):
-                assign(out[a, i], pattern.dispersion[a, i], rows[i])
+                assign(out[a, i], dispersion[a, i], rows[i])
         return
-    residuals = coloured(band, rows)
+    colour(band, rows, residuals)
     for a in range(len(slopes)):
         for i in range(n - 1, -1, -1):
             assign(out[a, i], -slopes[a, i, 0], rows[i])
@@ -136,18 +147,54 @@ def traces(band: Floats, slopes: Floats) -> tuple[Floats, Floats]:
 
 
 @helper
+def add_pattern(
+    pattern: Pattern, band: Floats, slopes: Floats, effects: Floats, u: Floats, sums: Sums
+) -> Reach:
+    """Add the coordinates' sums, but for what `add_effects` takes from the result."""
+    count = len(slopes)
+    blocks = pattern.unit.shape[1]
+    width = effects.shape[1]
+    moved = perturbed(pattern, band, slopes, u)
+    moved_effects = perturbed(pattern, band, slopes, effects)
+    single, twice = traces(band, slopes)
+    reach = Reach(np.empty((count, width, width)), np.empty((count, width, u.shape[1])))
+    for d in range(count):
+        np.dot(effects.T, moved_effects[d], reach.between[d])
+        np.dot(effects.T, moved[d], reach.across[d])
+        add_over_blocks(u, moved[d], 1.0, sums.quadratics[sums.first + d])
+        sums.trace[sums.first + d] += blocks * single[d]
+        for e in range(d + 1):
+            total = twice[d, e]
+            for i in range(len(u)):
+                for k in range(width // 2):
+                    total -= 2 * moved_effects[d, i, k] * moved_effects[e, i, k]
+            sums.pairwise[TRACES, sums.first + d, sums.first + e] += blocks * total
+    if count:
+        rows = moved.reshape(count, u.size)
+        add_to_b(rows, rows, 1.0, sums.first, sums.first, sums)
+    return reach
+
+
+@helper_in_place
+def _band_of_products(
+    band: Floats, lag: Ints, rows: Floats, residuals: Floats, out: Floats
+) -> None:
+    """Write the band of e e', where the `residuals` e are K^-1 times `rows`."""
+    colour(band, rows, residuals)
+    for i in range(len(band)):
+        out[i, 0] = dot(residuals[i], residuals[i])
+        out[i, 1] = dot(residuals[i], residuals[i - 1]) if lag[i] else 0.0
+
+
+@helper
 def add_bend(
     pattern: Pattern, delta: Floats, band: Floats, slopes: Floats, vectors: Floats, out: Floats
 ) -> None:
     """Add tr[(J I - v v') K R_ab K'] for the pattern's J blocks and the whitened `vectors` v."""
     blocks = pattern.unit.shape[1]
-    moved = np.empty((len(slopes), *vectors.shape))
-    perturb(pattern, band, slopes, vectors, moved)
-    residuals = coloured(band, vectors)
+    moved = perturbed(pattern, band, slopes, vectors).reshape(len(slopes), vectors.size)
     moments = np.empty(band.shape)
-    for i in range(len(band)):
-        moments[i, 0] = dot(residuals[i], residuals[i])
-        moments[i, 1] = dot(residuals[i], residuals[i - 1]) if pattern.lag[i] else 0.0
+    _band_of_products(band, pattern.lag, vectors, np.empty(vectors.shape), moments)
     pairwise = traces(band, slopes)[1]
     for a in range(len(slopes)):
         for b in range(a + 1):
@@ -157,6 +204,6 @@ def add_bend(
             for i in range(len(band)):
                 both = slopes[a, i, 0] * slopes[b, i, 0] / band[i, 0]
                 total -= 2 * blocks * (second[i, 0] - both) / band[i, 0]
-                total -= 2 * dot(moved[a, i], moved[b, i])
+            total -= 2 * inner_product(moved[a], moved[b])
             out[a, b] += total
             out[b, a] = out[a, b]
