@@ -17,6 +17,7 @@ from common import ONE_THREAD, machine
 
 import simstudy
 
+REPEATS = 3  # of which the quickest counts, for MCPower too
 EMERGENCE = {
     "syntax": "y ~ time + (time | team) + (1 | team:member)",
     "dispersion": "~ time",
@@ -60,13 +61,14 @@ def ours(population: dict[str, Any], model: dict[str, Any], replications: int) -
         "populations": {"p": {"engine": "mixed", **population}},
         "models": {"m": {"engine": "mixed", "syntax": population["syntax"], **model}},
     }
-    for count in (50, replications):  # the first loads the kernels
+    times = []
+    for count in (50, *[replications] * REPEATS):  # the first loads the kernels
         with tempfile.TemporaryDirectory() as folder:
             started = time.process_time()
             results = simstudy.run(design, folder, 1, count, progress=False)
-            seconds = time.process_time() - started
+            times.append((time.process_time() - started) / count)
             assert results.convergence()["converged"].item() == 1
-    return seconds / replications
+    return min(times[1:])
 
 
 def theirs(*command: object) -> float:
@@ -76,7 +78,7 @@ def theirs(*command: object) -> float:
 
 def show(name: str, own: float, peer: str, seconds: float, target: int) -> None:
     print(
-        f"{name}: {own * 1e6:.0f} µs a fit, {peer} {seconds * 1e3:.3g} ms: "
+        f"{name}: {own * 1e6:.3g} µs a fit, {peer} {seconds * 1e3:.3g} ms: "
         f"{seconds / own:.3g} times (target {target})",
         flush=True,
     )
@@ -94,7 +96,8 @@ def main() -> None:
         seconds = theirs(arguments.rscript, arguments.peers / "glmm.R", name, 40)
         show(name, ours(population, model, 10_000), peer, seconds, target)
     for name, population in IN_MCPOWER.items() if arguments.mcpower else ():
-        seconds = theirs(arguments.mcpower, arguments.peers / "mcpower_mixed.py", name, 5000)
+        command = arguments.mcpower, arguments.peers / "mcpower_mixed.py", name, 10_000
+        seconds = min(theirs(*command) for _ in range(REPEATS))
         show(name, ours(population, {}, 10_000), "MCPower", seconds, 2)
 
 

@@ -46,10 +46,17 @@ def add_normal(
     if streams.states is not None:
         _add_all(streams.states, counts, out, float(sd), around)
         return
-    pairs = zip(streams, counts.tolist(), strict=True)
-    drawn = np.concatenate([standard_normal(stream, (count,)) for stream, count in pairs])
-    drawn *= sd
-    np.add(out if centre is None else centre, drawn, out=out)
+    sources = [stream.bit_generator for stream in streams]
+    if len(out) < FEW * len(sources) or {*map(type, sources)} != {np.random.SFC64}:
+        drawn = [s.standard_normal(n) for s, n in zip(streams, counts.tolist(), strict=True)]
+        np.add(out if centre is None else centre, sd * np.concatenate(drawn), out=out)
+        return
+    states = [source.state for source in sources]
+    words = np.array([state["state"]["state"] for state in states])
+    _add_all(words, counts, out, float(sd), around)
+    for source, state, own in zip(sources, states, words, strict=True):
+        state["state"]["state"] = own
+        source.state = state
 
 
 def uniform(streams: Streams, counts: Ints) -> Floats:
