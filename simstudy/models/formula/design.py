@@ -141,6 +141,11 @@ def subdivide_all(units: Ints, codes: Floats, offsets: Ints) -> Ints:
     return counts
 
 
+def declare_repeated(batch: Batch, name: str) -> None:
+    """Record that a column is the same in all data sets, which spares a look at them."""
+    batch.once((repeats, name), lambda: True)
+
+
 def _units_of_all(batch: Batch, names: tuple[str, ...]) -> Ints:
     """No method of Design, whose evaluator would then keep it and its batch in memory."""
     design = Design(batch)
@@ -214,7 +219,8 @@ class Design:
         lengths = self.batch.lengths
         if len(lengths) < 2 or not 0 < lengths.min() == lengths.max():
             return False
-        return repeats(np.require(self.batch.codes(name), requirements="CW"), int(lengths[0]))
+        codes = np.require(self.batch.codes(name), requirements="CW")
+        return self.batch.once((repeats, name), lambda: repeats(codes, int(lengths[0])))
 
     def stored_place(self, column: Column) -> int | None:
         """Return where the batch's own array holds a column, if it does."""

@@ -40,7 +40,13 @@ from simstudy.engines.mixed.population.residuals import NORMAL, Residuals, shape
 from simstudy.engines.mixed.population.values import Values, check_covariance
 from simstudy.engines.mixed.settings import ROW, Observed, PopulationSettings, read_predictor
 from simstudy.models.formula.columns import Column
-from simstudy.models.formula.design import LARGEST, Design, Header, declared_levels
+from simstudy.models.formula.design import (
+    LARGEST,
+    Design,
+    Header,
+    declare_repeated,
+    declared_levels,
+)
 from simstudy.models.formula.parser import RESIDUAL, VARIABLE
 from simstudy.sampling.normal import semidefinite_root
 from simstudy.sampling.shapes import Cubic, fleishman, normal_correlations
@@ -295,6 +301,8 @@ class MixedPopulation:
                 out.fill(0)
         data = Columns(values, offsets, self.labels)
         batch = Batch(self.columns, data, tuple(self.units.names), streams=streams)
+        for name in self.units.names if self.units.is_fixed else ():
+            declare_repeated(batch, name)
         for name, computed in self.computed.items():
             table.predictors[name] = out = values[self.columns.index(name)]
             out[:] = computed.compute(Design(batch))
