@@ -105,7 +105,7 @@ def _tail(size: np.int64, state: State) -> tuple[float, State]:
 
 
 @helper_inlined
-def _add(words: np.ndarray, out: Floats, sd: float, centre: float, adds: bool) -> None:
+def _add(words: np.ndarray, out: Floats, sd: float, centre: float, adds: np.bool_) -> None:
     state, done = (words[0], words[1], words[2], words[3]), Word(0)
     while done < Word(len(out)):
         word, state = _next(state)

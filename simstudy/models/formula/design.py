@@ -210,7 +210,7 @@ class Design:
         """Number the combinations of some columns; return the numbers and their counts."""
         units, counts = np.zeros(offsets[-1], np.int64), np.ones(len(offsets) - 1, np.int64)
         for name in names:
-            codes = np.require(self.batch.codes(name)[rows], requirements="CW")
+            codes = np.require(self.batch.codes(name)[rows], requirements=("C", "W"))
             counts = subdivide_all(units, codes, offsets)
         return units, counts
 
@@ -219,7 +219,7 @@ class Design:
         lengths = self.batch.lengths
         if len(lengths) < 2 or not 0 < lengths.min() == lengths.max():
             return False
-        codes = np.require(self.batch.codes(name), requirements="CW")
+        codes = np.require(self.batch.codes(name), requirements=("C", "W"))
         return self.batch.once((repeats, name), lambda: repeats(codes, int(lengths[0])))
 
     def stored_place(self, column: Column) -> int | None:

@@ -326,7 +326,7 @@ class MixedPopulation:
         structure = self.structure
 
         def values(column: Column) -> Floats:
-            return np.require(design.column(column), float, "CW") if column else np.empty(0)
+            return np.require(design.column(column), float, ("C", "W")) if column else np.empty(0)
 
         fixed = zip(structure.fixed, self.fixed, strict=True)
         terms = [Term(values(column), np.full(1, value, float)) for column, value in fixed]
