@@ -54,7 +54,8 @@ CASES = {
 }
 OF_PEER = ("single", "five", "binary")
 # Each is held against the case of that name.
-MANY_ITEMS = {"single": Case(30, 1, FIVE_POINTS, 300), "five": Case(30, 2, FIVE_POINTS, 12)}
+MANY_ITEMS = {"single": Case(30, 1, FIVE_POINTS, 1000), "five": Case(30, 2, FIVE_POINTS, 24)}
+REPEATS = 3  # of both sizes in turn, of which the least time counts
 
 
 def timed(case: Case, folder: Path) -> tuple[float, simstudy.Results]:
@@ -110,11 +111,12 @@ def main() -> int:
                 printed = measure(arguments.rscript, arguments.peer, name, case.compared)[2]
                 print(f"{'':<14}the peer {ratio(float(printed), seconds[name], case.target)}")
         for name, case in MANY_ITEMS.items():
-            each, few = timed(case, folder)[0], CASES[name].items
+            both = [[timed(own, folder)[0] for own in (CASES[name], case)] for _ in range(REPEATS)]
+            few, many = map(min, zip(*both, strict=True))
+            pairs = comb(case.items, 2) / comb(CASES[name].items, 2)
             print(
-                f"{name:<14}{1e3 * each:6.1f} ms a fit with {case.items} items: "
-                f"{each / seconds[name]:.1f} times as long, for "
-                f"{comb(case.items, 2) / comb(few, 2):.1f} times the pairs"
+                f"{name:<14}{1e3 * many:6.1f} ms a fit with {case.items} items: {many / few:.1f} "
+                f"times as long, for {pairs:.1f} times the pairs{', MISSED' * (many / few > pairs)}"
             )
     return 0 if agreed else 1
 

@@ -12,10 +12,10 @@ from simstudy.sampling.binary import Binary, check_covariates
 OF_NORMAL_SCORES = (
     "aggregation",
     "categories",
-    "raw_thresholds",
     "clip",
     "kurtosis",
     "loading_sd",
+    "raw_thresholds",
     "skewness",
     "thresholds",
 )
