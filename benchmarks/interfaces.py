@@ -7,6 +7,7 @@ The studies are in interfaces.toml. Times are CPU times, with compiled kernels i
 
 import argparse
 import json
+import os
 import resource
 import sys
 import tempfile
@@ -94,6 +95,7 @@ def main() -> None:
         for name, scale in cases:
             prepare(name, scale, arguments.prepare / f"{name}{scale}")
         return
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     print(machine())
     print(f"--help: {min(command('--help')[0] for _ in range(3)):.2f} s")
     with tempfile.TemporaryDirectory() as folder:

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
 
-from simstudy.api.likelihoods import check_same_data, refits_within_bounds
 from simstudy.api.progress import Progress
-from simstudy.api.replay import Replay, described
 from simstudy.api.summarising import LAYOUT, Request, summary_text
 from simstudy.core import InputError
 from simstudy.design.study import Study
@@ -20,6 +18,7 @@ from simstudy.summary import effects, estimates, frames, paired, rates
 from simstudy.summary.selection import Common, Names, Selection, Where, listed
 
 if TYPE_CHECKING:
+    from simstudy.api.replay import Replay
     from simstudy.report.plots import Plots
 
 
@@ -176,7 +175,7 @@ class Results:
         where: Where = None,
     ) -> pd.DataFrame:
         """Return each statistic's mean, variance and quantiles, and those of its reference."""
-        from simstudy.summary import distributions  # scipy.stats is slow to import
+        from simstudy.summary import distributions  # scipy is slow to import
 
         return distributions.test_statistics(self._select(include, common, where), by)
 
@@ -210,6 +209,8 @@ class Results:
         `where={"model": [...]}` names the candidates. With `common=False`, a model that failed
         loses to those that did not.
         """
+        from simstudy.api.likelihoods import check_same_data, refits_within_bounds
+
         selection = self._select(include, common, where)
         check_same_data(selection, self._live)
         refits = refits_within_bounds(selection, self._live)
@@ -286,6 +287,7 @@ class Results:
         self, to: str | os.PathLike[str] | None = None, alpha: float = 0.05, include: Names = None
     ) -> Path:
         """Write one self-contained HTML file, by default report.html in the results folder."""
+        from simstudy.api.replay import described
         from simstudy.report.page import check_replaceable, write_report
 
         path = self.folder / "report.html" if to is None else Path(to)
@@ -297,13 +299,18 @@ class Results:
         )
         return path
 
+    def _replay(self, cell: dict[str, Any]) -> "Replay":
+        from simstudy.api.replay import Replay  # which imports numba, as no summary should
+
+        return Replay(self._opened.study, cell, self._live)
+
     def data(self, replication: int, **cell: Any) -> pd.DataFrame:
         """Draw one replication's data again. Name its cell by `population` and factor levels."""
-        return Replay(self._opened.study, cell, self._live).data(replication)
+        return self._replay(cell).data(replication)
 
     def syntax(self, **cell: Any) -> dict[str, str]:
         """Return each model of a cell in its engine's syntax, with presets written out."""
-        return Replay(self._opened.study, cell, self._live).syntax()
+        return self._replay(cell).syntax()
 
     def export(
         self,
@@ -313,9 +320,7 @@ class Results:
         model: str | None = None,
     ) -> list[Path]:
         """Write one replication's data as CSV, and an R script for one model or for each."""
-        return Replay(self._opened.study, cell or {}, self._live).export(
-            Path(to), replication, model
-        )
+        return self._replay(cell or {}).export(Path(to), replication, model)
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder}. {self.progress.headline()}>"

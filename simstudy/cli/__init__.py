@@ -1,5 +1,7 @@
 """The command line: parse, call the public function, print."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -27,6 +29,9 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    # Searching the imported modules for garbage would take a third of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except ValueError as error:

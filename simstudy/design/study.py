@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy import engines
 from simstudy.core import Code, Settings
-from simstudy.resampling.models import refits
+from simstudy.resampling.settings import refits
 
 Label = bool | int | float | str  # one level of a factor, as tables show it
 

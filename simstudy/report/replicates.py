@@ -11,7 +11,7 @@ from simstudy.core import Floats, InputError
 from simstudy.report import canvas
 from simstudy.report.canvas import COLOURS, GREY, Figure, caption, split
 from simstudy.summary import estimates
-from simstudy.summary.distributions import TEST_COLUMNS, reference_distribution, with_reference
+from simstudy.summary.distributions import TEST_COLUMNS, reference_quantile, with_reference
 from simstudy.summary.frames import in_design_order
 from simstudy.summary.panels import Panel, panels
 from simstudy.summary.printing.layout import KINDS, kinds
@@ -77,8 +77,8 @@ def _quantiles(unit: pd.Series, of_pvalues: bool) -> tuple[Floats, Floats]:
     observed = np.sort(values[~np.isnan(values)])
     ranks = _thinned(len(observed))
     p = (ranks + 0.5) / len(observed)
-    law = None if of_pvalues else reference_distribution(unit["reference"], unit["df"])
-    return law.ppf(p) if law else p, observed[ranks]
+    expected = p if of_pvalues else reference_quantile(unit["reference"], unit["df"], p)
+    return expected, observed[ranks]
 
 
 def qq_plot(selection: Selection, naming: Style) -> Figure:

@@ -1,7 +1,6 @@
 """Read, build and compare models of any engine, with the settings of resampling among theirs."""
 
 import json
-from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -9,22 +8,12 @@ from typing import Any
 from simstudy.core import Compared, Comparison, Engine, Estimator, InputError, Origin, Settings
 from simstudy.numerics import comparison
 from simstudy.resampling.estimator import Resampled
-from simstudy.resampling.settings import ResamplingSettings
-
-
-def _split(engine: Engine, table: Settings) -> tuple[dict[str, Any], ResamplingSettings]:
-    keys: Collection[str]
-    keys = () if engine.CAPABILITIES.passes_settings else ResamplingSettings.model_fields
-    resamples = table.get("intervals", "wald") != "wald" or table.get("bootstrap_test")
-    if "seed" in engine.MODEL_DEFAULTS and not resamples:  # it is that of the engine's chains
-        keys = {*keys} - {"seed"}
-    ours = ResamplingSettings.read({key: table[key] for key in table if key in keys})
-    return {key: table[key] for key in table if key not in keys}, ours
+from simstudy.resampling.settings import ResamplingSettings, split_settings
 
 
 def model_settings(engine: Engine, table: Settings, origin: Origin) -> dict[str, Any]:
     """Validate a model's table, and return it with defaults left out."""
-    own, ours = _split(engine, table)
+    own, ours = split_settings(engine, table)
     known = engine.MODEL_DEFAULTS
     for key in () if engine.CAPABILITIES.passes_settings else own.keys() - known.keys():
         for meant in get_close_matches(key, ResamplingSettings.model_fields, 1, 0.8):
@@ -33,19 +22,12 @@ def model_settings(engine: Engine, table: Settings, origin: Origin) -> dict[str,
 
 
 def estimator_of(engine: Engine, settings: Settings, columns: tuple[str, ...]) -> Estimator:
-    own, ours = _split(engine, settings)
+    own, ours = split_settings(engine, settings)
     model = engine.estimator(own, columns)
     if not ours.in_force():
         return model
     identity = json.dumps([type(model).__qualname__, own], sort_keys=True)
     return Resampled(model, ours, identity, engine.CAPABILITIES.withholds_pvalues(own))
-
-
-def refits(engine: Engine, settings: Settings) -> tuple[int, int]:
-    """Return how many resamples a data set takes: for the model, and for each comparison's test."""
-    ours = _split(engine, settings)[1]
-    test = ours.resamples * ours.bootstrap_test
-    return test + ours.resamples * ours.bootstraps_intervals, test
 
 
 def _plain(side: Compared) -> Compared:

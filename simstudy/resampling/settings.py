@@ -1,8 +1,9 @@
 """The settings of resampling, which a model of any engine takes."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
-from simstudy.core import InputError, Scheme
+from simstudy.core import Engine, InputError, Scheme, Settings
 from simstudy.settings import Schema, setting
 
 MOST_RESAMPLES = 100_000
@@ -75,3 +76,21 @@ class ResamplingSettings(Schema):
         if self.bootstrap_test:
             found["test"] = f"Bootstrap test, from {self.resamples:,} {SOURCES[test]}"
         return found
+
+
+def split_settings(engine: Engine, table: Settings) -> tuple[dict[str, Any], ResamplingSettings]:
+    """Return a model's settings for its engine, and those of resampling."""
+    keys: Collection[str]
+    keys = () if engine.CAPABILITIES.passes_settings else ResamplingSettings.model_fields
+    resamples = table.get("intervals", "wald") != "wald" or table.get("bootstrap_test")
+    if "seed" in engine.MODEL_DEFAULTS and not resamples:  # it is that of the engine's chains
+        keys = {*keys} - {"seed"}
+    ours = ResamplingSettings.read({key: table[key] for key in table if key in keys})
+    return {key: table[key] for key in table if key not in keys}, ours
+
+
+def refits(engine: Engine, settings: Settings) -> tuple[int, int]:
+    """Return how many resamples a data set takes: for the model, and for each comparison's test."""
+    ours = split_settings(engine, settings)[1]
+    test = ours.resamples * ours.bootstrap_test
+    return test + ours.resamples * ours.bootstraps_intervals, test

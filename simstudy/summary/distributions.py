@@ -3,11 +3,10 @@
 import operator
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from simstudy.core import Floats, InputError
 from simstudy.summary import pooling
@@ -23,8 +22,22 @@ CUTOFFS = {"rmsea": "<= 0.06", "srmr": "<= 0.08", "cfi": ">= 0.95", "tli": ">= 0
 RELATIONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 
 
-def reference_distribution(name: str, df: Floats | float) -> Any:
-    return stats.norm() if name == "normal" else {"chi-square": stats.chi2, "t": stats.t}[name](df)
+def reference_quantile(name: str, df: Floats | float, p: Floats | float) -> Floats:
+    """Take it from scipy.special, which imports in a fraction of scipy.stats' time."""
+    if name == "chi-square":
+        return np.asarray(special.chdtri(df, 1 - p))
+    return np.asarray(special.stdtrit(df, p) if name == "t" else special.ndtri(p))
+
+
+def reference_moments(name: str, df: Floats) -> tuple[Floats | float, Floats | float]:
+    """Return the mean and the variance."""
+    if name == "chi-square":
+        return df, 2 * df
+    if name == "normal":
+        return 0.0, 1.0
+    with np.errstate(divide="ignore"):
+        variance = np.where(df > 2, 1 + 2 / (df - 2), np.inf)
+    return np.where(df > 1, 0.0, np.inf), np.where(df > 1, variance, np.nan)
 
 
 def with_reference(panel: Panel) -> Panel:
@@ -35,9 +48,9 @@ def with_reference(panel: Panel) -> Panel:
     least, most = np.fmin.reduce(arrays["df"], axis=1), np.fmax.reduce(arrays["df"], axis=1)
     df = np.where(least == most, least, np.nan)
     tails = {
-        "chi-square": stats.chi2.sf(statistic, df),
-        "t": 2 * stats.t.sf(np.abs(statistic), df),
-        "normal": 2 * stats.norm.sf(np.abs(statistic)),
+        "chi-square": special.chdtrc(df, np.maximum(statistic, 0)),
+        "t": 2 * special.stdtr(df, -np.abs(statistic)),
+        "normal": 2 * special.ndtr(-np.abs(statistic)),
     }
     names = np.select([np.isclose(p, pvalue, 1e-6, 1e-300) for p in tails.values()], [*tails], "")
     return Panel(panel.units.assign(df=df, reference=pd.array(names, "str")), arrays)
@@ -58,8 +71,9 @@ def test_statistics(selection: Selection, by: Names = None) -> pd.DataFrame:
     table = pooling.summarised(selection, rows, by, apart)
     expected = pd.DataFrame(np.nan, table.index, ["mean", "variance", *QUANTILES])
     for name, own in table[table["reference"] != ""].groupby("reference"):
-        law = reference_distribution(name, own["df"].to_numpy())
-        values = [law.mean(), law.var(), *map(law.ppf, QUANTILES.values())]
+        df = own["df"].to_numpy()
+        quantiles = (reference_quantile(name, df, p) for p in QUANTILES.values())
+        values = [*reference_moments(name, df), *quantiles]
         for column, value in zip(expected.columns, values, strict=True):
             expected.loc[own.index, column] = value
     return pooling.placed_last(table.join(expected.add_prefix("expected_")), *apart[1:])

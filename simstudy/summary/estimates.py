@@ -83,9 +83,8 @@ def count_bounds(a: dict[str, Floats], boundary: Bools) -> None:
 
 
 def _withholds(model: Spec) -> bool:
-    if model.engine not in engines.ENGINES:
-        return False
-    return engines.get(model.engine).CAPABILITIES.withholds_pvalues(model.settings)
+    rule = engines.WITHHOLDS_PVALUES.get(model.engine)
+    return rule is not None and rule(model.settings)
 
 
 def estimate_panels(selection: Selection) -> Iterator[Panel]:

@@ -57,6 +57,16 @@ def test_the_flagship_runs_with_a_bar_and_prints_tables_that_fit(tmp_path):
     )
 
 
+def test_summaries_import_no_compiler(unbroken):
+    code = (
+        "import sys, simstudy; results = simstudy.load(sys.argv[1]); results.summary(); "
+        "results.performance(); results.test_statistics(); "
+        "print([name for name in ('numba', 'scipy.stats', 'simstudy.api') if name in sys.modules])"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", code, unbroken.folder], text=True)
+    assert shown.strip() == "['simstudy.api']"
+
+
 def test_summary_as_csv_and_status(unbroken):
     table = pd.read_csv(
         io.StringIO(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from simstudy.core import Capabilities, InputError, Origin, Settings, SharePlot
+from simstudy.engines import WITHHOLDS_PVALUES
 from simstudy.engines.mixed.estimator import MixedEstimator
 from simstudy.engines.mixed.model.specification import formula_of
 from simstudy.engines.mixed.population.given.tables import is_a_table, with_table
@@ -14,7 +15,7 @@ from simstudy.numerics.optimise.newton import rehearse_minimising
 REVISION = 2
 VARIANCE = SharePlot("share", "share of the variance", "Each level's share of the variance")
 CAPABILITIES = Capabilities(
-    withholds_pvalues=lambda _: True,
+    withholds_pvalues=WITHHOLDS_PVALUES["mixed"],
     plots={"variance": VARIANCE},
     rehearsals=(rehearse_minimising,),
 )
