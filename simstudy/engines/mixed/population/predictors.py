@@ -44,7 +44,6 @@ class Gaussian:
 
     def __init__(self, name: str, settings: Normal, units: Units) -> None:
         self.mean, self.sd, level, icc = settings.mean, settings.sd, settings.level, settings.icc
-        self.largest = abs(self.mean) + 1000 * self.sd
         self.correlations = settings.correlations
         above = [n for n in units.names if n in units.key([level]) and n != level]
         if not isinstance(icc, dict):
@@ -95,7 +94,6 @@ class Listed:
             codes = np.array(list(map(settings.levels.index, self.labels)))[codes]
             self.labels = tuple(settings.levels)
         self.values = np.array(codes if self.is_text else values, float)
-        self.largest = float(np.abs(self.values).max())
         self.is_alphabetical = self.is_text and settings.levels is None
 
     def draw(self, table: DesignTable, streams: Streams, out: Floats) -> None:
@@ -133,7 +131,6 @@ class Computed:
     """A function of other predictors. A condition gives 0 or 1."""
 
     labels: tuple[str, ...] = ()  # once they are found
-    largest = np.inf
     is_text = False
 
     def __init__(self, name: str, settings: Derived) -> None:

@@ -41,7 +41,6 @@ from simstudy.engines.mixed.population.values import Values, check_covariance
 from simstudy.engines.mixed.settings import ROW, Observed, PopulationSettings, read_predictor
 from simstudy.models.formula.columns import Column
 from simstudy.models.formula.design import (
-    LARGEST,
     Design,
     Header,
     declare_repeated,
@@ -69,8 +68,7 @@ class MixedPopulation:
         self.columns = self._header()
         self.losses = losses_of(settings, self.units, self.sources)
         self.columns.loses_outcomes = bool(self.losses)
-        moderate = {name for name, own in self.sources.items() if own.largest < LARGEST}
-        self.columns.complete = frozenset(self.units.names) | moderate - self.units.carried
+        self.columns.complete = frozenset({*self.units.names, *self.sources} - {*self.computed})
         levels = declared_levels(self.formula, self.columns)
         if levels is None:
             raise InputError(
