@@ -14,6 +14,8 @@ import simstudy
 from engines.mixed.dense import Dense, same, trial
 from engines.mixed.test_fit import column
 from engines.mixed.test_study import MIXED
+from simstudy.engines.mixed.gaussian import objectives
+from simstudy.engines.mixed.gaussian.residuals.patterns import reduce_to_patterns
 from simstudy.numerics.threads import one_thread
 
 DATA = trial()
@@ -133,6 +135,38 @@ def test_cr2_is_the_textbooks(name):
     assert_allclose(got.vcov().iloc[:4, :4], covariance, atol=1e-8)
     assert_allclose(got.tests().loc[0, ["statistic", "df2"]].tolist(), test, rtol=1e-6)
     assert column(got, "df")["x"] == pytest.approx(dense.cr2(np.eye(4)[3:], DATA.clinic)[2])
+
+
+@pytest.mark.parametrize(
+    ("random", "settings"),
+    [
+        ("(1 | clinic:person) + (x | clinic)", {"correlation": "ar1(time | person)"}),
+        ("(1 | clinic) + (x | clinic:person)", {"dispersion": "~ time", "reml": False}),
+        ("(x | clinic)", {"correlation": "unstructured(time | person)"}),
+        ("(1 | clinic) + (0 + x | person)", {"correlation": "unstructured(time | person)"}),
+    ],
+)
+def test_a_sites_effects_apart_give_the_fit_of_whole_blocks(random, settings, monkeypatch):
+    rng = np.random.default_rng(3)
+    slopes = rng.normal(size=9)[DATA.clinic] + rng.normal(size=len(DATA))[DATA.person]
+    data = DATA.assign(y=DATA.y + slopes * DATA.x)
+    settings = settings if "reml" in settings else settings | {"df_method": "kenward_roger"}
+    found, has_sites = [], set()
+
+    def reduce(*arguments):
+        patterns = reduce_to_patterns(*arguments)
+        has_sites.add(patterns[0].site_slots[1] > 0)
+        return patterns
+
+    monkeypatch.setattr(objectives, "reduce_to_patterns", reduce)
+    for work in (0.0, 1e30):
+        monkeypatch.setattr(objectives, "PATTERN_WORK", work)
+        got = fit(f"y ~ arm + x + {random}", data, **settings)
+        assert got.status in ("ok", "boundary")
+        tables = got.parameters[["est", "se", "df"]], got.conditional_modes()[["est", "sd"]]
+        found.append(np.concatenate([*map(np.ravel, tables), [got.statistics["loglik"]]]))
+    assert has_sites == {True, False}
+    assert_allclose(*found, rtol=1e-7, atol=1e-9)
 
 
 def test_cr2_allows_a_fixed_effect_for_each_cluster():

@@ -14,7 +14,7 @@ from simstudy.engines.mixed.gaussian.likelihood import Point
 from simstudy.engines.mixed.gaussian.products import reduce_all
 from simstudy.engines.mixed.gaussian.reduction import Facts, Fault
 from simstudy.engines.mixed.gaussian.residuals import likelihood as structured
-from simstudy.engines.mixed.gaussian.residuals.patterns import reduce_to_patterns
+from simstudy.engines.mixed.gaussian.residuals.patterns import PATTERN_WORK, reduce_to_patterns
 from simstudy.engines.mixed.gaussian.small_samples.kenward_roger import weigh_products
 from simstudy.engines.mixed.model.occasions import Occasions
 from simstudy.engines.mixed.model.sample import Matrices
@@ -85,7 +85,7 @@ class Structured(Objective):
     def reduce(self, data: Matrices) -> Any:
         plan = self.structure.plan
         return reduce_to_patterns(
-            data.in_full(), self.occasions, plan, self.facts, self.roots, self.ends
+            data.in_full(), self.occasions, plan, PATTERN_WORK, self.facts, self.roots, self.ends
         )
 
     def _count_lags(self, offsets: Ints) -> None:

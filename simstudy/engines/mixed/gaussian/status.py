@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.core import Ints, Status, Texts
 from simstudy.engines.mixed.gaussian.covariance_coordinates import FURTHEST
 from simstudy.engines.mixed.gaussian.reduction import MAX_LINKED, Fault
-from simstudy.engines.mixed.gaussian.residuals.patterns import MAX_DENSE
+from simstudy.engines.mixed.gaussian.residuals.layout import MAX_DENSE
 from simstudy.engines.mixed.gaussian.search import Optimum
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.models.formula.columns import column_name

@@ -17,10 +17,10 @@ from simstudy.numerics.linalg.vectors import assign
 
 
 class Reach(NamedTuple):
-    """The derivatives D of R, as the effects see them: through S, which is Y beside V^-1 Z."""
+    """V's other derivatives D, by the last parameters, as seen through S: Y beside V^-1 Z."""
 
-    between: Floats  # (coordinates, 2 q, 2 q), S'D S
-    across: Floats  # (coordinates, 2 q, J m), S'D U
+    between: Floats  # (parameters, 2 q, 2 q), S'D S
+    across: Floats  # (parameters, 2 q, J m), S'D U
 
 
 @helper_in_place
@@ -45,12 +45,13 @@ def traced(slot: Ints, pairs: Ints, a: int, matrix: Floats, first: int) -> float
 
 
 @helper_in_place
-def _add_traces_of_residuals(
+def _add_traces_of_others(
     slot: Ints, pairs: Ints, between: Floats, blocks: int, trace: Floats, pairwise: Floats
 ) -> None:
     q = len(slot)
+    first = len(trace) - len(between)
     for d in range(len(between)):
-        a = len(pairs) + d
+        a = first + d
         for u in range(q):
             trace[a] -= blocks * between[d, u, u]
         for b in range(len(pairs)):
@@ -60,7 +61,7 @@ def _add_traces_of_residuals(
             for u in range(q):
                 for v in range(q):
                     total += between[d, u, v] * between[e, u, v]
-            pairwise[a, len(pairs) + e] += blocks * total
+            pairwise[a, first + e] += blocks * total
 
 
 @helper
@@ -71,7 +72,7 @@ def add_effects(
     q, width = scores.shape
     blocks = width // sums.quadratics.shape[1]
     traces = sums.pairwise[TRACES]
-    _add_traces_of_residuals(slot, pairs, reach.between, blocks, sums.trace, traces)
+    _add_traces_of_others(slot, pairs, reach.between, blocks, sums.trace, traces)
     turned = np.empty((len(pairs), q * width))  # E Z'U
     moved = np.empty((len(pairs), q * width))  # Z'V^-1 V_a U
     spare = np.empty((q, q))
@@ -87,7 +88,8 @@ def add_effects(
         add_over_blocks(scores, own, 1.0, sums.quadratics[a])
     halves = reach.across.reshape(len(reach.across), 2 * q * width)
     by_y = halves[:, : q * width].copy()
-    add_to_b(moved, turned, 1.0, 0, 0, sums)
+    first = len(sums.trace) - len(halves)
+    add_to_b(moved, turned, 1.0, 0, 0, False, sums)
     if len(halves):
-        add_to_b(halves[:, q * width :].copy(), turned, 1.0, len(pairs), 0, sums)
-        add_to_b(by_y, by_y, -1.0, len(pairs), len(pairs), sums)
+        add_to_b(halves[:, q * width :].copy(), turned, 1.0, first, 0, True, sums)
+        add_to_b(by_y, by_y, -1.0, first, first, False, sums)

@@ -17,9 +17,23 @@ from simstudy.engines.mixed.gaussian.residuals import markov, unstructured
 from simstudy.engines.mixed.gaussian.residuals.effects import add_effects
 from simstudy.engines.mixed.gaussian.residuals.markov import NONE
 from simstudy.engines.mixed.gaussian.residuals.patterns import Pattern
-from simstudy.engines.mixed.gaussian.residuals.sums import Sums, add_over_blocks, by_column
+from simstudy.engines.mixed.gaussian.residuals.sites import (
+    Site,
+    absorb_site,
+    add_site,
+    keep_site,
+    shrunk,
+    site_columns,
+    sums_within,
+)
+from simstudy.engines.mixed.gaussian.residuals.sums import (
+    Sums,
+    add_over_blocks,
+    by_column,
+    fold_below,
+)
+from simstudy.engines.mixed.gaussian.residuals.unstructured import Visits
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
-from simstudy.numerics.linalg.dense import inverse_transpose, large_cholesky
 from simstudy.numerics.linalg.vectors import add, assign, dot, total
 from simstudy.numerics.optimise.query import Query
 
@@ -92,7 +106,7 @@ def factorise(
     pattern: Pattern, factor: Floats, delta: Floats, entries: Ints, cc: Floats
 ) -> Whitened:
     """Whiten a pattern, and add its part of C'V^-1 C to `cc`."""
-    n, q = pattern.z.shape
+    n = len(pattern.z)
     slopes = np.empty((0 if len(entries) else len(delta), n, 2))
     for a in range(len(slopes)):
         own = markov.band_of(pattern, delta, a, NONE)
@@ -100,15 +114,9 @@ def factorise(
     band = band_at(pattern, delta, entries)
     z = whitened(band, pattern.z)
     scaled = np.dot(z, effects_root(pattern, factor))
-    core = np.dot(scaled.T, scaled)
-    for u in range(q):
-        core[u, u] += 1
-    logarithm = 0.0 if large_cholesky(core) > 0 else math.nan
-    for u in range(q):
-        logarithm += 2 * math.log(core[u, u])
+    y, logarithm = shrunk(scaled, np.dot(scaled.T, scaled))
     for i in range(n):
         logarithm -= 2 * math.log(band[i, 0])
-    y = np.dot(scaled, inverse_transpose(core))
     c = whitened(band, pattern.c)
     inverse_c = solved(y, c)
     add_over_blocks(c, inverse_c, 1.0, cc)
@@ -127,13 +135,16 @@ def side_by_side(left: Floats, right: Floats) -> Floats:
 
 
 @helper
-def gradient_vectors(own: Whitened, u: Floats, blocks: int, reml: bool, df: float) -> Floats:
+def gradient_vectors(own: Whitened, u: Floats, sums: Sums, reml: bool, df: float) -> Floats:
     """Return v, where the deviance changes by tr[(J I - v v') dV] in a pattern's J blocks."""
     q = own.y.shape[1]
-    m = u.shape[1] // blocks
+    m = sums.quadratics.shape[1]
+    blocks = u.shape[1] // m
     weights = np.full(u.shape[1], 1.0 * reml)
     for j in range(blocks):
         weights[j * m + m - 1] = math.sqrt(df)
+        for c in range(2 * sums.site_effects):
+            weights[j * m + c] = c < sums.site_effects
     out = np.empty((len(u), q + u.shape[1]))
     for i in range(len(u)):
         for k in range(q):
@@ -147,7 +158,7 @@ def gradient_vectors(own: Whitened, u: Floats, blocks: int, reml: bool, df: floa
 def keep_units(pattern: Pattern, z: Floats, zv: Floats, u: Floats, point: Point, r: int) -> None:
     """Keep what conditional modes need."""
     slot = pattern.slot
-    m = point.whitener.shape[1]
+    m = u.shape[1] // pattern.unit.shape[1]
     for e in range(len(slot)):
         for j in range(pattern.unit.shape[1]):
             unit = pattern.unit[e, j]
@@ -155,7 +166,23 @@ def keep_units(pattern: Pattern, z: Floats, zv: Floats, u: Floats, point: Point,
             for s in range(point.scores.shape[2]):
                 twin = e + s - slot[e]
                 if 0 <= twin < len(slot) and slot[twin] == s:
-                    point.precisions[r, unit, slot[e], s] = dot(z[:, e], zv[:, twin])
+                    precision = dot(z[:, e], zv[:, twin])
+                    for c in range(j * m, j * m + pattern.site_slots[1] - pattern.site_slots[0]):
+                        precision -= dot(z[:, e], u[:, c]) * dot(z[:, twin], u[:, c])
+                    point.precisions[r, unit, slot[e], s] = precision
+
+
+@helper
+def add_pattern(
+    pattern: Pattern, own: Whitened, zv: Floats, u: Floats, pairs: Ints, visits: Visits, sums: Sums
+) -> None:
+    effects = side_by_side(own.y, zv)
+    if len(visits.entries):
+        reach = unstructured.add_pattern(pattern, own.band, effects, u, visits, sums)
+    else:
+        reach = markov.add_pattern(pattern, own.band, own.slopes, effects, u, sums)
+    if len(pattern.slot):
+        add_effects(pattern.slot, pairs, np.dot(own.z.T, zv), np.dot(own.z.T, u), reach, sums)
 
 
 @kernel
@@ -172,39 +199,54 @@ def evaluate(patterns: Any, fits: Ints, problem: Problem, query: Query, point: P
         cc = np.zeros((m, m))
         first, last = problem.spans[r]
         factored = []
+        sites = []
         logarithm = 0.0 * total(sizes)  # NaN outside the domain
-        for k in range(first, last):
-            factored.append(factorise(patterns[k], point.factor[r], delta, problem.entries, cc))
-            logarithm += factored[-1].logarithm
+        low, high = patterns[first].site_slots
+        site_factor = point.factor[r, low:high, low:high].copy()
+        k = first
+        while k < last:
+            products = np.zeros((high - low + m, high - low + m))
+            start, unit = k, patterns[k].site
+            while k < last and (low == high or patterns[k].site == unit):
+                own = factorise(patterns[k], point.factor[r], delta, problem.entries, products)
+                factored.append(own)
+                logarithm += own.logarithm
+                k += 1
+            root, gain = absorb_site(products, site_factor, cc)
+            sites.append(Site(start, k, products[: high - low], root))
+            logarithm += gain
         query.value[f] = profile(cc, logarithm, problem.reml, problem.df[r], point, r)
         if math.isnan(query.value[f]):
             continue
 
         pairwise = np.zeros((3, count, count))
         weights, weighted = problem.weights[r], problem.weighted[r]
-        sums = Sums(len(pairs), point.trace[r], point.quadratics[r], pairwise, weights, weighted)
+        sums = Sums(len(pairs), 0, point.trace[r], point.quadratics[r], pairwise, weights, weighted)
         bend = np.zeros((len(delta), len(delta)))
-        visits = unstructured.blank_visits(patterns, first, last, problem.entries, sums)
-        for k in range(first, last):
-            pattern = patterns[k]
-            own = factored[k - first]
-            u = np.dot(by_column(own.u, m), point.whitener[r]).reshape(own.u.shape)
-            zv = solved(own.y, own.z)
-            effects = side_by_side(own.y, zv)
+        for site in sites:
+            columns = site_columns(site, point.whitener[r])
+            within = sums_within(site, sums)
+            visits = unstructured.blank_visits(
+                patterns, site.first, site.last, problem.entries, within
+            )
+            for k in range(site.first, site.last):
+                pattern = patterns[k]
+                own = factored[k - first]
+                u = np.dot(by_column(own.u, len(columns)), columns).reshape(len(own.u), -1)
+                zv = solved(own.y, own.z)
+                add_pattern(pattern, own, zv, u, pairs, visits, within)
+                if query.exact[f] and len(own.slopes):
+                    v = gradient_vectors(own, u, within, problem.reml, problem.df[r])
+                    markov.add_bend(pattern, delta, own.band, own.slopes, v, bend)
+                if point.scores.shape[1]:
+                    keep_units(pattern, own.z, zv, u, point, r)
             if len(problem.entries):
-                reach = unstructured.add_pattern(pattern, own.band, effects, u, visits, sums)
-            else:
-                reach = markov.add_pattern(pattern, own.band, own.slopes, effects, u, sums)
-            if len(pairs):
-                precision, scores = np.dot(own.z.T, zv), np.dot(own.z.T, u)
-                add_effects(pattern.slot, pairs, precision, scores, reach, sums)
-            if query.exact[f] and len(own.slopes):
-                v = gradient_vectors(own, u, pattern.unit.shape[1], problem.reml, problem.df[r])
-                markov.add_bend(pattern, delta, own.band, own.slopes, v, bend)
+                unstructured.add_visits(visits, within)
+            seen = np.dot(site.products, columns)
+            add_site(seen, (low, high), pairs, within, sums)
             if point.scores.shape[1]:
-                keep_units(pattern, own.z, zv, u, point, r)
-        if len(problem.entries):
-            unstructured.add_visits(visits, sums)
+                keep_site(seen, patterns[site.first].site, low, point, r)
+        fold_below(pairwise)
         exact = np.empty((count, count))
         assemble(point, r, pairwise, problem.reml, problem.df[r], exact)
         for d in range(len(delta)):

@@ -171,7 +171,7 @@ def add_pattern(
             sums.pairwise[TRACES, sums.first + d, sums.first + e] += blocks * total
     if count:
         rows = moved.reshape(count, u.size)
-        add_to_b(rows, rows, 1.0, sums.first, sums.first, sums)
+        add_to_b(rows, rows, 1.0, sums.first, sums.first, False, sums)
     return reach
 
 

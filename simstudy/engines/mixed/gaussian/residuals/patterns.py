@@ -1,6 +1,8 @@
-"""Cut each data set into the independent blocks of V, and gather those whose V is the same.
+"""Gather the independent blocks of V that are the same, in each data set.
 
 A balanced trial has one such pattern, so its matrices are factored once for all its clusters.
+Where one site would link many subjects' effects, the blocks are those without the sites' effects,
+which `sites` adds.
 """
 
 from typing import Any, NamedTuple
@@ -15,19 +17,26 @@ from simstudy.engines.mixed.gaussian.reduction import (
     gather,
     mark_nesting,
     orthonormalise,
-    representative,
     sort_by,
     standardise,
+)
+from simstudy.engines.mixed.gaussian.residuals.layout import (
+    NO_SITES,
+    Layout,
+    dense_work,
+    is_too_dense,
+    kinds_of,
+    lay_out,
+    site_grouping,
 )
 from simstudy.engines.mixed.model.occasions import Occasions
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
-from simstudy.models.formula.design import subdivide
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.linalg.vectors import rescale
 
 MOST_BLOCKS = 128  # in one pattern, so that its arrays stay in the processor's cache
-MAX_DENSE = 20_000_000  # a block's rows, or its effects if they are more, times its effects
+PATTERN_WORK = 1e4  # the rows times squared effects that take as long as one more small pattern
 
 
 class Pattern(NamedTuple):
@@ -39,108 +48,9 @@ class Pattern(NamedTuple):
     dispersion: Floats  # (columns, n), centred and orthogonal, each with a range of 1
     lag: Ints  # (n,), the time since the row before, or 0 in a subject's first
     time: Ints  # (n,), in the first block
-    c: Floats  # (n, J m), each block's fixed columns and outcome
-
-
-@helper
-def join(parent: Ints, units: Ints) -> None:
-    """Put the rows of each unit in one set."""
-    first = np.full(len(units), -1)
-    for t in range(len(units)):
-        if first[units[t]] < 0:
-            first[units[t]] = t
-        parent[representative(parent, t)] = representative(parent, first[units[t]])
-
-
-@helper
-def blocks_of(units: Ints, subjects: Ints, clusters: Ints, order: Ints) -> tuple[Ints, Ints]:
-    """Return the rows block by block, each in `order`, and where each block starts."""
-    rows = len(order)
-    parent = np.arange(rows)
-    for k in range(len(units)):
-        join(parent, units[k].copy())
-    join(parent, subjects)
-    join(parent, clusters)
-    is_grouped = len(units) + len(subjects) + len(clusters) > 0
-    number = np.full(rows, -1)
-    blocks = np.empty(rows, np.int64)
-    count = 0
-    for t in range(rows):
-        root = representative(parent, order[t]) if is_grouped else 0
-        if number[root] < 0:
-            number[root] = count
-            count += 1
-        blocks[t] = number[root]
-    places, starts = sort_by(blocks, count)
-    for t in range(rows):
-        places[t] = order[places[t]]
-    return places, starts[: count + 1]
-
-
-@helper_in_place
-def mixed_in(digest: Any, word: int) -> Any:
-    """Add a word to a 64-bit digest, by the rounds of SplitMix64."""
-    x = digest + np.uint64(word) + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
-
-
-class Layout(NamedTuple):
-    """One data set's rows, block by block."""
-
-    rows: Ints
-    starts: Ints  # (blocks + 1,)
-    lead: Ints  # (K, rows), the first effect of each row's unit, counted within its block
-    effects: Ints  # (blocks,), their numbers
-    lag: Ints
-    time: Ints
-
-
-@helper
-def lay_out(units: Ints, bounds: Ints, occasions: Occasions, start: int, stop: int) -> Layout:
-    subjects = occasions.subjects[start:stop]
-    clusters = occasions.clusters[start:stop]
-    rows, starts = blocks_of(units, subjects, clusters, occasions.order[start:stop])
-    lead = np.empty(units.shape, np.int64)
-    known = np.full(units.shape, -1)
-    effects = np.zeros(len(starts) - 1, np.int64)
-    for b in range(len(effects)):
-        for t in range(starts[b], starts[b + 1]):
-            for k in range(len(units)):
-                unit = units[k, rows[t]]
-                if known[k, unit] < 0:
-                    known[k, unit] = effects[b]
-                    effects[b] += bounds[k + 1] - bounds[k]
-                lead[k, t] = known[k, unit]
-    lag = np.zeros(len(rows), np.int64)
-    time = np.zeros(len(rows), np.int64)
-    for t in range(len(subjects)):
-        time[t] = occasions.times[start + rows[t]]
-        if t and subjects[rows[t]] == subjects[rows[t - 1]]:
-            lag[t] = time[t] - time[t - 1]
-    return Layout(rows, starts, lead, effects, lag, time)
-
-
-@helper
-def digests_of(layout: Layout, z: Floats, dispersion: Floats, by_visit: bool) -> Ints:
-    """Return for each block a number that stands for all that its V depends on."""
-    z_bits = z.view(np.int64)
-    dispersion_bits = dispersion.view(np.int64)
-    digests = np.empty(len(layout.effects), np.int64)
-    for b in range(len(digests)):
-        digest = np.uint64(0)
-        for t in range(layout.starts[b], layout.starts[b + 1]):
-            own = mixed_in(np.uint64(layout.time[t] * by_visit << 32), layout.lag[t])
-            for k in range(len(layout.lead)):
-                own = mixed_in(own, layout.lead[k, t])
-            for s in range(len(z)):
-                own = mixed_in(own, z_bits[s, layout.rows[t]])
-            for d in range(len(dispersion)):
-                own = mixed_in(own, dispersion_bits[d, layout.rows[t]])
-            digest = mixed_in(digest, own)
-        digests[b] = digest
-    return digests
+    c: Floats  # (n, J m), each block's columns of the site's effects, fixed columns and outcome
+    site: int  # the unit that all its blocks lie in, or 0 if there are no sites
+    site_slots: tuple[int, int]  # their range, which is then empty
 
 
 @helper
@@ -150,6 +60,14 @@ def pattern_of(
     start = layout.starts[blocks[0]]
     n = layout.starts[blocks[0] + 1] - start
     q = layout.effects[blocks[0]]
+    site, low, high = 0, 0, 0
+    if layout.sites != NO_SITES:
+        site, low, high = (
+            layout.lead[layout.sites, start],
+            bounds[layout.sites],
+            bounds[layout.sites + 1],
+        )
+    m = high - low + len(c)
     own = Pattern(
         np.zeros((n, q)),
         np.empty(q, np.int64),
@@ -157,13 +75,15 @@ def pattern_of(
         np.empty((len(h), n)),
         layout.lag[start : start + n],
         layout.time[start : start + n],
-        np.empty((n, len(blocks) * len(c))),
+        np.empty((n, len(blocks) * m)),
+        site,
+        (low, high),
     )
     for i in range(n):
         for d in range(len(h)):
             own.dispersion[d, i] = h[d, layout.rows[start + i]]
         for k in range(len(units)):
-            for s in range(bounds[k], bounds[k + 1]):
+            for s in range(bounds[k], bounds[k + (k != layout.sites)]):
                 effect = layout.lead[k, start + i] + s - bounds[k]
                 own.z[i, effect] = z[s, layout.rows[start + i]]
                 own.slot[effect] = s
@@ -171,18 +91,9 @@ def pattern_of(
                     own.unit[effect, j] = units[k, layout.rows[layout.starts[blocks[j]] + i]]
         for j in range(len(blocks)):
             row = layout.rows[layout.starts[blocks[j]] + i]
-            for d in range(len(c)):
-                own.c[i, j * len(c) + d] = c[d, row]
+            for d in range(m):
+                own.c[i, j * m + d] = z[low + d, row] if d < high - low else c[d - high + low, row]
     return own
-
-
-@helper_in_place
-def is_too_dense(layout: Layout) -> bool:
-    for b in range(len(layout.effects)):
-        rows = layout.starts[b + 1] - layout.starts[b]
-        if max(rows, layout.effects[b]) * layout.effects[b] > MAX_DENSE:
-            return True
-    return False
 
 
 @helper_in_place
@@ -194,9 +105,24 @@ def extent(values: Floats) -> float:
     return float(high - low)
 
 
+@helper
+def by_site(layout: Layout, kinds: Ints, count: int) -> Ints:
+    """Return the kinds in an order in which those of one site are neighbours."""
+    sites = np.zeros(count, np.int64)
+    for b in range(len(kinds) if layout.sites != NO_SITES else 0):
+        sites[kinds[b]] = layout.lead[layout.sites, layout.starts[b]]
+    return sort_by(sites, len(kinds))[0]
+
+
 @kernel
 def reduce_to_patterns(
-    data: Matrices, occasions: Occasions, plan: Plan, facts: Facts, roots: Floats, ends: Ints
+    data: Matrices,
+    occasions: Occasions,
+    plan: Plan,
+    pattern_work: float,
+    facts: Facts,
+    roots: Floats,
+    ends: Ints,
 ) -> Any:
     """Return a list of patterns, of which data set r has ends[r]:ends[r + 1], and fill in `facts`.
 
@@ -226,15 +152,20 @@ def reduce_to_patterns(
             rescale(h[d], 1 / width)
             rescale(roots[r, d], width)
         mark_nesting(units, counts, facts.inside[r])
-        layout = lay_out(units, plan.bounds, occasions, start, stop)
+        layout = lay_out(units, NO_SITES, plan.bounds, occasions, start, stop)
+        kinds, count = kinds_of(layout, z, h[1:], occasions.by_visit)
+        work = np.inf if is_too_dense(layout) else dense_work(layout, kinds)
+        sites = site_grouping(layout, counts)
+        if sites != NO_SITES and work > pattern_work * len(kinds):
+            inner = lay_out(units, sites, plan.bounds, occasions, start, stop)
+            inner_kinds, inner_count = kinds_of(inner, z, h[1:], occasions.by_visit)
+            if len(inner_kinds) > len(kinds) and work > pattern_work * inner_count:
+                layout, kinds, count = inner, inner_kinds, inner_count
         if is_too_dense(layout):
             facts.fault[r] = Fault.too_dense.value
             continue
-        digests = digests_of(layout, z, h[1:], occasions.by_visit)
-        kinds = np.zeros(len(digests), np.int64)
-        count = subdivide(kinds, digests)
         blocks, firsts = sort_by(kinds, count)
-        for kind in range(count):
+        for kind in by_site(layout, kinds, count):
             for first in range(firsts[kind], firsts[kind + 1], MOST_BLOCKS):
                 alike = blocks[first : min(first + MOST_BLOCKS, firsts[kind + 1])]
                 patterns.append(pattern_of(layout, alike, units, plan.bounds, z, h[1:], c))

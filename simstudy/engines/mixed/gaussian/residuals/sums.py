@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
 from simstudy.numerics.linalg.vectors import add
 from simstudy.numerics.simd.rows import inner_product
 
@@ -21,9 +21,10 @@ class Sums(NamedTuple):
     """Of one fit. Its A parameters are the entries of P, and from `first` on R's coordinates."""
 
     first: int
+    site_effects: int  # q; within a site, its Y and V^-1 Z come before U's columns, and count in m
     trace: Floats  # (A,)
     quadratics: Floats  # (A, m, m)
-    pairwise: Floats  # (3, A, A), the lower triangles
+    pairwise: Floats  # (3, A, A); what stands above the diagonal is owed to its mirror image
     weights: Floats  # (A, A); there are none unless `weighted` is wanted
     weighted: Floats  # (m, m), the sum of weights[a, b] B_ab, but for its asymmetry
 
@@ -41,26 +42,48 @@ def add_over_blocks(left: Floats, right: Floats, weight: float, out: Floats) -> 
     add(out.reshape(out.size), weight, products.reshape(out.size))
 
 
+@helper_inlined
+def column_products(left: Floats, right: Floats, m: int, q: int) -> tuple[float, float, float]:
+    """Return what the products of two rows of blocks give to TRACES, FIXED and OUTCOME."""
+    by_y = by_site = outcome = 0.0
+    for first in range(0, len(left), m):
+        outcome += left[first + m - 1] * right[first + m - 1]
+        for c in range(first, first + q):
+            by_y += left[c] * right[c]
+            by_site += left[c + q] * right[c + q]
+    return -2 * by_y, inner_product(left, right) - by_y - by_site - outcome, outcome
+
+
 @helper_in_place
 def _add_traces_of_b(
-    left: Floats, right: Floats, weight: float, a: int, b: int, pairwise: Floats, m: int
+    left: Floats, right: Floats, weight: float, a: int, b: int, across: bool, sums: Sums
 ) -> None:
+    m = sums.quadratics.shape[1]
     for i in range(len(left)):
-        for k in range(min(len(right), a + i - b + 1)):
-            outcome = 0.0
-            for c in range(m - 1, left.shape[1], m):
-                outcome += left[i, c] * right[k, c]
-            pairwise[FIXED, a + i, b + k] += weight * (inner_product(left[i], right[k]) - outcome)
-            pairwise[OUTCOME, a + i, b + k] += weight * outcome
+        for k in range(len(right) if across else i + 1):
+            for which, total in enumerate(column_products(left[i], right[k], m, sums.site_effects)):
+                sums.pairwise[which, a + i, b + k] += weight * total
 
 
 @helper
-def add_to_b(left: Floats, right: Floats, weight: float, a: int, b: int, sums: Sums) -> None:
-    """Add weight left[i]'right[k] to B of the parameters a + i and b + k, where b is at most a.
+def add_to_b(
+    left: Floats, right: Floats, weight: float, a: int, b: int, across: bool, sums: Sums
+) -> None:
+    """Add weight left[i]'right[k] to B of the parameters a + i and b + k.
 
-    Each row holds one parameter's matrix (any, J m).
+    Each row holds one parameter's matrix (any, J m). The terms go `across` two sets of parameters,
+    or else are symmetric in one.
     """
-    _add_traces_of_b(left, right, weight, a, b, sums.pairwise, sums.quadratics.shape[1])
+    _add_traces_of_b(left, right, weight, a, b, across, sums)
     if len(sums.weights):
         weights = sums.weights[a : a + len(left), b : b + len(right)].copy()
-        add_over_blocks(left, np.dot(weights, right), weight * (1 + (a != b)), sums.weighted)
+        add_over_blocks(left, np.dot(weights, right), weight * (1 + across), sums.weighted)
+
+
+@helper_in_place
+def fold_below(pairwise: Floats) -> None:
+    """Complete the lower triangles."""
+    for which in range(len(pairwise)):
+        for a in range(pairwise.shape[1]):
+            for b in range(a):
+                pairwise[which, a, b] += pairwise[which, b, a]

@@ -21,6 +21,7 @@ from simstudy.engines.mixed.gaussian.residuals.sums import (
     TRACES,
     Sums,
     add_over_blocks,
+    column_products,
 )
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky, inverse_transpose
@@ -136,36 +137,42 @@ def blank_visits(patterns: Any, first: int, last: int, entries: Ints, sums: Sums
     )
 
 
+@helper_in_place
+def _gather(precision: Floats, effects: Floats, scores: Floats, visits: Visits, sums: Sums) -> None:
+    m = sums.quadratics.shape[1]
+    blocks = scores.shape[1] // m
+    kind, row = visits.filled[0], visits.filled[1]
+    for i in range(len(scores)):
+        for block in range(blocks):
+            assign(visits.scores[i, row + block], 1.0, scores[i, block * m :])
+        for j in range(i + 1):
+            by_site, fixed, outcome = column_products(scores[i], scores[j], m, sums.site_effects)
+            shared = 0.0
+            for u in range(effects.shape[1] // 2):
+                shared += effects[i, u] * effects[j, u]
+            at = lower(i, j)
+            visits.precisions[kind, at] = precision[i, j]
+            visits.partners[TRACES, kind, at] = blocks * (precision[i, j] - 2 * shared) + by_site
+            visits.partners[FIXED, kind, at] = fixed
+            visits.partners[OUTCOME, kind, at] = outcome
+    for a in range(len(visits.entries)):
+        i, j = visits.entries[a, 0], visits.entries[a, 1]
+        sums.trace[sums.first + a] += 2 * half(visits.entries, a) * blocks * precision[i, j]
+    visits.filled[0] += 1
+    visits.filled[1] += blocks
+
+
 @helper
 def add_subject(
     columns: Floats, effects: Floats, scores: Floats, visits: Visits, sums: Sums
 ) -> None:
     """Gather one subject of a pattern. `effects` and `scores` are K'S and K'U, by visit."""
-    m = sums.quadratics.shape[1]
-    blocks = scores.shape[1] // m
-    kind, row = visits.filled
+    kind = visits.filled[0]
     precision = np.dot(columns, columns.T)
-    whole = np.dot(scores, scores.T)
-    for i in range(len(columns)):
-        assign(visits.scores[i, row : row + blocks].reshape(blocks * m), 1.0, scores[i])
-        for j in range(i + 1):
-            outcome = shared = 0.0
-            for c in range(m - 1, blocks * m, m):
-                outcome += scores[i, c] * scores[j, c]
-            for u in range(effects.shape[1] // 2):
-                shared += effects[i, u] * effects[j, u]
-            at = lower(i, j)
-            visits.precisions[kind, at] = precision[i, j]
-            visits.partners[TRACES, kind, at] = blocks * (precision[i, j] - 2 * shared)
-            visits.partners[FIXED, kind, at] = whole[i, j] - outcome
-            visits.partners[OUTCOME, kind, at] = outcome
-    for a, (i, j) in enumerate(visits.entries):
-        sums.trace[sums.first + a] += 2 * half(visits.entries, a) * blocks * precision[i, j]
+    _gather(precision, effects, scores, visits, sums)
     if len(visits.weights):
         middle = np.dot(visits.precisions[kind : kind + 1], visits.weights)
         add_over_blocks(scores, np.dot(middle.reshape(precision.shape), scores), 1.0, sums.weighted)
-    visits.filled[0] += 1
-    visits.filled[1] += blocks
 
 
 @helper
