@@ -63,6 +63,9 @@ class Memo:
             self._known[key] = compute()
         return self._known[key]
 
+    def forget(self, key: Hashable) -> None:
+        self._known.pop(key, None)
+
 
 class Batch(Memo):
     """R data sets. They are made as arrays or as data frames, and can be read as either."""

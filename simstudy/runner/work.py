@@ -32,7 +32,7 @@ from simstudy.numerics.comparison import likelihood_ratio
 from simstudy.numerics.threads import one_thread
 from simstudy.resampling.models import compare_models, compares_by_data
 
-BATCH_BYTES = 40_000_000
+BATCH_BYTES = 64_000_000
 BATCH_SECONDS = 0.5
 TASK_SECONDS = 2.0  # after which a worker hands back what it has not begun
 COMPARED = ("loglik", "npar", "trace", "rows_used")  # the measures that a comparison needs
@@ -119,6 +119,13 @@ class Workshop:
             return None
         return block.names, *models.items(), *block.comparisons.items(), *keys
 
+    def fit(self, block: Block, name: str, batch: Batch) -> BatchFit:
+        estimators, truths = self.models(batch.columns)
+        fit = _for_storing(estimators[name].fit(batch, truths[name]), batch)
+        if not any(name in pair for pair in block.comparisons.values()):
+            batch.forget(estimators[name].plain)  # what it kept for a comparison
+        return fit
+
     def compare(
         self, block: Block, fits: Mapping[str, BatchFit], batch: Batch | None
     ) -> dict[str, Comparison]:
@@ -145,12 +152,12 @@ class Workshop:
                 if len(block) > 1:
                     return self._in_halves(block)
                 return [failure(block, f"Drawing the data failed. {describe(error)}")]
-        estimators, truths = self.models(batch.columns if batch else columns or ())
+        truths = self.models(batch.columns if batch else columns or ())[1]
         fits = {}
         for name in block.models:
             assert batch is not None
             try:
-                fits[name] = _for_storing(estimators[name].fit(batch, truths[name]), batch)
+                fits[name] = self.fit(block, name, batch)
             except Unrepeatable:
                 raise
             except Exception as error:
@@ -181,8 +188,7 @@ def run_together(members: list[tuple[Workshop, Block]]) -> list[Outcome]:
         return first.run(block)
     try:
         batch = Batch.joined([workshop.draw(own) for workshop, own in members])
-        models, truths = first.models(columns)
-        fits = {name: models[name].fit(batch, truths[name]) for name in block.models}
+        fits = {name: first.fit(block, name, batch) for name in block.models}
         comparisons = first.compare(replace(block, replications=range(ends[-1])), fits, batch)
     except Exception as error:
         pass_on_interrupt(error)

@@ -68,14 +68,20 @@ def uniform(streams: Streams, counts: Ints) -> Floats:
     return out
 
 
-def standard_normal(stream: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-    """Return what `stream.standard_normal` would, and leave the stream as it would."""
+def standard_normal(stream: np.random.Generator | np.ndarray, shape: tuple[int, ...]) -> Floats:
+    """Return what `stream.standard_normal` would, and leave the stream as it would.
+
+    One row of `Streams.states` can stand for its generator.
+    """
+    if isinstance(stream, np.ndarray):
+        out = np.empty(shape)
+        _add_all(stream[None], np.array([out.size]), out.reshape(-1), 1.0, 0.0)
+        return out
     source = stream.bit_generator
     if math.prod(shape) < FEW or type(source) is not np.random.SFC64:
         return stream.standard_normal(shape)
-    out = np.empty(shape)
     state = source.state
-    _add_all(state["state"]["state"][None], np.array([out.size]), out.reshape(-1), 1.0, 0.0)
+    out = standard_normal(state["state"]["state"], shape)
     source.state = state
     return out
 

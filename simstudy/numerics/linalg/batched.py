@@ -1,5 +1,7 @@
 """Linear algebra for a small matrix of each fit, with the fits' axis first."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from simstudy.core import Bools, Floats
@@ -19,7 +21,11 @@ def correlations(matrices: Floats) -> Floats:
 def is_definite(matrices: Floats) -> Bools:
     if not matrices.shape[1]:
         return np.ones(len(matrices), bool)
-    return np.linalg.eigvalsh(np.nan_to_num(correlations(matrices)))[:, 0] > 1e-11
+    scaled = np.nan_to_num(correlations(matrices))
+    with suppress(np.linalg.LinAlgError):  # a quicker proof that all are, by a wide margin
+        np.linalg.cholesky(scaled - 1e-9 * np.eye(scaled.shape[1]))
+        return np.ones(len(matrices), bool)
+    return np.linalg.eigvalsh(scaled)[:, 0] > 1e-11
 
 
 def inverse(hessians: Floats) -> Floats:

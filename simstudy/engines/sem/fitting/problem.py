@@ -10,7 +10,12 @@ from simstudy.engines.sem.fitting.causes import dependent_means
 from simstudy.engines.sem.fitting.imputed_search import Approachable
 from simstudy.engines.sem.fitting.restart import restart_factors
 from simstudy.engines.sem.fitting.start import start_covariances
-from simstudy.engines.sem.model.means import centred_items, held_means, means_and_slopes
+from simstudy.engines.sem.model.means import (
+    centred_items,
+    held_means,
+    means_and_slopes,
+    own_intercepts,
+)
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.choice import densities
@@ -108,10 +113,13 @@ class Problem(Approachable):
         start_covariances(structure, [s.targets for s in self.samples], sets, covary, theta)
         if len(places := np.flatnonzero(np.isnan(theta[:, : structure.free]).all(axis=0))):
             theta[:, places] = 0.0
-            means, slopes = means_and_slopes(structure, theta)
-            gap = np.hstack([s.moments.mean[sets] - offsets for s in self.samples]) - means
-            solved = least_squares(slopes[..., places], gap[..., None], self.units[sets])
-            theta[:, places] = solved[..., 0]
+            wanted = np.hstack([s.moments.mean[sets] - offsets for s in self.samples])
+            if (own := own_intercepts(structure)) and sorted(own) == places.tolist():
+                theta[:, own] = wanted - np.hstack([m.mean for m in structure.moments(theta)])
+            else:
+                means, slopes = means_and_slopes(structure, theta)
+                gap = (wanted - means)[..., None]
+                theta[:, places] = least_squares(slopes[..., places], gap, self.units[sets])[..., 0]
         return np.ascontiguousarray(theta[:, : structure.free])
 
     def search_again(self, sets: Ints, found: Minimum, search: Search) -> Bools:

@@ -31,6 +31,19 @@ def means_and_slopes(structure: Structure, theta: Floats) -> tuple[Floats, Float
     return means, slopes.reshape(*means.shape, structure.size)
 
 
+@lru_cache(maxsize=256)
+def own_intercepts(structure: Structure) -> list[int] | None:
+    """Return each item's intercept, by group, if they are all the free ones and move only it."""
+    p = len(structure.items)
+    theta = np.random.default_rng(0).uniform(0.5, 1, (1, structure.size)) / p
+    slopes = means_and_slopes(structure, theta)[1][0][:, structure.intercepts]
+    if not structure.intercepts or slopes.shape[0] != slopes.shape[1]:
+        return None
+    order = slopes.argmax(axis=1)
+    is_own = np.array_equal(slopes[:, order], np.eye(len(order)))
+    return [structure.intercepts[k] for k in order] if is_own else None
+
+
 def open_intercepts(structure: Structure) -> list[int]:
     restricted = structure.space(False).restricted
     return [k for k in structure.intercepts if not restricted[k]]

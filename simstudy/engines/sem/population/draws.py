@@ -5,10 +5,11 @@ A two-level model needs only the statistics, and a batch's rows would not fit th
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Floats, Ints, Streams
 from simstudy.engines.sem.observed.classes import Clusters, reduce_into
 from simstudy.engines.sem.population.answers import Answers
 from simstudy.engines.sem.population.latent_scores import Sampler, Units
@@ -24,7 +25,7 @@ class Draws:
         self, streams: Sequence[np.random.Generator], sizes: Sizes, scores: Sequence[Sampler]
     ) -> None:
         self.streams, self.sizes, self.scores = streams, sizes, scores
-        self.lengths = [[int(units.sizes.sum()) for units in own] for own in sizes]
+        self.lengths = [[int(units.bounds[-1]) for units in own] for own in sizes]
         self.offsets, self.p = np.cumsum([0, *map(sum, self.lengths)]), len(scores[0].mean)
 
     def fill(self, r: int, g: int, out: Floats, first: int) -> None:
@@ -86,28 +87,29 @@ class ByRows(Draws):
     """Rows are drawn, and reduced at once. To be read, they are drawn again from the same state."""
 
     def __init__(
-        self,
-        streams: Sequence[np.random.Generator],
-        sizes: Sizes,
-        scores: Sequence[Sampler],
-        answers: Answers,
+        self, streams: Streams, sizes: Sizes, scores: Sequence[Sampler], answers: Answers
     ) -> None:
         super().__init__(streams, sizes, scores)
-        self.answers, self.states = answers, [stream.bit_generator.state for stream in streams]
+        self.answers, self.items = answers, np.arange(1, self.p + 1)
+        plain = not answers.missing and all(own.takes_only_normals for own in scores)
+        self.words = streams.states if plain else None  # which spare making generators
+        self.states = [] if self.words is not None else [own.bit_generator.state for own in streams]
+        self.stream: Any = None
 
     def fill(self, r: int, g: int, out: Floats, first: int) -> None:
-        stream, sizes = self.streams[r], self.sizes[r][g]
-        if g == 0:
-            stream.bit_generator.state = self.states[r]
-        self.scores[g].fill(stream, sizes, out, first)
-        self.answers.record(stream, out[1:, first : first + self.lengths[r][g]], sizes)
+        if g == 0 and self.words is not None:
+            self.stream = self.words[r].copy()
+        elif g == 0:
+            self.stream = self.streams[r]
+            self.stream.bit_generator.state = self.states[r]
+        sizes = self.sizes[r][g]
+        self.scores[g].fill(self.stream, sizes, out, first)
+        self.answers.record(self.stream, out[1:, first : first + self.lengths[r][g]], sizes)
 
     def summarise(self, r: int, g: int, mean: Floats, scatter: Floats) -> None:
         rows = np.empty((self.p + 1, self.lengths[r][g]))
-        bounds = np.zeros(len(self.sizes[r][g].sizes) + 1, np.int64)
         self.fill(r, g, rows, 0)
-        np.add.accumulate(self.sizes[r][g].sizes, out=bounds[1:])
-        reduce_into(rows, np.arange(1, self.p + 1), bounds, mean, scatter)
+        reduce_into(rows, self.items, self.sizes[r][g].bounds, mean, scatter)
 
 
 class ByStatistics(Draws):

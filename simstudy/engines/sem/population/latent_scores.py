@@ -1,6 +1,8 @@
 """One group's continuous scores: a between part for each cluster, a within part for each row."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -30,12 +32,18 @@ def by_variable(setting: str, value: Any, names: Collection[str], kind: str) -> 
     return {name: value[name] for name in names if name in value}
 
 
-class Units(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Units:
     """The sizes of one group in one data set."""
 
     sizes: Ints  # each cluster's members that are observed
     members: Ints  # and all of them
     sites: Ints | None = None  # each site's clusters, with three levels
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """Where each cluster's rows begin, and their end."""
+        return np.concatenate([[0], np.cumsum(self.sizes)])
 
 
 class Shape(NamedTuple):
@@ -183,6 +191,11 @@ class Sampler:
         parts = self.within_shape, self.between_shape, self.loadings, self.site_shape
         return tuple(b"".join(array.tobytes() for array in part or ()) for part in parts)
 
+    @property
+    def takes_only_normals(self) -> bool:
+        """Whether `fill` asks its stream for nothing but `standard_normal`."""
+        return not self.binary
+
     def site_means(self, stream: np.random.Generator, sites: Ints | None) -> Floats:
         """Draw what each cluster varies around, for sites of so many clusters."""
         if self.site is None or sites is None:
@@ -197,7 +210,7 @@ class Sampler:
 
     def summary(self, stream: np.random.Generator, units: Units) -> Summary:
         """Draw the statistics of normal clusters."""
-        sizes, members, sites = units
+        sizes, members, sites = units.sizes, units.members, units.sites
         between, within = standard_normal(stream, (2, len(self.mean), len(sizes)))
         within *= np.sqrt(1 / sizes - self.finite / members)
         means = self.site_means(stream, sites) + self.between @ between + self.within @ within
@@ -205,8 +218,8 @@ class Sampler:
 
     def fill(self, stream: np.random.Generator, units: Units, out: Floats, first: int) -> None:
         """Write cluster numbers and scores to `out`."""
-        sizes, members, sites = units
-        p, rows = len(self.mean), int(sizes.sum())
+        sizes, members, sites = units.sizes, units.members, units.sites
+        p, rows = len(self.mean), int(units.bounds[-1])
         scores, normal = out[1:, first : first + rows], standard_normal(stream, (p, len(sizes)))
         if shape := self.between_shape:
             centres = self.site_means(stream, sites) + shape.bent(shape.root @ normal)
@@ -218,8 +231,8 @@ class Sampler:
             stream, (self.loadings.factors.shape[1] if self.loadings else p, rows)
         )
         if self.finite:  # centre on the mean of all members; the unobserved need only their sum
-            sums = np.add.reduceat(noise, np.cumsum(sizes) - sizes, axis=1)
-            sums += np.sqrt(members - sizes) * stream.standard_normal(sums.shape)
+            sums = np.add.reduceat(noise, units.bounds[:-1], axis=1)
+            sums += np.sqrt(members - sizes) * standard_normal(stream, sums.shape)
             noise -= np.repeat(sums / members, sizes, axis=1)
         if shape := self.within_shape:
             fill_rows(shape.root, noise, np.zeros(centres.shape), sizes, out, first)
@@ -230,7 +243,7 @@ class Sampler:
             self.binary[1].impose(stream, scores)
         if self.loadings:
             factors, means, effects, _ = self.loadings
-            departures = np.repeat(stream.standard_normal((len(means), len(sizes))), sizes, axis=1)
+            departures = np.repeat(standard_normal(stream, (len(means), len(sizes))), sizes, axis=1)
             scores += effects @ (departures * (factors @ noise + means))
 
 

@@ -231,8 +231,8 @@ class SemPopulation:
 
     def draw(self, streams: Streams) -> Batch:
         sizes = [
-            [g.units(stream) if g.drawn else g.fixed_units for g in self._groups]
-            for stream in streams
+            [g.units(streams[r]) if g.drawn else g.fixed_units for g in self._groups]
+            for r in range(len(streams))
         ]
         scores = [group.scores for group in self._groups]
         codes, labels = self._group_codes
