@@ -61,7 +61,8 @@ def _estimator(spec: Spec, population: Population, columns: tuple[str, ...]) -> 
     settings = engine.CAPABILITIES.adapted(spec.live, population)
     if engine.CAPABILITIES.isolated:  # a user's code may keep state
         return estimator_of(engine, settings, columns)
-    key = spec.stamp, repr(settings), columns
+    known = getattr(columns, "__dict__", None)  # a header also holds its factors' levels
+    key = spec.stamp, repr(settings), columns, repr(known)
     if key not in _estimators:
         if len(_estimators) >= 64:
             _estimators.clear()

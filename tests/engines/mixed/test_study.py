@@ -365,3 +365,24 @@ def test_a_shares_error_counts_the_predictors_of_crossed_units(tmp_path):
     shares = ["icc(subject)", "share(Residual)"]
     found = run(study, tmp_path).performance(where={"parameter": shares})
     assert found["relative_se_error"].tolist() == pytest.approx([0, 0], abs=0.12)
+
+
+def test_cells_that_differ_in_a_factors_levels_each_fit_their_own(tmp_path):
+    def trial(arms):
+        return {
+            "engine": "mixed",
+            "syntax": "y ~ arm + (1 | clinic)",
+            "units": {"clinic": 12, "row": 5},
+            "predictors": {"arm": {"level": "clinic", "treatment": "balanced", "values": [*arms]}},
+            "values": {f"arm{arm}": 0.2 for arm in arms[1:]},
+        }
+
+    design = {
+        "seed": 1,
+        "replications": 2,
+        "populations": {arms: trial(arms) for arms in ("ab", "abc")},
+        "models": {"m": {"engine": "mixed", "syntax": "y ~ arm + (1 | clinic)"}},
+    }
+    estimates = simstudy.run(design, tmp_path / "study", workers=1, progress=False).estimates
+    assert set(estimates.query("parameter == 'armb'").population) == {"ab", "abc"}
+    assert estimates.query("parameter == 'armc'").population.tolist() == ["abc", "abc"]
