@@ -21,7 +21,7 @@ from simstudy.numerics.simd.special import unfilled
 
 LONGEST_SINGLE = 1e18  # a row whose square single precision still holds
 VECTORS = 64  # of a row at a time, so that four rows fit the fastest cache
-PANEL = 24  # blocks of four rows that fit the next one
+PANEL = 40  # blocks of four rows that fit the next one
 Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
@@ -118,7 +118,7 @@ def _write(products: Any, i: int, k: int, adding: bool, out: np.ndarray) -> None
 def _pack(one: Any, source: Floats, factor: float, vectors: int, i: int, packed: Lanes) -> None:
     """Write factor x source as row i, among the three others of its block, and fill up with 0."""
     numbers, width = _as_numbers(one, packed)
-    place = ((i // 4) * 4 * VECTORS + i % 4) * width
+    place = ((i // 4) * 4 * packed.shape[1] + i % 4) * width
     for v in range(len(source) // width):
         for lane in range(width):
             numbers[place + 4 * width * v + lane] = factor * source[np.uint64(width * v + lane)]
@@ -146,8 +146,8 @@ def gram(matrix: Floats, rows: Ints, out: np.ndarray) -> None:
     longest = LONGEST_SINGLE if out.itemsize == 4 else math.inf
     size = len(rows)
     blocks = (size + 3) // 4
-    packed = unfilled(blocks, VECTORS, 4)
-    width = _as_numbers(one, packed)[1]
+    width = _as_numbers(one, out)[1]
+    packed = unfilled(blocks, min(matrix.shape[1] // width + 2, VECTORS), 4)
     factors = np.zeros(4 * blocks)
     for start in range(0, max(matrix.shape[1], 1), VECTORS * width):
         count = min(VECTORS * width, matrix.shape[1] - start)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simstudy.core import Floats, Status, Texts
+from simstudy.core import Bools, Floats, Status, Texts
 from simstudy.engines.sem.fitting.fitted import Ending, Fitted, concluded
 from simstudy.engines.sem.fitting.ordinal_problem import OrdinalProblem
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
@@ -16,6 +16,7 @@ from simstudy.engines.sem.objectives.sandwich import (
     breads,
     model_traces,
     products_of,
+    weighted_traces,
 )
 from simstudy.engines.sem.observed.ordinal_sample import OrdinalSample
 from simstudy.engines.sem.settings import ModelSettings
@@ -68,7 +69,8 @@ class OrdinalFit(Fitted):
             space = problem.space(settings.search.bounded)
             searched = self.given[:, problem.reduction.searched]
             self._whole_bread, self._bread = breads(space, self._products.information, searched)
-            traces = model_traces(self._groups, self._products, self._whole_bread)
+            self._whole = weighted_traces([own.weights for own in self._groups], self.covariances)
+            traces = model_traces(self._whole, self._products, self._whole_bread)
             self.covariance = self.spread(self._sandwich(self._products, self._bread))
         self.traces = Traces(*map(self.spread, traces))
         self.theta[:, : self.structure.free][problem.idle] = np.nan
@@ -79,6 +81,14 @@ class OrdinalFit(Fitted):
 
     def unbounded_covariance(self) -> Floats:
         return self.spread(self._sandwich(self._products, self._whole_bread))
+
+    def traces_among(self, chosen: Bools) -> Traces:
+        """Return the traces for a model that has no parameter in the `chosen` statistics."""
+        if all(
+            np.array_equal(own, np.flatnonzero(chosen)) for own in self.problem.reduction.active
+        ):
+            return self._whole
+        return weighted_traces([weights * chosen for weights in self.weights], self.covariances)
 
     def overshoot(self) -> Floats:
         """Return how far the searched parameters would move if the statistics had no bounds."""

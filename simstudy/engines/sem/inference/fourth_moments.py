@@ -92,7 +92,10 @@ class CorrectedFit(NormalFit):
         whole, bread = breads(
             self.structure.space(settings.search.bounded), products.information, free
         )
-        self.traces = Traces(*map(self.spread, model_traces(groups, products, whole)))
+        traces = weighted_traces(
+            [own.weights for own in groups], [own.covariance for own in groups]
+        )
+        self.traces = Traces(*map(self.spread, model_traces(traces, products, whole)))
         self.covariance = self.spread(bread @ products.meat @ bread)
         self._unbounded: Floats = self.spread(whole @ products.meat @ whole)
 

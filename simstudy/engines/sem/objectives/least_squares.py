@@ -16,6 +16,7 @@ from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.objectives.implied_statistics import ImpliedStatistics
 from simstudy.engines.sem.objectives.objective import Objective
 from simstudy.models.lavaan.constraints import Space
+from simstudy.numerics.linalg.sparse_rows import symmetric_product
 from simstudy.numerics.optimise.query import Query
 
 
@@ -123,12 +124,12 @@ class LeastSquares(Objective):
         for implied, (values, weights) in zip(self.reduction.in_search, self._active, strict=True):
             point = implied.at(theta)
             slopes = implied.slopes(point)
-            jacobian = slopes.jacobian
+            jacobian = np.ascontiguousarray(slopes.jacobian)
             residuals = point.values - values[own]
             pulls = 2 * weights[own] * residuals
             value += (pulls * residuals).sum(axis=1) / 2
             gradient += (jacobian @ pulls[..., None])[..., 0]
-            hessian += (jacobian * (2 * weights[own, None])) @ jacobian.swapaxes(1, 2)
+            hessian += symmetric_product(jacobian, 2 * weights[own], jacobian)
             if exact.any():
                 hessian += implied.curvature(point, slopes, pulls * exact[:, None])
         chosen, idle = np.nonzero(self.idle[own][:, self.reduction.searched])

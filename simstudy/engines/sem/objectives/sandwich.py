@@ -15,6 +15,7 @@ from simstudy.core import Bools, Floats, Test, Texts
 from simstudy.models.lavaan.constraints import Space
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import inverse, trace_of
+from simstudy.numerics.linalg.sparse_rows import sparse_product, symmetric_product
 from simstudy.numerics.statistics import ROUNDING, chi_square
 
 
@@ -56,30 +57,21 @@ def within_equalities(groups: Sequence[Weighted], space: Space) -> list[Weighted
     return [own._replace(jacobian=space.basis.T @ own.jacobian) for own in groups]
 
 
-@kernel
-def _sparse_product(left: Floats, right: Floats) -> Floats:
-    """Return left @ right, for a `left` that is mostly zeros."""
-    out = np.zeros((len(left), left.shape[1], right.shape[2]))
-    for r in range(len(left)):
-        for i in range(left.shape[1]):
-            for k in range(left.shape[2]):
-                factor = left[r, i, k]
-                if factor != 0:
-                    for m in range(np.uint64(right.shape[2])):
-                        out[r, i, m] += factor * right[r, k, m]
-    return out
-
-
 def products_of(groups: Sequence[Weighted], sparse: bool = False) -> Products:
     """`sparse` says that each statistic depends on few of the parameters."""
-    multiply = _sparse_product if sparse else np.matmul
     information = meat = squared = np.zeros(1)
     with_statistics = []
     for jacobian, weights, covariance in groups:
-        weighted = jacobian * weights[:, None]
-        across = multiply(np.ascontiguousarray(weighted), covariance)
-        information = information + weighted @ jacobian.swapaxes(1, 2)
-        meat = meat + across @ weighted.swapaxes(1, 2)
+        if sparse:
+            slopes = np.ascontiguousarray(jacobian)
+            across = sparse_product(slopes, weights, covariance)
+            information = information + symmetric_product(slopes, weights, slopes)
+            meat = meat + symmetric_product(slopes, weights, across)
+        else:
+            weighted = jacobian * weights[:, None]
+            across = weighted @ covariance
+            information = information + weighted @ jacobian.swapaxes(1, 2)
+            meat = meat + across @ weighted.swapaxes(1, 2)
         squared = squared + (across * weights[:, None]) @ across.swapaxes(1, 2)
         with_statistics.append(across)
     return Products(information, meat, squared, with_statistics)
@@ -110,9 +102,8 @@ def _traces(product: Floats) -> Traces:
     return Traces(np.einsum("rii->r", product), trace_of(product, product.swapaxes(1, 2)))
 
 
-def model_traces(groups: Sequence[Weighted], products: Products, bread: Floats) -> Traces:
-    """`bread` is the inverse of the information, within the model's equalities."""
-    whole = weighted_traces([own.weights for own in groups], [own.covariance for own in groups])
+def model_traces(whole: Traces, products: Products, bread: Floats) -> Traces:
+    """`whole` has the `weighted_traces`, and `bread` inverts the information within equalities."""
     fitted = _traces(bread @ products.meat)
     crossed = trace_of(bread, products.squared)
     return Traces(whole.first - fitted.first, whole.second - 2 * crossed + fitted.second)

@@ -17,3 +17,5 @@ def test_skipping_zero_slopes_gives_the_dense_products(share):
     across = np.einsum("rsp,rs,rst->rpt", slopes, weights, covariance)
     np.testing.assert_allclose(found.with_statistics[0], across, atol=1e-10)
     np.testing.assert_allclose(found.meat, across @ (weights[..., None] * slopes), atol=1e-10)
+    information = np.einsum("rsp,rs,rsq->rpq", slopes, weights, slopes)
+    np.testing.assert_allclose(found.information, information, atol=1e-10)

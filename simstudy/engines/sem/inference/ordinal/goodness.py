@@ -16,7 +16,6 @@ from simstudy.engines.sem.objectives.sandwich import (
     difference_traces,
     projected,
     scaled_test,
-    weighted_traces,
     within_equalities,
 )
 from simstudy.numerics.linalg.batched import correlations, diagonal
@@ -37,7 +36,7 @@ def assessed(fit: OrdinalFit, with_interval: bool) -> Assessment:
     for values, weights in zip(problem.values, problem.weights, strict=True):
         null += (np.nan_to_num(values) ** 2 * tested * weights).sum(axis=1)
         null_df += ((weights > 0) & tested).sum(axis=1)
-    traces = weighted_traces([weights * tested for weights in fit.weights], fit.covariances)
+    traces = fit.traces_among(tested)
     null_scaled = scaled_test(null, null_df, Traces(*map(fit.spread, traces)), True, failed).test
 
     units = problem.rows / len(fit.samples) - 1
