@@ -299,7 +299,7 @@ class Results:
         )
         return path
 
-    def _replay(self, cell: dict[str, Any]) -> "Replay":
+    def _replay(self, cell: Mapping[str, Any]) -> "Replay":
         from simstudy.api.replay import Replay  # which imports numba, as no summary should
 
         return Replay(self._opened.study, cell, self._live)

@@ -39,7 +39,7 @@ def _pairs_of_rows(count: int, groupings: Sequence[Ints]) -> Ints:
     return np.hstack(few)
 
 
-def _kinds(columns: Iterable[Floats], count: int) -> Ints:
+def _kinds(columns: Iterable[np.ndarray], count: int) -> Ints:
     """Number the distinct rows of some columns."""
     kinds = np.zeros(count, np.int64)
     for column in columns:
