@@ -24,9 +24,12 @@ class Blocks(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, places: Sequence[Ints], size: int) -> "Blocks | None":
-        """Return the blocks of groups that each have some `places`, if they are of any use."""
-        if size < MANY_PARAMETERS or len(places) < 2:
+    def of(cls, places: Sequence[Ints], size: int, least: int | None = None) -> "Blocks | None":
+        """Return the blocks of groups that each have some `places`, if they are of any use.
+
+        That takes a `least` number of parameters: by default, as many as make matrices costly.
+        """
+        if size < (MANY_PARAMETERS if least is None else least) or len(places) < 2:
             return None
         users = np.bincount(np.concatenate(list(places)), minlength=size)
         apart = [each[users[each] == 1] for each in places]

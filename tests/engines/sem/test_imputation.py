@@ -41,7 +41,7 @@ def test_imputed_statistics_give_the_deviance_and_its_gradient(size):
     theta[:, model.variances] += 0.6
     wanted, found = problem.derivatives(sets, theta), Query.at(theta)
     imputed_search.Approach(problem, sets)(found)
-    np.testing.assert_allclose(np.diff(found.value)[::2], np.diff(wanted.value)[::2], rtol=1e-10)
+    np.testing.assert_allclose(found.value, wanted.value, rtol=1e-12)
     np.testing.assert_allclose(found.gradient, wanted.gradient, atol=1e-9)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import simstudy
 from simstudy.engines.sem.fitting.problem import blocks_of
+from simstudy.engines.sem.inference import by_group
 from simstudy.numerics.linalg import blocks
 from simstudy.numerics.linalg.batched import trace_of
 from simstudy.numerics.optimise.newton import minimise
@@ -88,3 +89,23 @@ def test_fits_by_blocks_are_those_by_full_matrices(monkeypatch, tmp_path, model)
     for column in ("est", "se", "lower"):
         np.testing.assert_allclose(by_blocks.estimates[column], full.estimates[column], atol=1e-5)
     np.testing.assert_allclose(by_blocks.tests["statistic"], full.tests["statistic"], rtol=1e-5)
+
+
+def test_errors_by_group_are_those_by_one_parameter_at_a_time(monkeypatch, tmp_path):
+    population = {"preset": "configural", "items": 4, "clusters": 30, "cluster_size": 8}
+    model = {"preset": "configural", "group": "group", "group_equal": ["loadings"]}
+    design = {
+        "seed": 1,
+        "replications": 2,
+        "populations": {"p": population | {"groups": 10}},
+        "models": {"m": model | {"standardized": True, "diagnostics": ["icc", "reliability"]}},
+    }
+
+    def errors(name):
+        results = simstudy.run(design, tmp_path / name, workers=1, progress=False)
+        return results.estimates.set_index("parameter")["se"]
+
+    together = errors("together")
+    monkeypatch.setattr(by_group, "_blocks", lambda structure: None)
+    assert together.filter(like="omega").count() >= 20 and together.filter(like="std(").count()
+    np.testing.assert_allclose(together, errors("apart"), rtol=1e-7, atol=1e-12)

@@ -55,7 +55,7 @@ class Approachable(Objective):
 
 
 class Approach:
-    """A problem's deviance, up to a constant, with a stand-in for its Hessian."""
+    """A problem's deviance, with a stand-in for its Hessian."""
 
     def __init__(self, problem: Approachable, sets: Ints) -> None:
         q = problem.structure.free

@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.core import BatchFit, Estimates, Floats
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference.by_group import with_errors_by_group
 from simstudy.engines.sem.inference.hypotheses import Hypothesis
 from simstudy.engines.sem.inference.reliability import Shares
 from simstudy.engines.sem.model.standardised import standardised
@@ -17,6 +18,8 @@ from simstudy.engines.sem.settings import ModelSettings
 from simstudy.models.lavaan.syntax.values import defined
 from simstudy.numerics.linalg.batched import diagonal
 from simstudy.numerics.statistics import Z_95, delta_method, joined, slopes_of, wald
+
+MANY_GROUPS = 10  # from which standardised values are differentiated in all groups at once
 
 
 class Outputs:
@@ -150,5 +153,13 @@ class Outputs:
         self, fit: Fitted, places: list[int], covariance: Floats | None = None
     ) -> tuple[Floats, Floats]:
         around = fit.theta, fit.covariance if covariance is None else covariance, fit.found.unit
-        every = list(range(self.structure.free))
-        return delta_method(lambda at: self.std(at)[:, places], *around, every, by_row=True)
+        structure, rows = self.structure, self.structure.table.rows
+
+        def chosen(theta: Floats) -> Floats:
+            return self.std(theta)[:, places]
+
+        if len(structure.labels) < MANY_GROUPS or max(places, default=0) >= len(rows):
+            return delta_method(chosen, *around, list(range(structure.free)), by_row=True)
+        number = {label: g for g, label in enumerate(structure.labels)}
+        groups = [number[rows[i].group] for i in places]  # which a definition does not have
+        return with_errors_by_group(structure, chosen, groups, *around)

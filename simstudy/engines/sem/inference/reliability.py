@@ -11,13 +11,14 @@ from scipy import special
 from simstudy.core import Estimates, Floats, InputError
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference.by_group import with_errors_by_group
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter, group_suffix
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.statistics import Z_95, delta_method, wald
+from simstudy.numerics.statistics import Z_95, wald
 
 ICCS = {2: "icc", 3: "site_icc"}  # the share of each upper level
 OF_A_LEVEL = ("alpha", "composite", "h")
@@ -182,9 +183,10 @@ class Shares:
 
         Between 0 and 1, a share's interval is normal on the logit scale.
         """
-        every = list(range(self.structure.free))
+        groups = [share.group for share in self._shares.values()]
         shares = partial(self.of_model, sizes=assessed.sizes)
-        est, se = delta_method(shares, fit.theta, fit.covariance, fit.found.unit, every)
+        around = fit.theta, fit.covariance, fit.found.unit
+        est, se = with_errors_by_group(self.structure, shares, groups, *around)
         if self._items:
             iccs = item_iccs(self.structure, assessed.saturated)
             est, se = np.c_[est, iccs], np.c_[se, np.nan * iccs]

@@ -231,7 +231,8 @@ class Incomplete(OverMoments[Sample]):
             data = self.sample.patterns(r)
             if state := fiml.state_at(data, moments.take(i)):
                 out.value[i], out.doomed[i] = state.deviance, state.doomed
-                out.gradient[i], out.hessian[i] = fiml.derivatives(data, state, bool(exact[i]))
+                given = data, state, bool(exact[i]), self.sample.layout.levels == 1
+                out.gradient[i], out.hessian[i] = fiml.derivatives(*given)
         return out
 
     def unit_scores(self, moments: Moments, r: int) -> Floats:

@@ -55,18 +55,39 @@ def state_at(data: Patterns, moments: Moments) -> State | None:
     return State(deviance, spike > DOOMED, precisions, posterior) if np.isfinite(deviance) else None
 
 
-def derivatives(data: Patterns, state: State, exact: bool) -> tuple[Floats, Floats]:
+def derivatives(
+    data: Patterns, state: State, exact: bool, one_level: bool = False
+) -> tuple[Floats, Floats]:
     """Return dF as (G_W, G_B, dF / d mu) side by side, and the Hessian over the packed moments.
 
-    The expected Hessian is that given the patterns.
+    The expected Hessian is that given the patterns. With `one_level` it leaves out the rows of B.
     """
     precision, post = state.precisions, state.posterior
     p = len(data.lent)
-    hessian = _cluster_hessian(data.cells, precision, post, exact)
+    hessian = (_mean_hessian if one_level else _cluster_hessian)(data.cells, precision, post, exact)
     by_within, packed, weights = _pattern_terms(data, precision, post, exact)
     by_between = post.precision.sum(axis=0) - post.h.T @ post.h
     hessian[: len(copies(p)), : len(copies(p))] += _traces_from(packed.T @ weights, square(p))
     return np.c_[by_within, by_between, -2 * post.h.sum(axis=0)], hessian
+
+
+def _mean_hessian(cells: Cells, precisions: Floats, post: Posterior, exact: bool) -> Floats:
+    """Return what is left of the clusters' terms with one level: those of the means."""
+    p = precisions.shape[1]
+    pairs = len(copies(p))
+    hessian = np.zeros((2 * pairs + p, 2 * pairs + p))
+    hessian[-p:, -p:] = 2 * post.precision.sum(axis=0)
+    if exact:
+        hessian[:pairs, -p:] = _with_means(cells.rows[:, None] * post.r, precisions[cells.pattern])
+        hessian[-p:, :pairs] = hessian[:pairs, -p:].T
+    return hessian
+
+
+def _with_means(residuals: Floats, precisions: Floats) -> Floats:
+    """Return the sum over k of 2 m' precisions[k] X residuals[k], for a packed X and each m."""
+    p = residuals.shape[1]
+    by_mean = np.tensordot(residuals, precisions, (0, 0))
+    return (by_mean + by_mean.swapaxes(0, 1))[triangle(p)] * copies(p)[:, None]
 
 
 def _cluster_hessian(cells: Cells, precisions: Floats, post: Posterior, exact: bool) -> Floats:
@@ -85,10 +106,7 @@ def _cluster_hessian(cells: Cells, precisions: Floats, post: Posterior, exact: b
         hessian[between, between] += traces(
             precision, sign * precision + 2 * h[:, :, None] * h[:, None]
         )
-        by_mean = np.tensordot(h, precision, (0, 0))
-        hessian[between, mean] += (by_mean + by_mean.swapaxes(0, 1))[triangle(p)] * copies(p)[
-            :, None
-        ]
+        hessian[between, mean] += _with_means(h, precision)
         hessian[mean, between] = hessian[between, mean].T
         hessian[mean, mean] += 2 * precision.sum(axis=0)
     hessian[pairs:, :pairs] = hessian[:pairs, pairs:].T

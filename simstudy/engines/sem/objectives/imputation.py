@@ -58,6 +58,9 @@ def imputed(sample: Sample, sets: Ints, moments: Moments) -> Imputed:
     room = sample.once(Room, lambda: _room(holes))
     mean, within, between = map(np.ascontiguousarray, (moments.mean, *moments.covariances))
     rest = _impute(holes, sets, mean, within, between, sample.layout.varying, classes, room)
+    if between_only := mean.shape[1] - sample.layout.varying:  # as in `Sample.base`, if complete
+        logs = np.add.reduceat(classes.number * np.log(np.maximum(classes.size, 1)), offsets[:-1])
+        rest -= between_only * logs * ~sample.complete[sets]
     return Imputed(classes, rest)
 
 

@@ -15,6 +15,7 @@ from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.objectives.fiml import DOOMED
 from simstudy.engines.sem.objectives.imputation import imputed
 from simstudy.engines.sem.observed.classes import Classes
+from simstudy.engines.sem.observed.holes import imputable
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.numerics.optimise.query import End
 
@@ -29,18 +30,27 @@ NOISE = 1e-12  # of a deviance, relative
 
 
 class Point(NamedTuple):
-    """W = U U' and B = U diag(d) U', with the mean that is best for them."""
+    """W = U diag(w) U' and B = U diag(d) U', with the mean that is best for them.
+
+    An item of the within level only has d = 0, and one of the between level only w = 0 and d = 1.
+    """
 
     deviance: float
     axes: Floats  # U
+    both: range  # the items that have both levels
     sizes: Floats  # d
     mean: Floats
-    precisions: Floats  # (classes, p), 1 / (1 + n d)
+    precisions: Floats  # (classes, p), 1 / (w + n d), or 0 for no variance
     gradients: Floats  # (classes, p, p), dF / dV in the basis
 
     @property
+    def within(self) -> Floats:
+        """w."""
+        return 1.0 * (np.arange(len(self.sizes)) < self.both.stop)
+
+    @property
     def moments(self) -> Moments:
-        within, between = self.axes @ self.axes.T, self.axes * self.sizes @ self.axes.T
+        within, between = (self.axes * own @ self.axes.T for own in (self.within, self.sizes))
         return Moments(self.mean[None], (within[None], between[None]))
 
 
@@ -53,10 +63,11 @@ class Scored(NamedTuple):
 
 
 def suits(sample: Sample) -> Bools:
-    """Say where the data have many items, each at both of two levels."""
+    """Say where the data have two levels and many items, and any holes can be imputed."""
     layout, p = sample.layout, len(sample.layout.items)
-    plain = layout.levels == 2 and len(layout.both) == p and not layout.population_size
-    return np.where(sample.complete, p >= MANY_ITEMS, p >= MANY_WITH_HOLES) & plain
+    if layout.levels != 2 or layout.population_size or not layout.both:
+        return np.zeros(len(sample), bool)
+    return (sample.complete & (p >= MANY_ITEMS)) | (imputable(sample) & (p >= MANY_WITH_HOLES))
 
 
 def score_saturated(sample: Sample, sets: Ints, semidefinite: bool) -> Scored:
@@ -68,7 +79,7 @@ def score_saturated(sample: Sample, sets: Ints, semidefinite: bool) -> Scored:
             offsets, *(array[offsets[r] : offsets[r + 1]] for array in sample.classes[1:])
         )
         within, between = (matrix[r] for matrix in sample.targets.covariances)
-        start = _point(own, np.eye(len(within)), within, between)
+        start = _point(own, np.eye(len(within)), sample.layout.both, within, between)
         assert start is not None
         if sample.complete[r]:
             out.end[f], point = _descend(own, start, semidefinite, TOLERANCE)
@@ -83,7 +94,7 @@ def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> 
     """Impute and score in turn. Each step lowers the deviance of the observed values, as in EM."""
     for _ in range(MAX_IMPUTATIONS):
         classes, (rest,) = imputed(sample, np.array([r]), at.moments)
-        point = _point(classes, at.axes, np.eye(len(at.sizes)), np.diag(at.sizes))
+        point = _point(classes, at.axes, at.both, np.diag(at.within), np.diag(at.sizes))
         if point is None or not np.isfinite(rest):
             return End.stalled, at
         shift = np.linalg.solve(point.axes, point.mean - at.mean)
@@ -100,7 +111,7 @@ def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> 
 def _descend(
     classes: Classes, point: Point, semidefinite: bool, tolerance: float
 ) -> tuple[End, Point]:
-    unit = np.eye(len(point.sizes))
+    unit = np.diag(point.within)
     length = 1.0
     for _ in range(MAX_STEPS):
         within, between, promised = _step(classes, point, semidefinite)
@@ -111,7 +122,7 @@ def _descend(
             length = min(1.0, 1.5 * length)
         while True:
             moved = unit + length * within, np.diag(point.sizes) + length * between
-            trial = _point(classes, point.axes, *moved)
+            trial = _point(classes, point.axes, point.both, *moved)
             if (
                 trial is not None
                 and trial.deviance < point.deviance - 0.25 * length * promised + noise
@@ -128,43 +139,71 @@ def _descend(
     return End.limit, point
 
 
-def _point(classes: Classes, axes: Floats, within: Floats, between: Floats) -> Point | None:
+def _diagonalised(both: range, within: Floats, between: Floats) -> tuple[Floats, Floats]:
+    """Return U and d. Of W and B only the cells count that the items' levels have."""
+    x, v = both.start, both.stop
+    root = np.zeros_like(within)
+    root[:v, :v] = np.linalg.cholesky(within[:v, :v])
+    if v < len(root):
+        root[v:, v:] = np.linalg.cholesky(between[v:, v:])
+    whiten = np.linalg.inv(root[x:, x:])
+    white = whiten @ between[x:, x:] @ whiten.T
+    across = white[: v - x, v - x :]  # the regression on the between-only items
+    sizes = 1.0 * (np.arange(len(root)) >= v)
+    sizes[x:v], rotation = np.linalg.eigh(white[: v - x, : v - x] - across @ across.T)
+    root[x:v, v:] = root[x:v, x:v] @ across
+    root[x:v, x:v] = root[x:v, x:v] @ rotation
+    return root, sizes
+
+
+def _point(
+    classes: Classes, axes: Floats, both: range, within: Floats, between: Floats
+) -> Point | None:
     """Return the point whose W and B are given in the basis `axes`, if it is in the domain."""
     try:
-        root = np.linalg.cholesky(within)
+        turn, sizes = _diagonalised(both, within, between)
     except np.linalg.LinAlgError:
         return None
-    whiten = np.linalg.inv(root)
-    sizes, rotation = np.linalg.eigh(whiten @ between @ whiten.T)
-    n, count = classes.size[:, None], classes.number[:, None]
-    if not (1 + n * sizes > 0).all():
+    n, count, v = classes.size[:, None], classes.number[:, None], both.stop
+    variances = (np.arange(len(sizes)) < v) + n * sizes
+    variances[0, v:] = 1 / math.tau  # the deviations within clusters lack these items
+    if not (variances > 0).all():
         return None
-    axes = axes @ root @ rotation
+    axes = axes @ turn
     basis = np.linalg.inv(axes)
-    precisions = 1 / (1 + n * sizes)
+    precisions = 1 / variances
+    precisions[0, v:] = 0.0
     centres = classes.centre @ basis.T
-    mean = np.average(centres, axis=0, weights=count * n * precisions)
+    weights = count * n * precisions
+    mean = (weights * centres).sum(axis=0) / weights.sum(axis=0)
     gaps = np.sqrt(count * n) * (centres - mean)
     scatter = basis @ classes.scatter @ basis.T + gaps[:, :, None] * gaps[:, None]
-    log_dets = 2 * np.linalg.slogdet(axes)[1] - np.log(precisions / math.tau).sum(axis=1)
+    log_dets = 2 * np.linalg.slogdet(axes[:v, :v])[1] + np.log(math.tau * variances).sum(axis=1)
+    if v < len(sizes):
+        log_dets[1:] += 2 * np.linalg.slogdet(axes[v:, v:])[1]
     deviance = classes.number @ log_dets + np.einsum("si,sii", precisions, scatter)
-    gradients = count[:, None] * np.eye(len(mean)) - precisions[:, :, None] * scatter
-    return Point(deviance, axes, sizes, axes @ mean, precisions, gradients * precisions[:, None])
+    gradients = count[:, None] * np.eye(len(mean)) * (precisions > 0)[:, None]
+    gradients = (gradients - precisions[:, :, None] * scatter) * precisions[:, None]
+    return Point(deviance, axes, both, sizes, axes @ mean, precisions, gradients)
 
 
 def _step(classes: Classes, point: Point, semidefinite: bool) -> tuple[Floats, Floats, float]:
     """Return the changes of W and B in the point's basis, and the fall that they promise."""
-    n, a = classes.size, point.precisions
+    n, a, x = classes.size, point.precisions, point.both.start
     ww, wb, bb = (a.T * (classes.number * n**power) @ a for power in range(3))
-    by_within = point.gradients.sum(axis=0)
-    by_between = np.tensordot(n, point.gradients, 1)
-    slope = by_between - wb / ww * by_within  # of B, with W following it
-    curvature = bb - wb**2 / ww
+    has_within = np.outer(point.within, point.within)
+    wb *= has_within
+    by_within = point.gradients.sum(axis=0) * has_within
+    by_between = (n @ point.gradients.reshape(len(n), -1)).reshape(ww.shape)
+    slope = (by_between - wb / ww * by_within)[x:, x:]  # of B, with W following it
+    curvature = (bb - wb**2 / ww)[x:, x:]
+    between = np.zeros_like(ww)
     if semidefinite:  # with curvatures s[i] s[k], the nearest such B has its eigenvalues clipped
         scale = np.outer(np.diag(curvature), np.diag(curvature)) ** 0.25
-        values, vectors = np.linalg.eigh(np.diag(point.sizes) * scale - slope / scale)
-        between = vectors * np.maximum(values, 0) @ vectors.T / scale - np.diag(point.sizes)
+        present = np.diag(point.sizes[x:])
+        values, vectors = np.linalg.eigh(present * scale - slope / scale)
+        between[x:, x:] = vectors * np.maximum(values, 0) @ vectors.T / scale - present
     else:
-        between = -slope / curvature
+        between[x:, x:] = -slope / curvature
     within = -(by_within + wb * between) / ww
     return within, between, -float(np.vdot(by_within, within) + np.vdot(by_between, between))

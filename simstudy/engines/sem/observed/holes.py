@@ -22,14 +22,21 @@ class Holes(NamedTuple):
 
 
 def imputable(sample: Sample) -> Bools:
-    """Say where a data set of two levels lacks some values, and none of a between-only item."""
+    """Say where a data set of two levels has holes that are worth imputing.
+
+    None may be of a between-only item. Large clusters of few items cost less by their patterns.
+    """
 
     def marked() -> Bools:
         if sample.layout.levels != 2 or sample.source is None or sample.complete.all():
             return np.zeros(len(sample), bool)
         values, columns, offsets = sample.source[:3]
-        lacking = np.isnan(values[columns[sample.layout.varying :]]).any(axis=0)
-        return ~sample.complete & ~np.logical_or.reduceat(lacking, offsets[:-1])
+        missing, v = np.isnan(values[columns]), sample.layout.varying
+        rows, of_clusters = (
+            np.add.reduceat(own.any(axis=0), offsets[:-1], dtype=np.int64)
+            for own in (missing, missing[v:])
+        )
+        return (rows > 0) & (of_clusters == 0) & (rows < (20 + v**3 / 4) * sample.cluster_count)
 
     return sample.once(imputable, marked)
 
