@@ -32,9 +32,11 @@ CASES = {
     "10_unequal": Case(10, UNEQUAL | {"between_residual": 0}, 96, 10),
     "24_unequal": Case(24, UNEQUAL, 16, 30),
     "16_missing": Case(16, {"missing": 0.1}, 8, 150),
+    "30_equal": Case(30, {}, 1),
     "30_unequal": Case(30, UNEQUAL, 1),
     "30_missing": Case(30, {"missing": 0.1}, 1),
     "30_few_holes": Case(30, {"missing": 0.002}, 1),
+    "30_both": Case(30, UNEQUAL | {"missing": 0.1}, 1),
     "20_groups": Case(5, {"groups": 20, "clusters": 30}, 1, model=TIED),
     "180_groups": Case(5, {"groups": 180, "clusters": 30}, 1, model=TIED),
 }
@@ -91,7 +93,7 @@ def replicated(case: Case, folder: Path) -> str:
 
 
 def report(name: str, case: Case, folder: Path) -> None:
-    print(f"{name:<13}{(replicated if case.target else single)(case, folder)}", flush=True)
+    print(f"{name:<14}{(replicated if case.target else single)(case, folder)}", flush=True)
 
 
 def main() -> None:
@@ -103,6 +105,7 @@ def main() -> None:
         folder = Path(temporary) / "results"
         for population in ({}, UNEQUAL, {"missing": 0.1}):  # compile or load the kernels
             study(Case(8, population, 2), folder)
+        single(Case(5, {"groups": 15, "clusters": 30}, 1, model=TIED), folder)
         for name in arguments.only:
             report(name, CASES[name], folder)
 

@@ -46,7 +46,7 @@ class Blocks(NamedTuple):
 
     @property
     def arrow(self) -> Arrow:
-        return Arrow.of(*self.own.shape, len(self.shared))
+        return Arrow.of(len(self.own), self.own.shape[1], len(self.shared))
 
     def as_arrow(self, hessians: Floats, fits: Ints) -> Floats:
         """Return some matrices in the arrow's layout, with the curvature 1 in the filling."""

@@ -45,8 +45,8 @@ class Point(NamedTuple):
 
     @property
     def within(self) -> Floats:
-        """w."""
-        return 1.0 * (np.arange(len(self.sizes)) < self.both.stop)
+        """The diagonal w."""
+        return np.where(np.arange(len(self.sizes)) < self.both.stop, 1.0, 0.0)
 
     @property
     def moments(self) -> Moments:
@@ -98,7 +98,7 @@ def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> 
         if point is None or not np.isfinite(rest):
             return End.stalled, at
         shift = np.linalg.solve(point.axes, point.mean - at.mean)
-        promised = 2 * (classes.number * classes.size) @ point.precisions @ shift**2
+        promised = 2 * float((classes.number * classes.size) @ point.precisions @ shift**2)
         promised += _step(classes, point, semidefinite)[2]
         if promised < TOLERANCE:
             return End.minimum, point._replace(deviance=point.deviance + rest)
@@ -149,7 +149,7 @@ def _diagonalised(both: range, within: Floats, between: Floats) -> tuple[Floats,
     whiten = np.linalg.inv(root[x:, x:])
     white = whiten @ between[x:, x:] @ whiten.T
     across = white[: v - x, v - x :]  # the regression on the between-only items
-    sizes = 1.0 * (np.arange(len(root)) >= v)
+    sizes = np.where(np.arange(len(root)) < v, 0.0, 1.0)
     sizes[x:v], rotation = np.linalg.eigh(white[: v - x, : v - x] - across @ across.T)
     root[x:v, v:] = root[x:v, x:v] @ across
     root[x:v, x:v] = root[x:v, x:v] @ rotation
