@@ -18,6 +18,14 @@ from simstudy.numerics.linalg.batched import inverse
 MANY_PARAMETERS = 200  # with fewer, full matrices cost next to nothing
 
 
+class Parts(NamedTuple):
+    """What such matrices have that is not zero, in the order of `Blocks`."""
+
+    blocks: Floats  # (R, groups, most, most)
+    across: Floats  # (R, groups, most, shared)
+    corner: Floats  # (R, shared, shared)
+
+
 class Blocks(NamedTuple):
     own: Ints  # (groups, most), the places of each group's own parameters, and then -1
     shared: Ints
@@ -48,6 +56,31 @@ class Blocks(NamedTuple):
     def arrow(self) -> Arrow:
         return Arrow.of(len(self.own), self.own.shape[1], len(self.shared))
 
+    def parts(self, matrices: Floats) -> Parts:
+        own, shared = self.own[:, :, None], self.shared
+        real = own >= 0
+        parts = (
+            np.where(real & real.mT, matrices[:, own, own.mT], 0.0),
+            np.where(real, matrices[:, own, shared], 0.0),
+            matrices[:, shared[:, None], shared],
+        )
+        return Parts(*map(np.ascontiguousarray, parts))  # for the same sums in any batch
+
+    def summed(self, places: Sequence[Ints], matrices: Sequence[Floats]) -> Parts:
+        """Return the sum of each group's matrices over its `places`, as far as these go."""
+        groups, most = self.own.shape
+        width = most + len(self.shared)
+        column = np.empty(self.size, np.int64)
+        column[self.own[self.own >= 0]] = np.nonzero(self.own >= 0)[1]
+        column[self.shared] = np.arange(most, width)
+        out = np.zeros((len(matrices[0]), groups, width, width))
+        for g, (own, matrix) in enumerate(zip(places, matrices, strict=True)):
+            kept = np.flatnonzero(own < self.size)
+            to = column[own[kept]]
+            out[:, g, to[:, None], to] = matrix[:, kept[:, None], kept]
+        blocks, across = out[..., :most, :most].copy(), out[..., :most, most:].copy()
+        return Parts(blocks, across, out[..., most:, most:].copy().sum(axis=1))
+
     def as_arrow(self, hessians: Floats, fits: Ints) -> Floats:
         """Return some matrices in the arrow's layout, with the curvature 1 in the filling."""
         rows, arrow = self.order, self.arrow
@@ -68,23 +101,23 @@ class Blocks(NamedTuple):
 
     def inverse(self, hessians: Floats) -> Floats:
         """Invert semidefinite matrices, as `batched.inverse` does."""
-        return self._inverse_from(*self._eliminated(hessians), np.empty(hessians.shape))
+        return self._inverse_from(*self._eliminated(self.parts(hessians)), np.empty(hessians.shape))
 
-    def relative_trace(self, information: Floats, meat: Floats) -> Floats:
+    def relative_trace(self, information: Parts, meat: Parts) -> Floats:
         """Return each tr(I^-1 B), for two such matrices."""
         given, slopes, corner = self._eliminated(information)
         inside, _, middle = self._projected(meat, slopes)
         return _totals(given * inside) + _totals(corner * middle)
 
-    def trace(self, first: Floats, meat: Floats) -> Floats:
+    def trace(self, first: Floats, meat: Parts) -> Floats:
         """Return the trace of each product of any symmetric matrix with such a one."""
-        pairs = zip(self._parts(first), self._parts(meat), strict=True)
+        pairs = zip(self.parts(first), meat, strict=True)
         blocks, across, corner = (_totals(left * right) for left, right in pairs)
         return blocks + 2 * across + corner
 
-    def sandwich(self, bread: Floats, meat: Floats) -> Floats:
+    def sandwich(self, bread: Floats, meat: Parts) -> Floats:
         """Return bread @ meat @ bread, where the bread is the inverse of such a matrix."""
-        blocks, across, corner = self._parts(bread)
+        blocks, across, corner = self.parts(bread)
         slopes = across @ inverse(corner)[:, None]
         given = blocks - slopes @ across.mT
         inside, pulled, middle = self._projected(meat, slopes)
@@ -93,30 +126,18 @@ class Blocks(NamedTuple):
         out = np.concatenate([half, regression], 2) @ np.concatenate([regression, half], 2).mT
         return self._with_blocks(out, given @ inside @ given)
 
-    def _eliminated(self, hessians: Floats) -> tuple[Floats, Floats, Floats]:
+    def _eliminated(self, hessians: Parts) -> tuple[Floats, Floats, Floats]:
         """Return the blocks' inverses, the blocks' rows of U, and K."""
-        blocks, across, corner = self._parts(hessians)
+        blocks, across, corner = hessians
         given = inverse(blocks)
         slopes = -given @ across
         return given, slopes, inverse(corner + (across.mT @ slopes).sum(axis=1))
 
-    def _projected(self, meat: Floats, slopes: Floats) -> tuple[Floats, Floats, Floats]:
+    def _projected(self, meat: Parts, slopes: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the blocks of B, the blocks' rows of B U, and U'B U."""
-        inside, outside, centre = self._parts(meat)
+        inside, outside, centre = meat
         pulled = inside @ slopes + outside
         return inside, pulled, centre + (slopes.mT @ pulled + outside.mT @ slopes).sum(axis=1)
-
-    def _parts(self, matrices: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the blocks, their columns of the shared parameters, and the corner of those."""
-        own, shared = self.own[:, :, None], self.shared
-        real = own >= 0
-        parts = (
-            np.where(real & real.mT, matrices[:, own, own.mT], 0.0),
-            np.where(real, matrices[:, own, shared], 0.0),
-            matrices[:, shared[:, None], shared],
-        )
-        blocks, across, corner = map(np.ascontiguousarray, parts)  # the same sums in any batch
-        return blocks, across, corner
 
     def _rows(self, by_block: Floats, shared: float) -> Floats:
         """Return (R, size, shared) from the blocks' rows. The others are `shared` times I."""

@@ -29,11 +29,13 @@ def sums_over_groups(rng, shared, count):
 def test_blocks_give_the_inverse_the_sandwich_and_their_traces(shared):
     pattern, matrices = sums_over_groups(np.random.default_rng(1), shared, 4)
     hessian, meat = matrices[:2], matrices[2:]
-    bread = np.linalg.inv(hessian)
+    bread, parts = np.linalg.inv(hessian), pattern.parts(meat)
     np.testing.assert_allclose(pattern.inverse(hessian), bread, atol=1e-8)
-    np.testing.assert_allclose(pattern.sandwich(bread, meat), bread @ meat @ bread, atol=1e-7)
-    np.testing.assert_allclose(pattern.trace(bread, meat), trace_of(bread, meat))
-    np.testing.assert_allclose(pattern.relative_trace(hessian, meat), trace_of(bread, meat))
+    np.testing.assert_allclose(pattern.sandwich(bread, parts), bread @ meat @ bread, atol=1e-7)
+    np.testing.assert_allclose(pattern.trace(bread, parts), trace_of(bread, meat))
+    np.testing.assert_allclose(
+        pattern.relative_trace(pattern.parts(hessian), parts), trace_of(bread, meat)
+    )
 
 
 def test_an_arrow_takes_the_steps_of_a_full_matrix_between_bounds():

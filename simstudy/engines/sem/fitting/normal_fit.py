@@ -15,13 +15,16 @@ from simstudy.engines.sem.fitting.problem import Problem, blocks_of
 from simstudy.engines.sem.model.means import centred_items, uncentred
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
+from simstudy.engines.sem.objectives.densities import Scores
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.numerics.linalg.batched import diagonal, inverse, quadratic, trace_of
+from simstudy.numerics.linalg.blocks import Blocks, Parts
 from simstudy.numerics.linalg.sandwiches import relative_trace, sandwich
 from simstudy.numerics.optimise.query import Minimum
 
 LOCAL = "This is a local maximum: another start led to a higher likelihood, but to no maximum."
+ALL = slice(None)
 SHORT = 0.01  # a log-likelihood that EM leaves unclaimed, and a warning tells of
 
 
@@ -35,7 +38,9 @@ class NormalFit(Fitted):
         self.centred = ending.theta
         self.deviance = np.where(self.converged, self.found.value, np.nan)
         columns = self.structure.size * settings.robust
-        self.scores = problem.scores(self.sets, self.implied, settings.robust, columns, True)
+        self._groups = problem.scores_by_group(
+            self.sets, self.implied, settings.robust, columns, True
+        )
         self.score, self.trace, self.covariance = map(self.spread, self._from_scores())
         self._uncentring: Floats | None = None  # the stated parameters' slopes by the centred ones
         if centred_items(self.structure).any():
@@ -55,6 +60,11 @@ class NormalFit(Fitted):
         return self.structure.implied(self.centred[self.sets], observable=True)
 
     @cached_property
+    def scores(self) -> Scores:
+        """Those of the converged fits, in all groups."""
+        return self.problem.total(self._groups, self.structure.size * self.settings.robust, True)
+
+    @cached_property
     def moments(self) -> list[Moments]:
         """Each group's implied moments."""
         implied, p = self.implied, len(self.structure.items)
@@ -70,11 +80,26 @@ class NormalFit(Fitted):
             return 2 * (blocks.inverse if blocks else inverse)(hessian)
         return 2 * basis @ inverse(basis.T @ hessian @ basis) @ basis.T
 
-    def _sandwich(self, bread: Floats, meat: Floats) -> Floats:
-        blocks = blocks_of(self.structure, bread.shape[1])
-        if blocks and self._basis(bread.shape[1]) is None:
-            return blocks.sandwich(bread, meat)
-        return sandwich(bread, meat)
+    def _blocks(self, size: int) -> Blocks | None:
+        """Return the blocks of theta[:size], with which no full meat is needed."""
+        blocks = blocks_of(self.structure, size)
+        return blocks if blocks and self._basis(size) is None else None
+
+    def _meat_in(self, blocks: Blocks, fits: Ints | slice) -> Parts:
+        return blocks.summed(self.problem.places, [own.meat[fits] for own in self._groups])
+
+    def _sandwich(self, bread: Floats, fits: Ints | slice = ALL) -> Floats:
+        """Put the meat of some converged fits between their `bread`."""
+        q = bread.shape[1]
+        if blocks := self._blocks(q):
+            return blocks.sandwich(bread, self._meat_in(blocks, fits))
+        return sandwich(bread, np.ascontiguousarray(self.scores.meat[fits, :q, :q]))
+
+    def _trace(self, bread: Floats, fits: Ints | slice = ALL) -> Floats:
+        q = bread.shape[1]
+        if blocks := self._blocks(q):
+            return blocks.trace(bread, self._meat_in(blocks, fits))
+        return trace_of(bread, np.ascontiguousarray(self.scores.meat[fits, :q, :q]))
 
     def _basis(self, size: int) -> Floats | None:
         """Return the directions that the equalities leave to theta[:size], if there are any."""
@@ -91,11 +116,9 @@ class NormalFit(Fitted):
         robust = self.settings.robust
         q = structure.free
         theta = self.centred[sets]
-        score = self.scores.statistic.copy()
+        score = sum((own.statistic for own in self._groups), np.zeros(len(sets)))
         bread = self.found.covariance if len(sets) == len(self) else self.found.covariance[sets]
-        meat = np.ascontiguousarray(self.scores.meat[:, :q, :q])
-        trace_with = self.problem.blocks.trace if self.problem.blocks else trace_of
-        trace = trace_with(bread, meat) if robust else np.full(len(sets), np.nan)
+        trace = self._trace(bread) if robust else np.full(len(sets), np.nan)
         # On a bound the gradient is not zero. The score test leaves out its part along the model
         # (Neyman's C(alpha)), and the trace counts the parameters on a bound too.
         if len(fits := np.flatnonzero(self.on_bound[sets])):
@@ -104,16 +127,16 @@ class NormalFit(Fitted):
             score[fits] -= quadratic(at.gradient, whole) / 4
             if robust:
                 free = self.expected_covariance(at.hessian[:, :q, :q]) if structure.held else whole
-                trace[fits] = trace_with(free, meat[fits])
-        return score, trace, self._sandwich(bread, meat) if robust else bread
+                trace[fits] = self._trace(free, fits)
+        return score, trace, self._sandwich(bread) if robust else bread
 
     def from_covariates(self) -> Floats:
         q = self.structure.free
         hessian = self.problem.derivatives(self.sets, self.centred[self.sets]).hessian
         joint, given = map(self.expected_covariance, (hessian, hessian[:, :q, :q]))
         if self.settings.robust:
-            joint = self._sandwich(joint, self.scores.meat)
-            given = self._sandwich(given, self.scores.meat[:, :q, :q])
+            joint = self._sandwich(joint)
+            given = self._sandwich(given)
         joint[:, :q, :q] -= given
         added: Floats = self.spread(joint)
         if self._uncentring is not None:
@@ -128,8 +151,7 @@ class NormalFit(Fitted):
         hessian = self.problem.derivatives(sets, self.centred[sets]).hessian
         out[sets] = bread = self.expected_covariance(hessian[:, :q, :q])
         if self.settings.robust:
-            meat = self.scores.meat[np.searchsorted(self.sets, sets), :q, :q]
-            out[sets] = self._sandwich(bread, meat)
+            out[sets] = self._sandwich(bread, np.searchsorted(self.sets, sets))
         return out
 
     @cached_property
@@ -138,12 +160,14 @@ class NormalFit(Fitted):
 
         It estimates the mean of the score statistic, whatever the distribution of the data.
         """
+        if blocks := self._blocks(self.structure.size):
+            groups = self._groups
+            information = blocks.summed(self.problem.places, [own.information for own in groups])
+            fitted = blocks.relative_trace(information, self._meat_in(blocks, ALL))
+            return self.spread(sum(own.saturated_trace for own in groups) - fitted)
         pair = self.scores.information, self.scores.meat
         if (basis := self._basis(self.structure.size)) is not None:
             pair = basis.T @ pair[0] @ basis, basis.T @ pair[1] @ basis
-        elif blocks := blocks_of(self.structure, self.structure.size):
-            fitted = blocks.relative_trace(*pair)
-            return self.spread(self.scores.saturated_trace - fitted)
         return self.spread(self.scores.saturated_trace - relative_trace(*pair))
 
     def variances(self) -> Floats:

@@ -83,14 +83,26 @@ class Problem(Approachable):
         The meat has `q` columns: those of all of theta, or none. If `informed`, so has the
         information. With `only_meat` the rest need not be written.
         """
-        count = len(sets)
+        groups = self.scores_by_group(sets, implied, robust, q, informed, only_meat)
+        return self.total(groups, q, informed)
+
+    def scores_by_group(
+        self,
+        sets: Ints,
+        implied: list[Levels],
+        robust: bool,
+        q: int,
+        informed: bool = False,
+        only_meat: bool = False,
+    ) -> list[Scores]:
+        """Return each group's `scores`. With several, its matrices have only its own `places`."""
+        count, groups = len(sets), []
         models = self.structure.whole_models if q else self.structure.models
-        total = Scores.zeros(count, q, informed)
         for levels, model, sample in zip(implied, models, self.samples, strict=True):
-            own, places = total, model.places
-            if len(models) > 1:  # each group writes matrices of its own parameters
-                own = Scores.zeros(count, len(places) if q else 0, informed)
-                model = model._replace(places=np.arange(len(places)))
+            size = len(model.places) if q and len(models) > 1 else q
+            if len(models) > 1:
+                model = model._replace(places=np.arange(len(model.places)))
+            own = Scores.zeros(count, size, informed)
             for density, fits in densities(model, sample, self.offsets, sets, np.arange(count)):
                 if only_meat:
                     density.meat(levels, sets, fits, own)
@@ -99,8 +111,20 @@ class Problem(Approachable):
             if self.structure.layout.levels == 1:
                 own.meat[:] *= sample.sandwich_factor[sets, None, None]
                 own.saturated_trace[:] *= sample.sandwich_factor[sets]
-            if own is not total:
-                total.add(own, places)
+            groups.append(own)
+        return groups
+
+    @property
+    def places(self) -> list[Ints]:
+        """Each group's places in all of theta."""
+        return [model.places for model in self.structure.whole_models]
+
+    def total(self, groups: list[Scores], q: int, informed: bool) -> Scores:
+        if len(groups) == 1:
+            return groups[0]
+        total = Scores.zeros(len(groups[0].statistic), q, informed)
+        for own, places in zip(groups, self.places, strict=True):
+            total.add(own, places)
         return total
 
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
@@ -117,9 +141,9 @@ class Problem(Approachable):
             if (own := own_intercepts(structure)) and sorted(own) == places.tolist():
                 theta[:, own] = wanted - np.hstack([m.mean for m in structure.moments(theta)])
             else:
-                means, slopes = means_and_slopes(structure, theta)
+                means, slopes = means_and_slopes(structure, theta, places)
                 gap = (wanted - means)[..., None]
-                theta[:, places] = least_squares(slopes[..., places], gap, self.units[sets])[..., 0]
+                theta[:, places] = least_squares(slopes, gap, self.units[sets])[..., 0]
         return np.ascontiguousarray(theta[:, : structure.free])
 
     def search_again(self, sets: Ints, found: Minimum, search: Search) -> Bools:

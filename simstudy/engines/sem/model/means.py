@@ -9,26 +9,30 @@ from functools import lru_cache
 
 import numpy as np
 
-from simstudy.core import Bools, Floats
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan.ram import COVARIANCE, PATH
 from simstudy.numerics.linalg.batched import least_squares
 
 
-def means_and_slopes(structure: Structure, theta: Floats) -> tuple[Floats, Floats]:
-    """Return all groups' means (R, G p), and their derivatives by theta (R, G p, size)."""
+def means_and_slopes(
+    structure: Structure, theta: Floats, places: Ints | None = None
+) -> tuple[Floats, Floats]:
+    """Return all groups' means (R, G p), and their derivatives by theta, or by its `places`."""
+    wanted = range(structure.size) if places is None else places.tolist()
+    columns = {parameter: column for column, parameter in enumerate(wanted)}
     p, implied = len(structure.items), structure.implied(theta)
-    slopes = np.zeros((len(theta), len(implied), p, structure.size))
+    slopes = np.zeros((len(theta), len(implied), p, len(columns)))
     for g, (rams, levels) in enumerate(zip(structure.levels, implied, strict=True)):
         for ram, (total, _, mean) in zip(rams, levels, strict=True):
             for kind, a, b, parameter, _ in ram.cells.tolist():
-                if parameter >= 0 and kind != COVARIANCE:
-                    slopes[:, g, :, parameter] += total[:, :p, a] * (
+                if parameter in columns and kind != COVARIANCE:
+                    slopes[:, g, :, columns[parameter]] += total[:, :p, a] * (
                         mean[:, b, None] if kind == PATH else 1
                     )
     means = np.hstack([Moments.of(levels, p).mean for levels in implied])
-    return means, slopes.reshape(*means.shape, structure.size)
+    return means, slopes.reshape(*means.shape, len(columns))
 
 
 @lru_cache(maxsize=256)
