@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simstudy.engines.sem.model.moments import Moments
-from simstudy.engines.sem.objectives import cell_pairs, fiml
+from simstudy.engines.sem.objectives import cell_pairs, cluster_hessian, fiml
 from simstudy.engines.sem.observed.patterns import patterns_of
 
 
@@ -22,6 +22,6 @@ def test_both_ways_give_one_hessian(monkeypatch, exact, between_only):
     assert np.diff(data.cells.bounds).max() > 1.5 * p
     monkeypatch.setattr(cell_pairs, "ROOM", 1)
     paired = fiml.derivatives(data, state, exact)[1]
-    monkeypatch.setattr(fiml, "MANY_ITEMS", p + 1)
+    monkeypatch.setattr(cluster_hessian, "MANY_ITEMS", p + 1)
     whole = fiml.derivatives(data, state, exact)[1]
     np.testing.assert_allclose(paired, whole, atol=1e-11 * np.abs(whole).max(), rtol=0)

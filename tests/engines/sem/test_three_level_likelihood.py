@@ -90,7 +90,7 @@ class Case:
 
     def scores(self, robust=True):
         implied = self.model.implied(self.theta)
-        return self.problem.scores(ONE, implied, robust, self.model.free * robust, True)
+        return self.problem.scores(ONE, implied, robust, self.model.free * robust)
 
 
 @pytest.fixture(scope="module", params=CASES)

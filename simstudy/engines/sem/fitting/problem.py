@@ -70,21 +70,11 @@ class Problem(Approachable):
                 density.add(constants, sets, fits, query)
 
     def scores(
-        self,
-        sets: Ints,
-        implied: list[Levels],
-        robust: bool,
-        q: int,
-        informed: bool = False,
-        only_meat: bool = False,
+        self, sets: Ints, implied: list[Levels], robust: bool, q: int, only_meat: bool = False
     ) -> Scores:
-        """Return the scores of all groups, at what the fits imply for samples.
-
-        The meat has `q` columns: those of all of theta, or none. If `informed`, so has the
-        information. With `only_meat` the rest need not be written.
-        """
-        groups = self.scores_by_group(sets, implied, robust, q, informed, only_meat)
-        return self.total(groups, q, informed)
+        """Return the scores of all groups together. `only_meat` leaves out the information."""
+        groups = self.scores_by_group(sets, implied, robust, q, not only_meat, only_meat)
+        return self.total(groups, q, not only_meat)
 
     def scores_by_group(
         self,
@@ -92,10 +82,15 @@ class Problem(Approachable):
         implied: list[Levels],
         robust: bool,
         q: int,
-        informed: bool = False,
+        informed: bool,
         only_meat: bool = False,
     ) -> list[Scores]:
-        """Return each group's `scores`. With several, its matrices have only its own `places`."""
+        """Return each group's scores, at what the fits imply for samples.
+
+        The meat is over `q` parameters: all of theta, or none. If `informed`, so is the
+        information. One of several groups has only its own `places` among them. With `only_meat`
+        the rest need not be written.
+        """
         count, groups = len(sets), []
         models = self.structure.whole_models if q else self.structure.models
         for levels, model, sample in zip(implied, models, self.samples, strict=True):

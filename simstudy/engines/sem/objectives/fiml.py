@@ -12,18 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Ints
+from simstudy.core import Bools, Floats
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.packing import (
     copies,
-    pack,
-    packed_product,
     square,
-    triangle,
 )
-from simstudy.engines.sem.objectives.cell_pairs import Posterior, add_within_rows
+from simstudy.engines.sem.objectives.cell_pairs import Posterior
+from simstudy.engines.sem.objectives.cluster_hessian import (
+    add_block,
+    cluster_hessian,
+    mean_hessian,
+    traces_from,
+)
 from simstudy.engines.sem.observed.patterns import Cells, Patterns
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg.dense import (
     cholesky,
     cholesky_semidefinite,
@@ -32,7 +35,6 @@ from simstudy.numerics.linalg.dense import (
 )
 
 DOOMED = 1e3  # how far a cluster's covariance may shrink below its within part
-MANY_ITEMS = 7  # from which sums over pairs of cells cost less than the matrix D
 
 
 class State(NamedTuple):
@@ -64,53 +66,11 @@ def derivatives(
     """
     precision, post = state.precisions, state.posterior
     p = len(data.lent)
-    hessian = (_mean_hessian if one_level else _cluster_hessian)(data.cells, precision, post, exact)
+    hessian = (mean_hessian if one_level else cluster_hessian)(data.cells, precision, post, exact)
     by_within, packed, weights = _pattern_terms(data, precision, post, exact)
     by_between = post.precision.sum(axis=0) - post.h.T @ post.h
-    hessian[: len(copies(p)), : len(copies(p))] += _traces_from(packed.T @ weights, square(p))
+    hessian[: len(copies(p)), : len(copies(p))] += traces_from(packed.T @ weights, square(p))
     return np.c_[by_within, by_between, -2 * post.h.sum(axis=0)], hessian
-
-
-def _mean_hessian(cells: Cells, precisions: Floats, post: Posterior, exact: bool) -> Floats:
-    """Return what is left of the clusters' terms with one level: those of the means."""
-    p = precisions.shape[1]
-    pairs = len(copies(p))
-    hessian = np.zeros((2 * pairs + p, 2 * pairs + p))
-    hessian[-p:, -p:] = 2 * post.precision.sum(axis=0)
-    if exact:
-        hessian[:pairs, -p:] = _with_means(cells.rows[:, None] * post.r, precisions[cells.pattern])
-        hessian[-p:, :pairs] = hessian[:pairs, -p:].T
-    return hessian
-
-
-def _with_means(residuals: Floats, precisions: Floats) -> Floats:
-    """Return the sum over k of 2 m' precisions[k] X residuals[k], for a packed X and each m."""
-    p = residuals.shape[1]
-    by_mean = np.tensordot(residuals, precisions, (0, 0))
-    return (by_mean + by_mean.swapaxes(0, 1))[triangle(p)] * copies(p)[:, None]
-
-
-def _cluster_hessian(cells: Cells, precisions: Floats, post: Posterior, exact: bool) -> Floats:
-    """Return the Hessian's terms that belong to clusters, each by the way that costs it least."""
-    p, sign = precisions.shape[1], -1.0 if exact else 1.0
-    pairs = len(copies(p))
-    paired = (np.diff(cells.bounds) <= 1.5 * p) & (p >= MANY_ITEMS)
-    crowded = np.flatnonzero(~paired)
-    hessian = _cluster_sums(cells, crowded, precisions, post, square(p), copies(p), exact)
-    if paired.any():
-        if not exact:
-            post = post._replace(h=np.zeros_like(post.h), r=np.zeros_like(post.r))
-        add_within_rows(cells, np.flatnonzero(paired), precisions, post, sign, hessian)
-        precision, h = post.precision[paired], post.h[paired]
-        between, mean = slice(pairs, 2 * pairs), slice(2 * pairs, None)
-        hessian[between, between] += traces(
-            precision, sign * precision + 2 * h[:, :, None] * h[:, None]
-        )
-        hessian[between, mean] += _with_means(h, precision)
-        hessian[mean, between] = hessian[between, mean].T
-        hessian[mean, mean] += 2 * precision.sum(axis=0)
-    hessian[pairs:, :pairs] = hessian[:pairs, pairs:].T
-    return hessian
 
 
 def cluster_scores(data: Patterns, state: State) -> Floats:
@@ -146,28 +106,6 @@ def _cluster_scores(cells: Cells, scatter: Floats, precisions: Floats, post: Pos
     return out
 
 
-def traces(first: Floats, second: Floats) -> Floats:
-    """Return the sum over k of tr(X first[k] Y second[k]), for the packed entries of X and Y."""
-    p = first.shape[1]
-    return _traces_from(pack(first).T @ pack(second), square(p))
-
-
-@kernel
-def _traces_from(products: Floats, place: Ints) -> Floats:
-    out = np.empty(products.shape)
-    for a in range(len(place)):
-        for b in range(a + 1):
-            for c in range(len(place)):
-                ac, bc = place[a, c], place[b, c]
-                for d in range(c + 1):
-                    ad, bd = place[a, d], place[b, d]
-                    total = (
-                        products[ac, bd] + products[bd, ac] + products[ad, bc] + products[bc, ad]
-                    )
-                    out[place[a, b], place[c, d]] = total / ((1 + (a == b)) * (1 + (c == d)))
-    return out
-
-
 @kernel
 def _precisions(observed: Bools, within: Floats) -> tuple[Floats, Floats]:
     """Return each pattern's P, and ln|2 pi W| over its items: NaN unless that is definite."""
@@ -196,13 +134,6 @@ def _multiply(matrix: Floats, vector: Floats, weight: float, out: Floats) -> Non
             out[i] += weight * matrix[i, k] * vector[k]
 
 
-@helper_in_place
-def _add(weight: float, block: Floats, out: Floats, row: int, column: int) -> None:
-    for i in range(block.shape[0]):
-        for k in range(block.shape[1]):
-            out[np.uint64(row + i), np.uint64(column + k)] += weight * block[i, k]
-
-
 @kernel
 def _posteriors(
     cells: Cells, precisions: Floats, mu: Floats, between: Floats
@@ -223,7 +154,7 @@ def _posteriors(
             for i in range(p):
                 gap[i] = cells.mean[c, i] - mu[i]
             _multiply(precisions[cells.pattern[c]], gap, 1.0, post.r[c])
-            _add(cells.rows[c], precisions[cells.pattern[c]], root, 0, 0)
+            add_block(cells.rows[c], precisions[cells.pattern[c]], root, 0, 0)
             for i in range(p):
                 b[i] += cells.rows[c] * post.r[c, i]
                 deviance += cells.rows[c] * gap[i] * post.r[c, i]
@@ -253,27 +184,6 @@ def _posteriors(
     return deviance, spike, post
 
 
-@helper
-def within_change(cells: Cells, j: int, precisions: Floats, place: Ints) -> Floats:
-    """Return the matrix D that takes a packed X to the cluster's packed sum of P X P."""
-    first, p = cells.bounds[j], len(place)
-    pairs = p * (p + 1) // 2
-    packed, out = np.empty((cells.bounds[j + 1] - first, pairs)), np.empty((pairs, pairs))
-    for c in range(len(packed)):
-        root, precision = math.sqrt(cells.rows[first + c]), precisions[cells.pattern[first + c]]
-        for a in range(p):
-            for b in range(a + 1):
-                packed[c, place[a, b]] = root * precision[a, b]
-    products = np.dot(packed.T, packed)
-    for a in range(p):
-        for b in range(a + 1):
-            for c in range(p):
-                for d in range(c + 1):
-                    mirror = products[place[a, d], place[b, c]] * (c != d)
-                    out[place[a, b], place[c, d]] = products[place[a, c], place[b, d]] + mirror
-    return out
-
-
 @kernel
 def _pattern_terms(
     data: Patterns, precisions: Floats, post: Posterior, exact: bool
@@ -296,7 +206,7 @@ def _pattern_terms(
         if data.rows[k] > 1:
             np.dot(precisions[k], data.pooled[k], half)
             np.dot(half, precisions[k], inside)
-            _add(1.0, inside, squares[k], 0, 0)
+            add_block(1.0, inside, squares[k], 0, 0)
         for a in range(p):
             for b in range(a + 1):
                 whole, pair = data.rows[k] * precisions[k, a, b], np.uint64(a * (a + 1) // 2 + b)
@@ -308,49 +218,3 @@ def _pattern_terms(
         for b in range(a):
             gradient[b, a] = gradient[a, b]
     return gradient, packed, weights
-
-
-@kernel
-def _cluster_sums(
-    cells: Cells,
-    clusters: Ints,
-    precisions: Floats,
-    post: Posterior,
-    place: Ints,
-    copies: Floats,
-    exact: bool,
-) -> Floats:
-    """Return the Hessian's terms that belong to `clusters`, but for those below W's block.
-
-    For changes X of W, Y of B and m of mu, let t = sum P X r and u = Y h + m. A cluster adds
-    2 (u'Hu + 2 t'Nu - t'Mt) - tr(M DX M DX) - 2 tr(DX N Y N') - tr(H Y H Y). In expectation r and
-    h drop out, and the traces change their sign.
-    """
-    p, pairs, sign = len(place), len(copies), -1.0 if exact else 1.0
-    hessian = np.zeros((2 * pairs + p, 2 * pairs + p))
-    for j in clusters:
-        t, u = np.zeros((p, pairs)), np.zeros((p, pairs + p))
-        for c in range(cells.bounds[j], cells.bounds[j + 1]):
-            k, count = cells.pattern[c], cells.rows[c]
-            for a in range(p):
-                for b in range(p):
-                    for i in range(p if exact else 0):
-                        t[i, place[a, b]] += count * precisions[k, a, i] * post.r[c, b]
-        change, own = within_change(cells, j, precisions, place), packed_product(post.precision[j])
-        weighted = np.empty((pairs, pairs))
-        for row in range(pairs):
-            for column in range(pairs):
-                weighted[column, row] = copies[row] * change[row, column]
-                own[row, column] *= copies[row]
-        for a in range(p):
-            u[a, pairs + a] = 1.0
-            for b in range(p if exact else 0):
-                u[a, place[a, b]] = post.h[j, b]
-        _add(sign, np.dot(weighted, np.dot(packed_product(post.m[j]), change)), hessian, 0, 0)
-        _add(sign, np.dot(weighted, packed_product(post.n[j])), hessian, 0, pairs)
-        _add(sign, own, hessian, pairs, pairs)
-        _add(2.0, np.dot(u.T, np.dot(post.precision[j], u)), hessian, pairs, pairs)
-        if exact:
-            _add(2.0, np.dot(t.T, np.dot(post.n[j], u)), hessian, 0, pairs)
-            _add(-2.0, np.dot(t.T, np.dot(post.m[j], t)), hessian, 0, 0)
-    return hessian

@@ -13,6 +13,7 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.packing import copies, pack, packed_products, square, unpack
 from simstudy.engines.sem.objectives import fiml
+from simstudy.engines.sem.objectives.cluster_hessian import traces, within_change
 from simstudy.engines.sem.observed.patterns import Cells
 from simstudy.engines.sem.observed.sites import SitePatterns
 from simstudy.numerics.compiled import kernel
@@ -120,7 +121,7 @@ def derivatives(data: SitePatterns, state: State, exact: bool) -> tuple[Floats, 
     )
     hessian = np.zeros((3 * pairs + p, 3 * pairs + p))
     weights = 2 * squares + 2 * shared - whole if exact else whole - 2 * shared
-    hessian[:pairs, :pairs] = fiml.traces(state.precisions[cells.pattern], weights)
+    hessian[:pairs, :pairs] = traces(state.precisions[cells.pattern], weights)
 
     step = max(1, MEMORY // (pairs**2 * int(np.diff(data.bounds).max())))
     for k in range(0, len(data.bounds) - 1, step):
@@ -198,7 +199,7 @@ def _within_changes(cells: Cells, first: int, last: int, precisions: Floats, pla
     pairs = len(place) * (len(place) + 1) // 2
     out = np.empty((last - first, pairs, pairs))
     for j in range(first, last):
-        own = fiml.within_change(cells, j, precisions, place)
+        own = within_change(cells, j, precisions, place)
         for i in range(pairs):
             for k in range(pairs):
                 out[j - first, i, k] = own[i, k]
