@@ -89,6 +89,31 @@ def test_a_fit_ignores_whether_its_batch_mates_have_its_units(syntax):
             assert_array_equal(together.lower[r], alone.lower[0])
 
 
+@pytest.mark.parametrize(
+    ("grouping", "changes"),
+    [
+        ("g", {}),
+        ("arm", {}),
+        ("g:arm", {}),
+        ("g", {"units": {"g": 9, "row": {"min": 1, "max": 9}}}),
+        ("g", {"dropout": 0.4}),
+    ],
+    ids=["fixed", "allocated", "split by allocation", "drawn sizes", "dropout"],
+)
+def test_drawn_data_sets_share_only_the_units_that_they_have_in_common(grouping, changes):
+    arm = {"level": "row", "treatment": "balanced", "values": [1, 2, 3]}
+    table = {"syntax": "y ~ x + (1 | g) + (1 | arm)", "units": {"g": 9, "row": 7}}
+    table |= {"predictors": {"x": "row", "arm": arm}, "values": {"x": 0.2}}
+    source = mixed.population(table | changes)
+    syntax = f"y ~ x + (1 | {grouping})"
+    model = mixed.estimator({"syntax": syntax}, source.columns)
+    together = model.fit(source.draw(Streams.seeded("abc")), Truth()).estimates
+    for r, identity in enumerate("abc"):
+        frame = next(source.draw(Streams.seeded(identity)).frames())
+        alone = simstudy.fit(syntax, frame, engine="mixed").parameters
+        assert_allclose(together.est[r], alone["est"], rtol=1e-10)
+
+
 def test_a_batch_is_freed_without_collecting_garbage():
     values = {"x": 0.2, "var((Intercept)|g)": 0.3}
     table = {"syntax": "y ~ x + (1 | g)", "units": {"g": 9, "row": 4}, "predictors": {"x": "row"}}

@@ -12,7 +12,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.truth.recoding import Side
 from simstudy.models.formula.columns import Column
-from simstudy.models.formula.design import subdivide_all
+from simstudy.models.formula.numbering import subdivide_all
 
 FEWEST_PAIRS, MOST_PAIRS = 2000, 50_000  # of rows, for each grouping
 

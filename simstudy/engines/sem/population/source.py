@@ -182,8 +182,8 @@ class SemPopulation:
 
     def is_linear(self, names: Collection[str]) -> bool:
         """Say whether the regressions of these variables are linear, as normal ones are."""
-        has_binary = self.settings.binary.keys() <= set(names)
-        return self.normal and has_binary and self.answers.changed.isdisjoint(names)
+        omits_binary = bool(self.settings.binary.keys() - set(names))
+        return self.normal and not omits_binary and self.answers.changed.isdisjoint(names)
 
     @cached_property
     def law(self) -> Hashable:

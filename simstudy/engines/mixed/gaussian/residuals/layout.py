@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.reduction import representative, sort_by
 from simstudy.engines.mixed.model.occasions import Occasions
-from simstudy.models.formula.design import subdivide
+from simstudy.models.formula.numbering import subdivide
 from simstudy.numerics.compiled import helper, helper_in_place
 
 MAX_DENSE = 20_000_000  # a block's rows, or its effects if they are more, times its effects

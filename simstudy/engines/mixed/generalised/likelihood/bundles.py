@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.blocks import Blocks
 from simstudy.engines.mixed.gaussian.reduction import sort_by
-from simstudy.models.formula.design import SPREAD
+from simstudy.models.formula.numbering import SPREAD
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import add
 from simstudy.numerics.simd.lanes import WIDTH, Lanes, matrix, put, splat
