@@ -15,6 +15,7 @@ from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.dense import solve_cholesky
 from simstudy.numerics.linalg.lapack import factor_large, invert_large_factor
 from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read_from, write_from
+from simstudy.numerics.simd.rows import SHIFT
 
 
 class Arrow(NamedTuple):
@@ -88,10 +89,11 @@ def scale(arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats)
     q, width = a.shape
     for k in range(q):
         if arrow is None and q >= WIDTH:
-            for start in range(0, q, WIDTH):
-                m = min(start, q - WIDTH)  # the last numbers may be written twice
-                scaled = read_from(a, k * q + m) * units[k] * read_from(units, m)
-                write_from(out, k * q + m, multiply_add(v[k], read_from(v, m), scaled))
+            unit, along = units[k], v[k]
+            for cell in range((q + WIDTH - 1) >> SHIFT):
+                m = min(cell * WIDTH, q - WIDTH)  # the last numbers may be written twice
+                scaled = read_from(a, k * q + m) * unit * read_from(units, m)
+                write_from(out, k * q + m, multiply_add(along, read_from(v, m), scaled))
             continue
         for m in range(width):
             i = column(arrow, k, m)

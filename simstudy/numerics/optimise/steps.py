@@ -76,9 +76,10 @@ def measure(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
     it may not fall far below what it was at the accepted point.
     """
     hessian, before, unit = query.hessian[f], state.unit[f, ACCEPTED], state.unit[f, TRIAL]
+    expected = not query.exact[f]
     for k in range(len(unit)):
         j = diagonal(arrow, k)
-        if before[k] > 0 and not query.exact[f] and hessian[k, j] * before[k] ** 2 < 1e-4:
+        if expected and before[k] > 0 and hessian[k, j] * before[k] ** 2 < 1e-4:
             hessian[k, j] = 1e-4 / before[k] ** 2
         unit[k] = abs(hessian[k, j]) if abs(hessian[k, j]) > 1e-200 else 1.0
     for k in range(len(unit)):

@@ -10,7 +10,7 @@ from scipy.special import expit, ndtr
 import simstudy
 from engines.sem.test_populations import assert_covariance, assert_moments
 from simstudy import engines
-from simstudy.core import Batch
+from simstudy.core import Batch, Streams
 from simstudy.design.resolve import resolve
 from simstudy.sampling.shapes import bend, fleishman, normal_correlations
 
@@ -43,7 +43,7 @@ def assert_shape(part, covariance, skewness, kurtosis):
 
 def test_draws_of_a_normal_population_are_pinned():
     source = built(**SMALL)
-    values = source.draw([np.random.default_rng(5)]).arrays.values
+    values = source.draw(Streams.numbered(5)).arrays.values
     stream = np.random.default_rng(5)
     centres = np.linalg.cholesky(BETWEEN) @ stream.standard_normal((3, 6))
     rows = centres.repeat(4, axis=1) + np.linalg.cholesky(WITHIN) @ stream.standard_normal((3, 24))
@@ -52,7 +52,7 @@ def test_draws_of_a_normal_population_are_pinned():
 
 def test_one_level():
     source = built(syntax="y ~ 0.5*x + 2*1", rows=50_000)
-    data = next(source.draw([np.random.default_rng(1)]).frames())
+    data = next(source.draw(Streams.numbered(1)).frames())
     assert list(data) == ["y", "x"]
     assert_covariance(data.to_numpy() - [2, 0], np.array([[1.25, 0.5], [0.5, 1]]))
     assert not source.groups[""].between.any()
@@ -151,7 +151,7 @@ def test_likert_items_and_clipping():
         thresholds={"b": [0, 1]},
         clip={"c": {"min": 0, "max": 1.5}},
     )
-    data = next(source.draw([np.random.default_rng(2)]).frames())
+    data = next(source.draw(Streams.numbered(2)).frames())
     assert_mean(data[["a"]].to_numpy() <= [1, 2, 3, 4, 5], ndtr([-1.5, -0.5, 0.5, 1.5, np.inf]))
     assert_mean(data[["b"]].to_numpy() <= [1, 2, 3], ndtr([0, 1, np.inf]))
     assert_mean(data[["c"]].to_numpy() == [0, 1.5], ndtr([-1, -0.5]))
@@ -161,7 +161,7 @@ def test_likert_items_and_clipping():
 
 def test_groups_share_their_thresholds():
     source = built(syntax="y ~ c(0, 1)*1", groups=2, rows=20_000, categories=2)
-    data = next(source.draw([np.random.default_rng(3)]).frames())
+    data = next(source.draw(Streams.numbered(3)).frames())
     assert_mean(data["y"].to_numpy().reshape(2, -1).T == 2, ndtr([0, 1]))
 
 
@@ -175,7 +175,7 @@ def test_missing_completely_at_random():
 def test_missing_at_random_has_its_share_and_slope(shape):
     rule = {"share": 0.2, "depends_on": "x", "slope": -1.5}
     source = built(syntax="y ~ 0.5*x; x ~~ 4*x", rows=50_000, missing=rule, **shape)
-    data = next(source.draw([np.random.default_rng(4)]).frames())
+    data = next(source.draw(Streams.numbered(4)).frames())
     holes, z = data["y"].isna().to_numpy(), (data["x"] / data["x"].std()).to_numpy()
     assert_mean(holes, 0.2)
     chance = expit(brentq(lambda a: expit(a - 1.5 * z).mean() - holes.mean(), -20, 20) - 1.5 * z)
@@ -204,7 +204,7 @@ LISTS = "level: 1\ny ~ c(0.5, -1)*x\nlevel: 2\ny ~ c(1, 3)*1\nx ~~ 0.5*x"
 def test_groups_have_their_own_values_sizes_and_clusters(syntax):
     sizes = {"clusters": {"a": 8000, "b": 9000}, "cluster_size": [2, {"values": [3]}]}
     source = built(syntax=syntax, groups=["b", "a"], **sizes)
-    batch = source.draw([np.random.default_rng(6)])
+    batch = source.draw(Streams.numbered(6))
     data = next(batch.frames())
     assert data["cluster"].nunique() == 17_000
     for label, size, slope, mean in (("b", 2, 0.5, 1), ("a", 3, -1, 3)):

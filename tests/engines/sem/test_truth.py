@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from simstudy.core import Streams
 from simstudy.engines import sem
 from simstudy.engines.sem.truth.recorded_moments import recorded_moments
 
@@ -172,7 +173,7 @@ def test_the_moments_of_answers_are_those_of_the_data():
     population |= {"aggregation": "finite", "categories": {"a": 4}, "clip": {"b": {"min": 0.5}}}
     source, model = built(population, "level: 1\na ~~ b + c\nlevel: 2\na ~~ b + c")
     (mean, (within, between)), *_ = recorded_moments(model.structure, source, 4)
-    data = next(source.draw([np.random.default_rng(3)]).frames())[["a", "b", "c"]].to_numpy()
+    data = next(source.draw(Streams.numbered(3)).frames())[["a", "b", "c"]].to_numpy()
     centred = data - mean
     for other, wanted in ((centred[::2], within + between), (centred[1::2], between)):
         products = centred[::2, :, None] * other[:, None]

@@ -24,10 +24,10 @@ from simstudy.engines.sem.objectives.chain_rule import (
 )
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.models.lavaan.ram import COVARIANCE, MEAN, Implied
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined, kernel
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
-from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add, read
 
 SLOTS = 12  # classes for each pass over the Hessian
 LOG_2PI = math.log(2 * math.pi)
@@ -169,13 +169,21 @@ def fill_products(
         for k in range(len(row)):
             total = lanes.splat(0.0)
             for e in range(length[x]):
-                total += vectors[x, entries[x, e]] * m[entries[x, e], k]
+                total = multiply_add(vectors[x, entries[x, e]], m[entries[x, e], k], total)
             row[k] = total
         for y in range(x + 1):
             total = lanes.splat(0.0)
             for e in range(length[y]):
-                total += vectors[y, entries[y, e]] * row[entries[y, e]]
+                total = multiply_add(vectors[y, entries[y, e]], row[entries[y, e]], total)
             out[x, y, np.uint64(slot)] = out[y, x, np.uint64(slot)] = total
+
+
+@helper_inlined
+def pair_term(a: Lanes, u: Lanes, s: int, t: int, x: int, y: int) -> Lanes:
+    """Return a class's term for the vectors of two directions: the rows s, t and columns x, y."""
+    straight = multiply_add(read(a, s + x), read(u, t + y), read(a, t + y) * read(u, s + x))
+    crossed = multiply_add(read(a, s + y), read(u, t + x), read(a, t + x) * read(u, s + y))
+    return straight + crossed
 
 
 @helper_in_place
@@ -183,17 +191,19 @@ def add_pairs(
     directions: np.ndarray, count: int, a: Lanes, u: Lanes, slots: int, half_hessian: Lanes
 ) -> None:
     """Add each pair of directions' second differential, from some classes' products by A and U."""
+    _, vectors, room = a.shape
     for i in range(count):
         one = directions[i]
-        s, t = one.u, one.v
+        s, t, own = one.u * vectors * room, one.v * vectors * room, one.weight
+        row = half_hessian[one.column]
         for j in range(i + 1):
-            two, term = directions[j], lanes.splat(0.0)
-            x, y = two.u, two.v
-            for k in range(slots):
-                straight = a[s, x, k] * u[t, y, k] + a[t, y, k] * u[s, x, k]
-                term += straight + (a[s, y, k] * u[t, x, k] + a[t, x, k] * u[s, y, k])
-            weight = one.weight * two.weight * (0.5 if i == j else 1.0)
-            half_hessian[one.column, two.column] += weight * term
+            two = directions[j]
+            x, y = two.u * room, two.v * room
+            term = pair_term(a, u, s, t, x, y)
+            for k in range(1, slots):
+                term += pair_term(a, u, s, t, x + k, y + k)
+            weight = own * two.weight * (0.5 if i == j else 1.0)
+            row[two.column] = multiply_add(weight, term, row[two.column])
 
 
 @kernel

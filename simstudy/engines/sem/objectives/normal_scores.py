@@ -6,6 +6,8 @@ only (d = 0), those of both levels, and those of the between level only (w = 0, 
 Derivation: docs/methods/sem.md, "Scores".
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from simstudy.core import Floats, Ints
@@ -23,9 +25,18 @@ from simstudy.numerics.simd.special import maximum, total
 from simstudy.numerics.simd.transposing import from_rows
 
 
+class Room(NamedTuple):
+    """Memory that serves one fit after another. Each part starts a cache line."""
+
+    scores: Floats
+    own: Floats  # the scores by the model's parameters
+    columns: Floats
+    block: Floats
+
+
 @helper
-def _zeros(rows: int, columns: int) -> Floats:
-    out = padded.unfilled(rows * columns).reshape(rows, columns)
+def _zeros(memory: Floats, rows: int, columns: int) -> Floats:
+    out = memory[: rows * columns].reshape(rows, columns)
     padded.clear(out)
     return out
 
@@ -72,7 +83,14 @@ def _terms_of(terms: Terms, r: int) -> Floats:
 
 @helper
 def term_scores(
-    terms: Terms, r: int, basis: Floats, rotation: Floats, d: Floats, varying: int, gap: Floats
+    terms: Terms,
+    r: int,
+    basis: Floats,
+    rotation: Floats,
+    d: Floats,
+    varying: int,
+    gap: Floats,
+    room: Room,
 ) -> Floats:
     """Return each term's d log L over the packed moments, one column per term.
 
@@ -80,13 +98,14 @@ def term_scores(
     D = diag(a) - n e e', the cluster has dF / dW = (n - 1) I - T'ST + D and dF / dB = n D.
     """
     own, p, pairs = _terms_of(terms, r), len(d), len(rotation)
-    out, squares = _zeros(2 * pairs + p, own.shape[1]), DEVIATION + p
+    out, squares = _zeros(room.scores, 2 * pairs + p, own.shape[1]), DEVIATION + p
     padded.add_matrix_product(out[:pairs], 1.0, rotation, own[squares + pairs :])
     if not terms.single[r]:
         padded.add_matrix_product(out[pairs : 2 * pairs], 1.0, rotation, own[squares:][:pairs])
     padded.add_matrix_product(out[2 * pairs :], 1.0, basis, own[DEVIATION:squares])
-    a, shift, cells = _zeros(p, WIDTH), np.zeros(p), own.shape[1] >> SHIFT
+    a, shift, cells = room.columns, room.block, own.shape[1] >> SHIFT
     for i in range(p):
+        shift[i] = 0.0
         for k in range(p):
             shift[i] += basis[i, k] * gap[k]
     for cell in range(cells):
@@ -110,14 +129,15 @@ def term_scores(
 
 
 @helper
-def saturated_information(classes: Terms, r: int, d: Floats, varying: int) -> Floats:
+def saturated_information(classes: Terms, r: int, d: Floats, varying: int, a: Floats) -> Floats:
     """Return the saturated model's expected information, a column for each pair and each mean.
 
     It has one block of 2 by 2 for each pair of items. A column holds its entries WW, WB and BB.
+    `a` is room for p cells.
     """
     own, p = _terms_of(classes, r), len(d)
     pairs, cells = p * (p + 1) // 2, own.shape[1] >> SHIFT
-    out, a = np.zeros((3, pairs + p)), _zeros(p, WIDTH)
+    out = np.zeros((3, pairs + p))
     for cell in range(cells):
         n, count = maximum(read(own, SIZE * cells + cell), 1.0), read(own, WEIGHT * cells + cell)
         pair = 0
@@ -177,20 +197,20 @@ def times_information(information: Floats, jacobian: Floats, out: Floats) -> Non
 
 
 @helper
-def add_products(left: Floats, right: Floats, places: Ints, out: Floats) -> None:
+def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: Room) -> None:
     """Add the symmetric L R' to these rows and columns of `out`, eight columns at a time."""
     count, length = right.shape
-    columns, block, rows = _zeros(length, WIDTH), _zeros(count, WIDTH), np.empty(WIDTH, np.int64)
+    columns, rows = _zeros(room.columns, length, WIDTH), np.empty(WIDTH, np.int64)
     for first in range(0, count, WIDTH):
         for m in range(WIDTH):
             rows[m] = min(first + m, count - 1)
         from_rows(right, rows, length, columns)
-        padded.clear(block[first:])
-        padded.add_matrix_product(block[first:], 1.0, left[first:], columns)
+        block = _zeros(room.block, count - first, WIDTH)
+        padded.add_matrix_product(block, 1.0, left[first:], columns)
         for k in range(first, count):
             for m in range(min(WIDTH, k + 1 - first)):
                 i, j = np.uint64(places[k]), np.uint64(places[first + m])
-                out[i, j] = out[j, i] = out[i, j] + block[k, m]
+                out[i, j] = out[j, i] = out[i, j] + block[k - first, m]
 
 
 @kernel
@@ -214,28 +234,38 @@ def score_fits(
     """
     p, places = gaps.shape[1], model.places
     statistic, trace = np.zeros(len(fits)), np.zeros(len(fits))
-    summed = _zeros(p * (p + 2), WIDTH)
-    jacobian = np.zeros((len(places) if meat.shape[1] else 0, p * (p + 2)))
+    moments, most = p * (p + 2), 0
+    for terms in (classes, clusters):
+        for r in range(len(terms.single)):
+            most = max(most, terms.offsets[r + 1] - terms.offsets[r])
+    room = Room(
+        padded.unfilled(moments * most),
+        padded.unfilled(len(places) * most),
+        padded.unfilled(max(moments, most) * WIDTH),
+        padded.unfilled(max(p, len(places)) * WIDTH),
+    )
+    summed = _zeros(padded.unfilled(moments * WIDTH), moments, WIDTH)
+    jacobian = np.zeros((len(places) if meat.shape[1] else 0, moments))
     weighted = np.zeros(jacobian.shape)
     for i, f in enumerate(fits):
         r = sets[f]
         basis, d = common_basis(implied[0].covariance[f], implied[1].covariance[f], p, kinds[1])
         rotation = packed_product(basis)
-        by_class = term_scores(classes, r, basis, rotation, d, kinds[1], gaps[f])
+        by_class = term_scores(classes, r, basis, rotation, d, kinds[1], gaps[f], room)
         for k in range(len(by_class)):
             summed[k, 0] = padded.sum_of(by_class[k])
-        saturated = saturated_information(classes, r, d, kinds[1])
+        saturated = saturated_information(classes, r, d, kinds[1], room.columns)
         statistic[i] = information_form(saturated, kinds, summed)
         if not len(clusters.single):
             continue
-        scores = term_scores(clusters, r, basis, rotation, d, kinds[1], gaps[f])
+        scores = term_scores(clusters, r, basis, rotation, d, kinds[1], gaps[f], room)
         trace[i] = information_form(saturated, kinds, scores)
         if meat.shape[1]:
             fill_jacobian(model, implied, f, basis, jacobian)
-            own = _zeros(len(places), scores.shape[1])
+            own = _zeros(room.own, len(places), scores.shape[1])
             padded.add_matrix_product(own, 1.0, jacobian, scores)
-            add_products(own, own, places, meat[f])
+            add_products(own, own, places, meat[f], room)
         if information.shape[1]:
             times_information(saturated, jacobian, weighted)
-            add_products(weighted, jacobian, places, information[f])
+            add_products(weighted, jacobian, places, information[f], room)
     return statistic, trace

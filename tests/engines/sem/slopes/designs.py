@@ -1,7 +1,6 @@
 """Populations and models that the tests of random slopes share."""
 
-import numpy as np
-
+from simstudy.core import Streams
 from simstudy.engines import sem
 
 
@@ -14,7 +13,7 @@ def population(syntax, **settings):
 
 
 def drawn(syntax, seed=1, **settings):
-    return next(population(syntax, **settings).draw([np.random.default_rng(seed)]).frames())
+    return next(population(syntax, **settings).draw(Streams.numbered(seed)).frames())
 
 
 def estimates(fit, column="est"):
