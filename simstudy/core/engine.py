@@ -52,8 +52,8 @@ class Capabilities:
     adapted: Callable[[Settings, Population], Settings] = lambda model, _: model
     passes_settings: bool = False  # on to a user's code, so that those of resampling are its own
     plots: Mapping[str, SharePlot] = field(default_factory=dict)  # its own figures, by name
-    # Tiny calls of its dearest kernels, which idle cores make on a machine's first run.
-    rehearsals: tuple[Callable[[], None], ...] = ()
+    # Tiny calls of its dearest kernels, by name, which idle cores make on a machine's first run.
+    rehearsals: Mapping[str, Callable[[], None]] = field(default_factory=dict)
 
 
 class Engine(Protocol):

@@ -27,6 +27,9 @@ from numba.core import compiler, serialize
 
 from simstudy.core import try_writing
 
+# By a kernel's name, what waits until another process has compiled it.
+awaited: dict[str, Callable[[], object]] = {}
+
 
 class KernelCache:
     """What a numba dispatcher asks of its cache. Each signature has a file of its own."""
@@ -40,8 +43,11 @@ class KernelCache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
+        file = self._file(signature, context.codegen())
+        if wait := awaited.get(self.function.__name__):
+            wait()
         try:
-            saved = self._file(signature, context.codegen()).read_bytes()
+            saved = file.read_bytes()
         except OSError:
             return None
         return compiler.CompileResult._rebuild(context, *pickle.loads(saved))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
+import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -17,16 +18,18 @@ from simstudy.core import rare_collections
 
 
 class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
-    """A function's LLVM modules, which are put together when machine code is asked for."""
+    """A function's text in LLVM's language. It is built once machine code is asked for."""
+
+    is_compact = False
 
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
-        self.modules: list[Any] = []
+        self.texts: list[str] = []
         self.callees: list[Any] = []
         self.enable_object_caching()
 
     def add_ir_module(self, module: Any) -> None:
-        self.modules.append(module)
+        self.texts.append(str(module))
 
     def add_linking_library(self, library: Any) -> None:
         self.callees.append(library)
@@ -39,19 +42,30 @@ class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
                 yield from callee.with_helpers(seen)
 
     def finalize(self) -> None:
-        private: set[str] = set()
+        whole, private = None, set()
         for code in self.with_helpers(set()):
-            for module in code.modules:
-                super().add_ir_module(module)
-                if code is not self:
-                    private.update(own.name for own in module.functions if own.blocks)
+            for module in map(llvm.parse_assembly, code.texts):
+                for function in module.functions:
+                    if not function.is_declaration and code is not self:
+                        private.add(function.name)
+                    if not function.is_declaration and self.is_compact:
+                        function.add_function_attribute("optsize")
+                if whole is None:
+                    whole = module
+                else:
+                    whole.link_in(module)
             for callee in code.callees:
                 if not isinstance(callee, _HelperCode):
                     super().add_linking_library(callee)
+        self.add_llvm_module(whole)
         for function in self.get_defined_functions():
             if function.name in private:
                 function.linkage = "internal"
         super().finalize()
+
+
+class _CompactCode(_KernelCode):
+    is_compact = True
 
 
 class _HelperCode(_KernelCode):
@@ -70,6 +84,10 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
         self.state.library = self.code(self.state.targetctx.codegen(), function.__qualname__)
         with rare_collections():
             return super().compile_extra(function)
+
+
+class CompactCompiler(KernelCompiler):
+    code = _CompactCode
 
 
 class HelperCompiler(KernelCompiler):

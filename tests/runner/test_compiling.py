@@ -5,11 +5,19 @@ from conftest import run, small
 from simstudy import engines
 from simstudy.engines.sem.objectives.normal_scores import score_fits
 from simstudy.numerics.optimise.newton import advance
-from simstudy.runner.compiling import rehearse
+from simstudy.runner import compiling
 
 
-def test_rehearsals_use_the_signatures_of_a_study(tmp_path):
+def test_rehearsals_use_the_signatures_of_a_study(tmp_path, capsys):
     run(small(replications=1), tmp_path)
     before = [list(kernel.signatures) for kernel in (advance, score_fits)]
-    rehearse("0", "1", *engines.ENGINES)
+    compiling.rehearse("advance score_fits", *engines.ENGINES)
     assert all(before) and [kernel.signatures for kernel in (advance, score_fits)] == before
+    assert capsys.readouterr().out.split() == [advance.__name__, score_fits.__name__]
+
+
+def test_a_study_does_not_wait_for_a_rehearsal_that_failed():
+    helper = compiling._Helper(["unknown", "advance"], ["sem"])
+    helper.wait_for("advance")
+    helper.process.communicate()
+    assert helper.process.returncode == 1 and not helper.done

@@ -17,7 +17,7 @@ VARIANCE = SharePlot("share", "share of the variance", "Each level's share of th
 CAPABILITIES = Capabilities(
     withholds_pvalues=WITHHOLDS_PVALUES["mixed"],
     plots={"variance": VARIANCE},
-    rehearsals=(rehearse_minimising,),
+    rehearsals={"advance": rehearse_minimising},
 )
 POPULATION_DEFAULTS = PopulationSettings.defaults()
 MODEL_DEFAULTS = ModelSettings.defaults()

@@ -39,7 +39,7 @@ CAPABILITIES = Capabilities(
     has_paths=True,
     adapted=_with_listed_items,
     withholds_pvalues=WITHHOLDS_PVALUES["sem"],
-    rehearsals=(rehearse_minimising, rehearse_scores),
+    rehearsals={"advance": rehearse_minimising, "score_fits": rehearse_scores},
 )
 POPULATION_DEFAULTS = SharedPopulation.defaults()
 MODEL_DEFAULTS = ModelSettings.defaults()

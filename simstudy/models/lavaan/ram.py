@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.core import Bools, Floats, InputError, Ints
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place, kernel
 from simstudy.numerics.linalg.dense import is_semidefinite
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
@@ -167,7 +167,7 @@ def imply(ram: Ram, theta: Lanes, out: Implied) -> None:
                     covariance[k, i] += effect * total[k, b]
 
 
-@kernel
+@compact_kernel
 def _implied(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
     count, cells, own = len(theta), ram.size * ram.size, blank(ram)
     total, covariance = np.empty((count, cells)), np.empty((count, cells))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import kernel
+from simstudy.numerics.compiled import compact_kernel
 from simstudy.numerics.linalg.batched import inverse, trace_of
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read, splat, write
@@ -17,7 +17,7 @@ def sandwich(bread: Floats, meat: Floats) -> Floats:
     if bread.shape[1] >= LARGE:
         return bread @ meat @ bread
     out = np.zeros(bread.shape)
-    _add_sandwiches(*map(np.ascontiguousarray, (bread, meat)), _room(3, bread), out)
+    _add_sandwiches(np.ascontiguousarray(bread), np.ascontiguousarray(meat), _room(3, bread), out)
     return out
 
 
@@ -26,7 +26,7 @@ def relative_trace(information: Floats, meat: Floats) -> Floats:
     if information.shape[1] >= LARGE:
         return trace_of(inverse(information), meat)
     out = np.empty(len(meat) + WIDTH)
-    _fill_traces(*map(np.ascontiguousarray, (information, meat)), _room(2, meat), out)
+    _fill_traces(np.ascontiguousarray(information), np.ascontiguousarray(meat), _room(2, meat), out)
     return out[: len(meat)]
 
 
@@ -34,7 +34,7 @@ def _room(count: int, like: Floats) -> Floats:
     return lanes.aligned(count, *like.shape[1:])
 
 
-@kernel
+@compact_kernel
 def _add_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> None:
     q, a, b, half = bread.shape[1], room[0], room[1], room[2]
     fits = np.empty(WIDTH, np.int64)
@@ -61,7 +61,7 @@ def _add_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> N
         add_to_rows(b, fits[: len(out) - first], q * q, out)
 
 
-@kernel
+@compact_kernel
 def _fill_traces(information: Floats, meat: Floats, room: Floats, out: Floats) -> None:
     q, a, b = meat.shape[1], room[0], room[1]
     fits = np.empty(WIDTH, np.int64)

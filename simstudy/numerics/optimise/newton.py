@@ -15,7 +15,7 @@ from collections.abc import Callable
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.arrow import Arrow, block_count, diagonal, scale
 from simstudy.numerics.optimise.query import End, Minimum, Query
 from simstudy.numerics.optimise.steps import (
@@ -133,7 +133,9 @@ def accept(query: Query, state: State, f: int) -> None:
         runaway |= abs(after) > max(abs(before), state.reach[f, k])
         state.theta[f, k] = query.point[f, k]
     answered, kept = query.hessian[f], state.hessian[f]
-    for place in range(kept.size):
+    for cell in range(kept.size // lanes.WIDTH):
+        lanes.write(kept, cell, lanes.read(answered, cell))
+    for place in range(kept.size - kept.size % lanes.WIDTH, kept.size):
         lanes.put(kept, 0, place, lanes.get(answered, 0, place))
     on_ridge = runaway and fit.length > 1 and fit.promised < RIDGE_CURVATURE * fit.length
     fit.outward = fit.outward + 1 if on_ridge else 0
@@ -294,7 +296,7 @@ def use_solution(
     return False
 
 
-@kernel
+@compact_kernel
 def advance(
     query: Query,
     state: State,

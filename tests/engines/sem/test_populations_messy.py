@@ -249,7 +249,7 @@ OPTIONS = [
 @pytest.mark.parametrize("settings", OPTIONS)
 def test_a_data_set_does_not_depend_on_its_batch(settings):
     source, streams = population(**SMALL | settings)
-    together, alone = (list(source.draw(streams(3)[k:]).frames())[-1] for k in (0, 2))
+    together, alone = (list(source.draw(Streams(streams(3)[k:])).frames())[-1] for k in (0, 2))
     pd.testing.assert_frame_equal(together, alone, check_exact=True)
 
 

@@ -10,7 +10,7 @@ from simstudy.engines.sem.fitting.reference import as_theta, saturated_structure
 from simstudy.engines.sem.model.directions import Model, compiled
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.objectives.normal import evaluate
+from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.objective import reset
 from simstudy.engines.sem.observed.classes import Classes, one_level_classes
 from simstudy.engines.sem.settings import Search
@@ -59,7 +59,7 @@ class _Completed(Problem):
     def answer(self, sets: Ints, query: Query) -> None:
         reset(query, 0 * self.rows, sets)
         for model, classes in zip(_level_models(self.structure), self.classes, strict=True):
-            evaluate(model, classes, self.constants, self.offsets, sets, query.active, query)
+            evaluate(model, classes, self.constants, self.offsets, sets, query.active, query, BEGUN)
 
 
 def _expect(problem: Problem, sets: Ints, theta: Floats) -> tuple[Floats, list[Classes]]:

@@ -14,7 +14,7 @@ from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.densities import Complete
 from simstudy.engines.sem.objectives.imputation import imputed
-from simstudy.engines.sem.objectives.normal import evaluate
+from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.objective import Objective, minimise_within, reset
 from simstudy.engines.sem.observed.holes import imputable
 from simstudy.engines.sem.observed.sample import Sample
@@ -81,7 +81,7 @@ class Approach:
             levels = tuple(ram.implied(level, theta) for level in model.levels)
             mean, covariances = Moments.of(levels, offsets.shape[1])
             classes, rest = imputed(sample, sets, Moments(mean + offsets, covariances))
-            evaluate(model, classes, constants, offsets, places, fits, query)
+            evaluate(model, classes, constants, offsets, places, fits, query, BEGUN)
             query.value[fits] += rest
         self._learn(query, fits[query.exact[fits]])
         self.point[fits] = query.point[fits]

@@ -20,7 +20,6 @@ from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.choice import densities
 from simstudy.engines.sem.objectives.densities import Scores
-from simstudy.engines.sem.objectives.objective import reset
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.linalg.batched import least_squares
@@ -64,10 +63,12 @@ class Problem(Approachable):
         models, constants = self.structure.models, self.constants
         if query.point.shape[1] > self.structure.free:
             models, constants = self.structure.whole_models, np.empty((len(constants), 0))
-        reset(query, self.base, sets)
-        for model, sample in zip(models, self.samples, strict=True):
+        for g, (model, sample) in enumerate(zip(models, self.samples, strict=True)):
             for density, fits in densities(model, sample, self.offsets, sets, query.active):
-                density.add(constants, sets, fits, query)
+                if g == 0:
+                    density.begin(self.base, constants, sets, fits, query)
+                else:
+                    density.add(constants, sets, fits, query)
 
     def scores(
         self, sets: Ints, implied: list[Levels], robust: bool, q: int, only_meat: bool = False

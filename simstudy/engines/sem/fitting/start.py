@@ -13,7 +13,7 @@ from simstudy.engines.sem.observed.sample import Targets
 from simstudy.models.lavaan.ram import COVARIANCE, PATH, Ram, variables
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.order import ordered
-from simstudy.numerics.compiled import helper, kernel
+from simstudy.numerics.compiled import compact_kernel, helper
 from simstudy.numerics.linalg.principal_axis import principal_axis
 
 
@@ -92,7 +92,7 @@ def start_factor(
     unit[factor] = math.sqrt(phi)
 
 
-@kernel
+@compact_kernel
 def start_level(
     ram: Ram, factors: Factors, target: Floats, units: Floats, covary: Floats, theta: Floats
 ) -> None:

@@ -7,7 +7,7 @@ from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan.ram import COVARIANCE, MEAN, PATH
-from simstudy.numerics.compiled import helper, kernel
+from simstudy.numerics.compiled import compact_kernel, helper
 from simstudy.numerics.linalg.dense import identity
 
 
@@ -39,7 +39,7 @@ def fill_jacobian(model: Model, implied: Levels, f: int, basis: Floats, out: Flo
                 pair += np.uint64(1)
 
 
-@kernel
+@compact_kernel
 def jacobians(model: Model, implied: Levels) -> Floats:
     """Return each fit's derivatives (R, columns, moments) of the packed moments themselves."""
     p = model.absent.shape[1]

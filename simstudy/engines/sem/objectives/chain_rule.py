@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.directions import Model
 from simstudy.models.lavaan.ram import COVARIANCE, PATH, Implied, imply
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
@@ -171,7 +171,7 @@ def deliver(places: Ints, gradient: Lanes, half_hessian: Lanes, fits: Ints, quer
     lanes.clear(half_hessian)
 
 
-@kernel
+@compact_kernel
 def add_chained(model: Model, theta: Floats, by_moments: Floats, fits: Ints, query: Query) -> None:
     """Add to the answers of `fits` what dF over the moments (each `g`, flattened) gives them."""
     levels, p = model.absent.shape

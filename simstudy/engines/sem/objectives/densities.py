@@ -14,9 +14,9 @@ from simstudy.engines.sem.model.packing import pack, packed_gradient
 from simstudy.engines.sem.model.structure import structure_of
 from simstudy.engines.sem.objectives import fiml
 from simstudy.engines.sem.objectives.chain_rule import add_chained
-from simstudy.engines.sem.objectives.normal import evaluate
+from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.normal_scores import score_fits
-from simstudy.engines.sem.objectives.objective import chunks
+from simstudy.engines.sem.objectives.objective import chunks, reset
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.observed.score_terms import no_terms
 from simstudy.models.lavaan import ram
@@ -68,6 +68,11 @@ class Density(ABC, Generic[Data]):
     def add(self, constants: Floats, sets: Ints, fits: Ints, query: Query) -> None:
         """Add to the answers of `fits`. A data set's `constants` follow the point in theta."""
 
+    def begin(self, base: Floats, constants: Floats, sets: Ints, fits: Ints, query: Query) -> None:
+        """Do as `add` for the first group, to answers that begin at the data sets' `base`."""
+        reset(query._replace(active=fits), base, sets)
+        self.add(constants, sets, fits, query)
+
     @abstractmethod
     def score(self, levels: Levels, sets: Ints, fits: Ints, robust: bool, out: Scores) -> None:
         """Write the score statistics of `fits`, and if `robust` what else `out` has room for."""
@@ -79,7 +84,10 @@ class Density(ABC, Generic[Data]):
 
 class Complete(Density[Sample]):
     def add(self, constants: Floats, sets: Ints, fits: Ints, query: Query) -> None:
-        evaluate(self.model, self.sample.classes, constants, self.offsets, sets, fits, query)
+        self.begin(BEGUN, constants, sets, fits, query)
+
+    def begin(self, base: Floats, constants: Floats, sets: Ints, fits: Ints, query: Query) -> None:
+        evaluate(self.model, self.sample.classes, constants, self.offsets, sets, fits, query, base)
 
     def score(self, levels: Levels, sets: Ints, fits: Ints, robust: bool, out: Scores) -> None:
         sample = self.sample

@@ -22,14 +22,21 @@ from simstudy.engines.sem.objectives.chain_rule import (
     imply_levels,
     level_in,
 )
+from simstudy.engines.sem.objectives.objective import begin
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.models.lavaan.ram import COVARIANCE, MEAN, Implied
-from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined, kernel
+from simstudy.numerics.compiled import (
+    compact_kernel,
+    helper,
+    helper_in_place,
+    helper_inlined,
+)
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add, read
 
 SLOTS = 12  # classes for each pass over the Hessian
+BEGUN = np.empty(0)
 LOG_2PI = math.log(2 * math.pi)
 
 
@@ -206,7 +213,7 @@ def add_pairs(
             row[two.column] = multiply_add(weight, term, row[two.column])
 
 
-@kernel
+@compact_kernel
 def evaluate(
     model: Model,
     classes: Classes,
@@ -215,10 +222,12 @@ def evaluate(
     sets: Ints,
     active: Ints,
     query: Query,
+    base: Floats,
 ) -> None:
     """Add one group's part to the answers of the `active` fits. Fit f is to data set sets[f].
 
     A data set's `constants` follow the query's point in theta, and its `offsets` add to mu.
+    Unless `base` is BEGUN, it first begins the answers as `reset` would, which spares a pass.
     """
     p = offsets.shape[1]
     free = query.point.shape[1]
@@ -278,6 +287,8 @@ def evaluate(
             if top < levels - 1 or slot == SLOTS - 1 or s == most - 1:
                 add_pairs(model.directions, counts[1], by_a, by_u, slot + 1, half_hessian)
         add_levels(model, implied, g, own.exact[0], by_ram, gradient, half_hessian)
+        for lane in range(used if len(base) else 0):
+            begin(query, fits[lane], base[data[lane]])
         deliver(model.places, gradient, half_hessian, fits[:used], query)
         for lane in range(used):
             query.value[fits[lane]] += lanes.get(own.value, 0, lane)

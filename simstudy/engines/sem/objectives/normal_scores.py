@@ -16,7 +16,7 @@ from simstudy.engines.sem.model.jacobian import fill_jacobian
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.packing import packed_product
 from simstudy.engines.sem.observed.score_terms import DEVIATION, SIZE, WEIGHT, Terms
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose
 from simstudy.numerics.simd import padded
 from simstudy.numerics.simd.lanes import WIDTH, read, splat, write
@@ -213,7 +213,7 @@ def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: R
                 out[i, j] = out[j, i] = out[i, j] + block[k - first, m]
 
 
-@kernel
+@compact_kernel
 def score_fits(
     model: Model,
     implied: Levels,

@@ -11,11 +11,11 @@ from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.many_groups import minimise_by_blocks
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.constraints import Space
-from simstudy.numerics.compiled import kernel
+from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg.blocks import Blocks
 from simstudy.numerics.optimise.newton import minimise
 from simstudy.numerics.optimise.query import End, Minimum, Query
-from simstudy.numerics.simd.lanes import WIDTH
+from simstudy.numerics.simd.lanes import WIDTH, put
 
 MEMORY = 1_000_000  # Hessian entries to hold at once
 
@@ -129,13 +129,19 @@ def minimise_within(
     )
 
 
+@helper_in_place
+def begin(query: Query, f: int, value: float) -> None:
+    """Begin one fit's answer, with F at this value."""
+    query.value[f], query.doomed[f] = value, False
+    gradient, hessian = query.gradient[f], query.hessian[f]
+    for k in range(len(gradient)):
+        gradient[k] = 0.0
+    for place in range(hessian.size):
+        put(hessian, 0, place, 0.0)
+
+
 @kernel
 def reset(query: Query, base: Floats, sets: Ints) -> None:
     """Begin the answers of the active fits, with F at its data set's `base`."""
     for f in query.active:
-        query.value[f], query.doomed[f] = base[sets[f]], False
-        gradient, hessian = query.gradient[f], query.hessian[f].ravel()
-        for k in range(len(gradient)):
-            gradient[k] = 0.0
-        for k in range(len(hessian)):
-            hessian[k] = 0.0
+        begin(query, f, base[sets[f]])

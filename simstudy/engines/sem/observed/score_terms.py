@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.packing import pack
 from simstudy.engines.sem.observed.classes import BySize, Classes, Clusters, by_size
-from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky_semidefinite
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
@@ -107,7 +107,7 @@ def _add_products(
             pair += np.uint64(1)
 
 
-@kernel
+@compact_kernel
 def _condense(clusters: Clusters, mean: Floats, runs: BySize, terms: Terms) -> None:
     """Fill the terms, from each run of clusters of one size."""
     width, done = terms.height - WEIGHT, 0

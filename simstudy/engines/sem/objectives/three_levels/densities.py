@@ -7,7 +7,7 @@ from simstudy.engines.sem.model.jacobian import jacobians
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.packing import copies
 from simstudy.engines.sem.objectives.densities import Derivatives, OverMoments, Scores
-from simstudy.engines.sem.objectives.normal import evaluate
+from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.objective import chunks
 from simstudy.engines.sem.objectives.three_levels import complete, incomplete
 from simstudy.engines.sem.objectives.three_levels.equal_scores import (
@@ -37,7 +37,7 @@ class EqualSites(CompleteSites):
     """With equal sizes the data are three normal samples, however many rows they have."""
 
     def add(self, constants: Floats, sets: Ints, fits: Ints, query: Query) -> None:
-        evaluate(self.model, self.sample.strata, constants, self.offsets, sets, fits, query)
+        evaluate(self.model, self.sample.strata, constants, self.offsets, sets, fits, query, BEGUN)
 
     def score(self, levels: Levels, sets: Ints, fits: Ints, robust: bool, out: Scores) -> None:
         if not self.sample.closed_form[sets[fits]].all():
