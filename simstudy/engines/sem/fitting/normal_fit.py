@@ -131,13 +131,17 @@ class NormalFit(Fitted):
         return score, trace, self._sandwich(bread) if robust else bread
 
     def from_covariates(self) -> Floats:
-        q = self.structure.free
+        """No estimator takes covariates to be normal, so their part is always a sandwich."""
+        q, size = self.structure.free, self.structure.size
         hessian = self.problem.derivatives(self.sets, self.centred[self.sets]).hessian
         joint, given = map(self.expected_covariance, (hessian, hessian[:, :q, :q]))
         if self.settings.robust:
             joint = self._sandwich(joint)
             given = self._sandwich(given)
         joint[:, :q, :q] -= given
+        if not self.settings.robust:  # this difference keeps only the covariates' own scores
+            scores = self.problem.scores(self.sets, self.implied, True, size, only_meat=True)
+            joint = sandwich(joint, scores.meat)
         added: Floats = self.spread(joint)
         if self._uncentring is not None:
             added[:, :q] = self._uncentring @ added[:, :q]
