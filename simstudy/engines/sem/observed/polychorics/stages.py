@@ -294,7 +294,7 @@ def _fit_all(
     else:
         probit.fit_ordinal(items, of_ordinal, clusters, rules())
     if len(columns):
-        others = Pairs(*(array[plan.ordinal_pairs :] for array in pairs))
+        others = Pairs._make(array[plan.ordinal_pairs :] for array in pairs)
         fit_continuous(items, others, columns, clusters, rules())
     faults.check_pairs(variables, pairs)
 
