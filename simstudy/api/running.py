@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from simstudy.api import precision
 from simstudy.api.notebook import meter_for
 from simstudy.api.progress import check_shards
-from simstudy.core import InputError
+from simstudy.core import InputError, rare_collections
 from simstudy.design.reader import Design
 from simstudy.design.resolve import resolve
 from simstudy.runner import slurm
@@ -87,7 +87,7 @@ def run(
             )
     share = None if shard is None else parse_shard(shard)
 
-    with ExitStack() as stack:
+    with ExitStack() as stack, rare_collections():
         study = resolve(design, replications)
         cluster = stack.enter_context(closing(Dask(client, scheduler))) if on_dask else None
         folder = (default_folder(design) if out is None else Path(out)).absolute()

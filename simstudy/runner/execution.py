@@ -4,7 +4,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from simstudy.core import InputError, Outcome, rare_collections
+from simstudy.core import InputError, Outcome
 from simstudy.design.build import is_isolated
 from simstudy.runner.dispatch import Backend, Dispatcher
 from simstudy.runner.interrupts import Interrupts
@@ -76,7 +76,6 @@ class Saver:
             raise
 
 
-@rare_collections()
 def execute(snapshot: Snapshot, how: Execution, meter: Meter) -> Snapshot:
     """Fill the folder, and return what it then holds.
 

@@ -164,7 +164,7 @@ def diagonalise(a: Floats, vectors: Floats) -> None:
         for i in range(n):
             for j in range(i):
                 off = a[i, j]
-                if not off * off > 1e-30 * size:
+                if not off * off > 1e-28 * size:
                     continue
                 rotated = True
                 gap = 0.5 * (a[i, i] - a[j, j])

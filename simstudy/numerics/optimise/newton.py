@@ -74,7 +74,7 @@ def minimise(
     hessian = np.empty_like(query.hessian)
     state = State(memory, start, reach, bounds, start.copy(), hessian, step, unit, free, gradient)
     systems = Systems.of(q, hessian.shape[2], arrow)
-    slots = Slots.of(len(systems.slots), q)
+    slots = Slots.of(len(systems.slots), bounds)
     query.exact[:] = arrived
     while len(query.active):
         objective(query)
@@ -114,21 +114,23 @@ def begin_correction(query: Query, state: State, slots: Slots, slot: int) -> Non
     for k in range(len(spring)):  # it holds the progress made
         spring[k] = state.step[f, k] * state.unit[f, ACCEPTED, k] / state.unit[f, TRIAL, k]
         length += spring[k] ** 2
+    inverse = 1 / math.sqrt(length)
     for k in range(len(spring)):
-        spring[k] /= math.sqrt(length)
+        spring[k] *= inverse
     begin_step(query.point[f], state.unit[f, TRIAL], state.bounds, slots, slot)
 
 
 @helper_in_place
 def accept(query: Query, state: State, f: int) -> None:
     fit, unit, runaway, settled = state.memory[f], state.unit[f], False, True
+    far = RIDGE_DISTANCE * math.sqrt(fit.observations)
     for k in range(unit.shape[1]):
         settled &= abs(unit[ACCEPTED, k] - unit[TRIAL, k]) < 0.1 * unit[TRIAL, k]
         unit[ACCEPTED, k] = unit[TRIAL, k]
         state.free[f, ACCEPTED, k] = state.free[f, TRIAL, k]
         state.gradient[f, ACCEPTED, k] = state.gradient[f, TRIAL, k]
         if fit.iterations == 0:
-            state.reach[f, k] = RIDGE_DISTANCE * math.sqrt(fit.observations) * unit[TRIAL, k]
+            state.reach[f, k] = far * unit[TRIAL, k]
         before, after = state.theta[f, k] - state.start[f, k], query.point[f, k] - state.start[f, k]
         runaway |= abs(after) > max(abs(before), state.reach[f, k])
         state.theta[f, k] = query.point[f, k]
@@ -269,7 +271,7 @@ def use_solution(
     f, step, fall = slots.fit[slot], systems.sides[slot], np.nan
     fit, point = state.memory[f], query.point[f]
     if systems.definite[slot]:
-        if pin(step, slots, slot):
+        if slots.bounded and pin(step, slots, slot):
             return True
         fall = predicted_fall(query, state, step, slots, slot, arrow)
 

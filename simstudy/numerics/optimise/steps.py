@@ -61,11 +61,16 @@ class Slots(NamedTuple):
     spring: Floats  # (slots, q), a direction that resists the step
     room: Floats  # (slots, 2, q), how far each parameter may step down and up
     pinned: Floats  # (slots, q), the step to the bound where it is held there, and else infinite
+    bounded: bool  # if not, the room is infinite and nothing is ever pinned
 
     @classmethod
-    def of(cls, count: int, q: int) -> "Slots":
-        spring, pinned = np.zeros((2, count, q))
-        return cls(np.full(count, -1), spring, np.empty((count, 2, q)), pinned)
+    def of(cls, count: int, bounds: Floats) -> "Slots":
+        spring, pinned = (
+            np.zeros((count, bounds.shape[1])),
+            np.full((count, bounds.shape[1]), np.inf),
+        )
+        room = np.tile(bounds, (count, 1, 1))
+        return cls(np.full(count, -1), spring, room, pinned, bool(np.isfinite(bounds).any()))
 
 
 @helper_in_place
@@ -94,6 +99,8 @@ def measure(query: Query, state: State, f: int, arrow: Arrow | None) -> None:
 @helper_in_place
 def begin_step(theta: Floats, unit: Floats, bounds: Floats, slots: Slots, slot: int) -> None:
     """Measure the room for a step from `theta`, with nothing pinned."""
+    if not slots.bounded:
+        return
     for side in range(2):
         for k in range(len(theta)):
             slots.room[slot, side, k] = (bounds[side, k] - theta[k]) / unit[k]
@@ -115,7 +122,8 @@ def pose(
     for k in range(len(side)):
         side[k] = -state.gradient[f, fit.origin, k]
         h[k, diagonal(arrow, k)] += damping + (free[k] == 0)
-    hold(arrow, h, side, pinned)
+    if slots.bounded:
+        hold(arrow, h, side, pinned)
 
 
 @helper_in_place

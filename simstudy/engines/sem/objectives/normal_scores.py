@@ -208,9 +208,10 @@ def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: R
         block = _zeros(room.block, count - first, WIDTH)
         padded.add_matrix_product(block, 1.0, left[first:], columns)
         for k in range(first, count):
-            for m in range(min(WIDTH, k + 1 - first)):
-                i, j = np.uint64(places[k]), np.uint64(places[first + m])
-                out[i, j] = out[j, i] = out[i, j] + block[k - first, m]
+            i = np.uint64(places[k])
+            for m in range(np.uint64(min(WIDTH, k + 1 - first))):
+                j = np.uint64(places[np.uint64(first) + m])
+                out[i, j] = out[j, i] = out[i, j] + block[np.uint64(k - first), m]
 
 
 @compact_kernel
