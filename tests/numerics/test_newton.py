@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import lsq_linear
 
 from simstudy.numerics.optimise.newton import minimise
 from simstudy.numerics.optimise.query import End
@@ -81,3 +82,40 @@ def test_limit_and_infeasible_start():
     found = solve(rosenbrock, [[-1.2, 1]], max_iterations=2)
     assert (found.end[0], found.iterations[0]) == (End.limit, 2)
     assert solve(lambda x, y: (np.nan, [0, 0], np.eye(2)), [[0, 0]]).end[0] == End.infeasible
+
+
+def minimise_quadratics(hessians, centres, lower=-np.inf, upper=np.inf):
+    def objective(query):
+        fits = query.active
+        gaps = query.point[fits] - centres[fits]
+        query.gradient[fits] = (hessians[fits] @ gaps[..., None])[..., 0]
+        query.value[fits] = np.vecdot(query.gradient[fits], gaps) / 2
+        query.hessian[fits] = hessians[fits]
+
+    count, q = centres.shape
+    return minimise(objective, 0 * centres, np.full(q, lower), np.full(count, 100.0), upper=upper)
+
+
+@pytest.mark.parametrize("q", [3, 8, 9, 47, 48])
+def test_a_hessian_that_is_singular_but_for_rounding_is_no_minimum(q):
+    rng = np.random.default_rng(q)
+    roots = rng.normal(size=(1000 // q, q - 1, q))
+    found = minimise_quadratics(roots.mT @ roots, rng.normal(size=(len(roots), q)))
+    assert not (found.end == End.minimum).any()
+    assert (found.end == End.flat).mean() > 0.8
+
+
+@pytest.mark.parametrize("q", [1, 7, 8, 9, 47, 48])
+def test_bounded_quadratics_beside_a_broken_one(q):
+    rng = np.random.default_rng(q)
+    roots, centres = rng.normal(size=(11, 2 * q + 2, q)), rng.normal(size=(11, q))
+    hessians = roots.mT @ roots
+    hessians[0] = np.nan
+    found = minimise_quadratics(hessians, centres, -0.5, 0.8)
+    assert found.end.tolist() == [End.infeasible] + [End.minimum] * 10
+    for f in range(1, 11):
+        exact = lsq_linear(roots[f], roots[f] @ centres[f], (-0.5, 0.8), "bvls")
+        np.testing.assert_allclose(found.theta[f], exact.x, atol=1e-5)
+        inside, expected = np.ix_(*[exact.active_mask == 0] * 2), np.zeros((q, q))
+        expected[inside] = 2 * np.linalg.inv(hessians[f][inside])
+        np.testing.assert_allclose(found.covariance[f], expected, atol=1e-10)

@@ -205,8 +205,8 @@ def verify(query: Query, state: State, f: int, inverse: Floats, arrow: Arrow | N
     loose, nothing = state.free[f, TRIAL], state.gradient[f, TRIAL]  # which are no longer needed
     fit.culprit = 0
     for k in range(len(loose)):
-        inflation = inverse[k, diagonal(arrow, k)]
-        if abs(inflation) > abs(worst) or k == 0:
+        inflation = abs(inverse[k, diagonal(arrow, k)])  # rounding may turn a singular one negative
+        if inflation > worst or k == 0:
             fit.culprit, worst = k, inflation
         inside = state.bounds[0, k] < state.theta[f, k] < state.bounds[1, k]
         loose[k], nothing[k] = math.sqrt(2) * state.unit[f, ACCEPTED, k] * inside, 0.0
