@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from common import HEADLINE, ONE_THREAD, SIMSTUDY, machine, measure, stopwatch
+from common import HEADLINE, ONE_THREAD, machine, measure, stopwatch
 
 import simstudy
 
@@ -28,10 +28,12 @@ print(time.perf_counter() - started)
 """
 
 
-def first_progress(design: Path, folder: Path) -> float:
+def first_progress(
+    design: Path, folder: Path, python: str = sys.executable, environment: dict | None = None
+) -> float:
     """Return the seconds from starting the command until it reports a finished fit."""
-    command = [*SIMSTUDY, "run", design, "--out", folder, "--workers", "1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command = [python, "-P", "-m", "simstudy", "run", design, "--out", folder]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         with stopwatch() as seconds:
             next(line for line in process.stderr if re.match(r"[\d,]+ of [\d,]+ fits", line))
         process.terminate()

@@ -1,11 +1,12 @@
 """Time the runner: two workers against one, its cost a replication, and a grid of 10,000 cells.
 
-python benchmarks/runner.py [scaling] [overhead] [cells]
+python benchmarks/runner.py [scaling] [overhead] [small_cells] [cells]
 """
 
 import shutil
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,22 @@ def overhead(scratch: Path, replications: int = 400_000) -> None:
     print(f"A trivial function model takes {own:.0f} us a replication; simstudy adds {added:.0f}.")
 
 
+def small_cells(scratch: Path) -> None:
+    """The headline work in 1,000 cells of 10 replications, and in its own four of 2,500."""
+    design = tomllib.loads(HEADLINE.read_text())
+    grids = {
+        "4 cells": ({}, 2500),
+        "1,000 cells that differ in size": ({"clusters": list(range(75, 325))}, 10),
+        "1,000 populations": ({"between_residual": [i / 10_000 for i in range(500)]}, 10),
+    }
+    simstudy.run(design, scratch / "warm", workers=1, replications=2, progress=False)
+    for name, (grid, count) in grids.items():
+        own = design | {"grid": design["grid"] | grid}
+        with stopwatch() as seconds:
+            simstudy.run(own, scratch / name, workers=1, replications=count, progress=False)
+        print(f"{name}: {1e6 * seconds[0] / 60_000:.0f} us a fit")
+
+
 def cells(scratch: Path) -> None:
     for name, grid in GRIDS.items():
         design, out = scratch / "many.toml", scratch / name
@@ -97,6 +114,6 @@ if __name__ == "__main__":
     print(machine())
     with tempfile.TemporaryDirectory() as temporary:
         measure(*SIMSTUDY, "check", HEADLINE)  # compiles
-        for benchmark in (scaling, overhead, cells):
+        for benchmark in (scaling, overhead, small_cells, cells):
             if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 benchmark(Path(temporary))

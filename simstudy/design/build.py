@@ -59,10 +59,10 @@ _estimators: dict[tuple[Any, ...], Estimator] = {}  # which the cells of a grid 
 def _estimator(spec: Spec, population: Population, columns: tuple[str, ...]) -> Estimator:
     engine = engines.get(spec.engine)
     settings = engine.CAPABILITIES.adapted(spec.live, population)
-    if engine.CAPABILITIES.isolated:  # a user's code may keep state
+    # A user's code may keep state, and columns that are no plain names hold a population's levels.
+    if engine.CAPABILITIES.isolated or type(columns) is not tuple:
         return estimator_of(engine, settings, columns)
-    known = getattr(columns, "__dict__", None)  # a header also holds its factors' levels
-    key = spec.stamp, repr(settings), columns, repr(known)
+    key = spec.stamp, repr(settings), columns
     if key not in _estimators:
         if len(_estimators) >= 64:
             _estimators.clear()
