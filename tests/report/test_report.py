@@ -129,6 +129,7 @@ def test_a_report_says_why_tests_are_undefined(tmp_path):
     assert "Why 2 tests of usable fits had no p-value" in page and "Flat." in page
 
 
+@pytest.mark.filterwarnings("ignore:Proactor event loop")  # of zmq, on Windows
 def test_the_notebook_runs_and_shows_its_objects(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "tour.ipynb", as_version=4)
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
