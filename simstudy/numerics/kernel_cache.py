@@ -26,6 +26,7 @@ import platformdirs
 from numba.core import compiler, serialize
 
 from simstudy.core import try_writing
+from simstudy.numerics.simd import instructions
 
 # By a kernel's name, what waits until another process has compiled it.
 awaited: dict[str, Callable[[], object]] = {}
@@ -98,7 +99,10 @@ def _contents(value: Any, seen: set[Any]) -> Iterator[str]:
     elif isinstance(value, ModuleType) or callable(value):
         yield value.__name__
         if hasattr(value, "_defn"):  # an intrinsic, whose module also defines types and operators
-            yield inspect.getsource(sys.modules[value._defn.__module__])
+            modules = sys.modules[value._defn.__module__], instructions
+            unseen = [module for module in modules if module not in seen]
+            seen.update(unseen)
+            yield from map(inspect.getsource, unseen)
     else:
         yield repr(value)
 

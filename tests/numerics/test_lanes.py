@@ -61,7 +61,7 @@ def test_an_indefinite_matrix_spoils_only_its_own_inverse():
 
 @pytest.mark.parametrize("size", [1, 8, 13, 21])
 def test_rows_are_combined_and_multiplied(size):
-    w = rows.aligned_rows(8 + size + WIDTH, size)
+    w = lanes.aligned(8 + size + WIDTH, -(-size // WIDTH)).reshape(8 + size + WIDTH, -1)
     w[:] = old = np.random.default_rng(size).normal(size=w.shape)
     row_sums(w, size)
     np.testing.assert_allclose(w[0], 2 * old[2] - 3 * old[3] + 0.5 * old[4])

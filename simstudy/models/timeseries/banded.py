@@ -11,8 +11,7 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_in_place, helper_inlined
-from simstudy.numerics.simd.lanes import WIDTH, Lanes, log, read, splat, sqrt, write
-from simstudy.numerics.simd.rows import aligned_rows
+from simstudy.numerics.simd.lanes import Lanes, aligned, log, read, splat, sqrt, write
 
 
 class Band(NamedTuple):
@@ -25,7 +24,7 @@ class Band(NamedTuple):
 
 
 def empty_band(size: int, width: int) -> Band:
-    matrix, score, values = (aligned_rows(n, WIDTH) for n in (size * width, size, size))
+    matrix, score, values = (aligned(n) for n in (size * width, size, size))
     return Band(matrix, score, values, width)
 
 

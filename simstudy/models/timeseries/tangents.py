@@ -19,8 +19,9 @@ from simstudy.core import Floats
 from simstudy.models.timeseries.kalman import Process, Tape
 from simstudy.models.timeseries.system import COVARIANCE, INTERCEPT, PATH, System
 from simstudy.numerics.compiled import helper_in_place, helper_inlined
-from simstudy.numerics.simd.lanes import WIDTH
-from simstudy.numerics.simd.rows import add, add_products, aligned_rows, lower, put
+from simstudy.numerics.simd.lanes import WIDTH, aligned
+from simstudy.numerics.simd.padded import padded
+from simstudy.numerics.simd.rows import add, add_products, lower, put
 
 
 class Rows(NamedTuple):
@@ -60,8 +61,8 @@ def workspace(system: System, copies: int) -> tuple[Floats, Rows]:
         steps * m,
     )
     *firsts, total = accumulate([*counts, waiting, waiting])
-    w = aligned_rows(copies * total, system.lanes)
-    w = w.reshape(copies, total, w.shape[1])
+    width = padded(system.lanes)
+    w = aligned(copies, total, width // WIDTH).reshape(copies, total, width)
     w[:, np.arange(system.lanes), np.arange(system.lanes)] = 1.0
     return w, Rows(*firsts)
 

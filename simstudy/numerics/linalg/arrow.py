@@ -14,8 +14,7 @@ from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.dense import solve_cholesky
 from simstudy.numerics.linalg.lapack import factor_large, invert_large_factor
-from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read_from, write_from
-from simstudy.numerics.simd.rows import SHIFT
+from simstudy.numerics.simd.lanes import SHIFT, WIDTH, multiply_add, read_from, write_from
 
 
 class Arrow(NamedTuple):

@@ -41,24 +41,9 @@ def cholesky(a: Floats) -> float:
 
 
 @helper_in_place
-def add_row(weight: float, source: Floats, target: Floats, first: int, last: int) -> None:
+def _add_row(weight: float, source: Floats, target: Floats, first: int, last: int) -> None:
     for k in range(np.uint64(first), np.uint64(last)):
         target[k] += weight * source[k]
-
-
-@helper_in_place
-def large_cholesky(a: Floats) -> float:
-    """Do as `cholesky` in whole rows, which vectorise. The upper triangle is lost."""
-    least = np.inf
-    for j in range(len(a)):
-        if not a[j, j] > 0:
-            return 0.0
-        least, a[j, j] = min(least, a[j, j]), math.sqrt(a[j, j])
-        inverse = 1 / a[j, j]
-        for i in range(j + 1, len(a)):
-            a[i, j] = a[j, i] = a[i, j] * inverse
-            add_row(-a[i, j], a[j], a[i], j + 1, i + 1)
-    return float(least)
 
 
 @helper_in_place
@@ -69,14 +54,14 @@ def invert_cholesky(root: Floats, out: Floats) -> None:
         inverse = 1 / root[i, i]
         for k in range(i):
             out[i, k] = 0.0
-            add_row(-root[i, k] * inverse, out[k], out[i], 0, k + 1)
+            _add_row(-root[i, k] * inverse, out[k], out[i], 0, k + 1)
         out[i, i] = inverse
     for i in range(n):
         own = out[i, i]
         for k in range(i + 1):
             out[i, k] *= own
         for k in range(i + 1, n):
-            add_row(out[k, i], out[k], out[i], 0, i + 1)
+            _add_row(out[k, i], out[k], out[i], 0, i + 1)
         for k in range(i):
             out[k, i] = out[i, k]
 

@@ -16,8 +16,8 @@ from numba.extending import intrinsic
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place, helper_inlined, kernel
-from simstudy.numerics.simd.lanes import _LANES, VECTOR, WIDTH, Lanes, splat
-from simstudy.numerics.simd.special import unfilled
+from simstudy.numerics.simd.instructions import INDEX, LANES, VECTOR, call, shuffled, start_of
+from simstudy.numerics.simd.lanes import WIDTH, Lanes, splat, unfilled
 
 LONGEST_SINGLE = 1e18  # a row whose square single precision still holds
 VECTORS = 64  # of a row at a time, so that four rows fit the fastest cache
@@ -35,7 +35,7 @@ def _as_numbers(_: Any, one: Any, array: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = _vector_of(context, one)
-        data = context.make_array(array)(context, builder, arguments[1]).data
+        data = start_of(context, builder, array, arguments[1])
         both = builder.bitcast(data, kind.element.as_pointer()), ir.IntType(64)(kind.count)
         return context.make_tuple(builder, signature.return_type, both)
 
@@ -44,16 +44,14 @@ def _as_numbers(_: Any, one: Any, array: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _multiply_add(_: Any, one: Any, x: Any, y: Any, z: Any) -> Any:
+    """Do as `lanes.multiply_add`, with the vectors' bits taken as numbers like `one`."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = _vector_of(context, one)
-        name = f"llvm.fmuladd.v{kind.count}f{one.bitwidth}"
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), name
-        )
         vectors = [builder.bitcast(own, kind) for own in arguments[1:]]
-        return builder.bitcast(builder.call(function, vectors), VECTOR)
+        return builder.bitcast(call(builder, "fmuladd", *vectors, kind=kind), VECTOR)
 
-    return _LANES(one, x, y, z), generate
+    return LANES(one, x, y, z), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -61,18 +59,17 @@ def _totals(_: Any, one: Any, four: Any) -> Any:
     """Return the sum of each of four vectors. Two are halved into one at each step."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind, index = _vector_of(context, one), ir.IntType(32)
+        kind = _vector_of(context, one)
 
         def halved(x: Any, y: Any) -> Any:
-            places = (list(range(first, 2 * kind.count, 2)) for first in (0, 1))
-            masks = (ir.VectorType(index, kind.count)(own) for own in places)
-            return builder.fadd(*(builder.shuffle_vector(x, y, mask) for mask in masks))
+            even, odd = (shuffled(builder, x, y, range(i, 2 * kind.count, 2)) for i in (0, 1))
+            return builder.fadd(even, odd)
 
         a, b, c, d = (builder.bitcast(x, kind) for x in cgutils.unpack_tuple(builder, arguments[1]))
         sums = halved(halved(a, b), halved(c, d))
         for _ in range(kind.count // WIDTH):
             sums = halved(sums, sums)
-        each = [builder.extract_element(sums, index(i)) for i in range(4)]
+        each = [builder.extract_element(sums, INDEX(i)) for i in range(4)]
         return context.make_tuple(builder, signature.return_type, each)
 
     return types.UniTuple(one, 4)(one, four), generate

@@ -12,108 +12,53 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from simstudy.core import Floats, Ints
-from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
+from simstudy.numerics.simd import instructions
+from simstudy.numerics.simd.instructions import LANES, VECTOR, call, on_vectors, start_of
 
-WIDTH = 8
+WIDTH = instructions.WIDTH
+SHIFT = WIDTH.bit_length() - 1  # divides by WIDTH, with no test of the sign
 Lanes = Any  # in annotations: one such number, or an array of them
 
-VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
-
-class _LanesType(types.Type):  # type: ignore[misc]
-    pass
-
-
-_LANES = _LanesType("lanes")
-
-
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, own_type: Any) -> None:
-        super().__init__(manager, own_type, VECTOR)
-
-
-def _in_every_lane(builder: Any, number: Any) -> Any:
-    """Write the LLVM instructions that repeat a number."""
-    index = ir.IntType(32)
-    first = builder.insert_element(VECTOR(None), number, index(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
-
-
-def _as_vector(context: Any, builder: Any, value: Any, given: Any) -> Any:
-    return (
-        value
-        if given == _LANES
-        else _in_every_lane(builder, context.cast(builder, value, given, types.f8))
-    )
-
-
-def _instruction(name: str) -> Callable[..., Any]:
-    """Return what writes an LLVM instruction, or a call of a function such as llvm.sqrt."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = zip(arguments, signature.args, strict=True)
-        vectors = [_as_vector(context, builder, *pair) for pair in pairs]
-        if hasattr(builder, name):
-            return getattr(builder, name)(*vectors)
-        kind = ir.FunctionType(VECTOR, [VECTOR] * len(vectors))
-        function = cgutils.get_or_insert_function(builder.module, kind, f"{name}.v{WIDTH}f64")
-        return builder.call(function, vectors)
-
-    return generate
-
-
-def _function(name: str) -> Any:
-    return intrinsic(lambda _, x: (_LANES(x), _instruction(name)))
+def _calling(name: str) -> Callable[..., Any]:
+    return on_vectors(lambda builder, *vectors: call(builder, name, *vectors))
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
-    pairs = [(_LANES, _LANES)]
+    generate = on_vectors(lambda builder, x, y: getattr(builder, instruction)(x, y))
+    pairs = [(LANES, LANES)]
     for single in (types.Number, types.Boolean):
-        pairs += [(_LANES, single), (single, _LANES)]
+        pairs += [(LANES, single), (single, LANES)]
     for each in operators:
-        type_callable(each)(lambda _: lambda x, y: _LANES if _LANES in (x, y) else None)
+        type_callable(each)(lambda _: lambda x, y: LANES if LANES in (x, y) else None)
         for pair in pairs:
-            lower_builtin(each, *pair)(_instruction(instruction))
+            lower_builtin(each, *pair)(generate)
 
 
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
 _define("fdiv", operator.truediv, operator.itruediv)
-sqrt, log, magnitude = map(_function, ("llvm.sqrt", "llvm.log", "llvm.fabs"))
-multiply_add: Any = intrinsic(  # x y + z, rounded once where the processor can
-    lambda _, x, y, z: (_LANES(x, y, z), _instruction("llvm.fmuladd"))
-)
-_dtype = intrinsic(lambda _: (types.DType(_LANES)(), lambda context, *_: context.get_dummy_value()))
-splat = intrinsic(  # the same number in every lane
-    lambda _, x: (_LANES(x), lambda c, b, sig, given: _as_vector(c, b, given[0], sig.args[0]))
-)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _numbers(_: Any, array: Any) -> Any:
-    """Return a pointer to the plain numbers of an array."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        return builder.bitcast(data, ir.DoubleType().as_pointer())
-
-    return types.CPointer(types.f8)(array), generate
+sqrt = intrinsic(lambda _, x: (LANES(x), _calling("sqrt")))
+log = intrinsic(lambda _, x: (LANES(x), _calling("log")))
+magnitude = intrinsic(lambda _, x: (LANES(x), _calling("fabs")))
+# x y + z, rounded once where the processor can
+multiply_add: Any = intrinsic(lambda _, x, y, z: (LANES(x, y, z), _calling("fmuladd")))
+# The same number in every lane
+splat = intrinsic(lambda _, x: (LANES(x), on_vectors(lambda _, vector: vector)))
+_dtype = intrinsic(lambda _: (types.DType(LANES)(), lambda context, *_: context.get_dummy_value()))
 
 
 def _access(kind: Any, strides: tuple[int, ...]) -> Callable[..., Any]:
     """Return what reads or writes a `kind` at some places, which count so many numbers each."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(data, ir.DoubleType().as_pointer())
+        address = start_of(context, builder, signature.args[0], arguments[0])
         for place, stride in zip(arguments[1:], strides, strict=False):
             address = builder.gep(address, [builder.mul(place, place.type(stride))], inbounds=True)
         address = builder.bitcast(address, kind.as_pointer())
@@ -126,28 +71,44 @@ def _access(kind: Any, strides: tuple[int, ...]) -> Callable[..., Any]:
 
 
 _CELL, _SPAN = _access(VECTOR, (WIDTH,)), _access(VECTOR, (1,))
-_LANE = _access(ir.DoubleType(), (WIDTH, 1))
+_LANE = _access(VECTOR.element, (WIDTH, 1))
 _PLACE = types.intp
 
 # These take a contiguous array, of lanes or of plain numbers, as cells of WIDTH numbers, counted
 # through all its dimensions. They check no bounds.
-read: Any = intrinsic(lambda _, array, cell: (_LANES(array, _PLACE), _CELL))
-write: Any = intrinsic(lambda _, array, cell, x: (types.void(array, _PLACE, _LANES), _CELL))
+read: Any = intrinsic(lambda _, array, cell: (LANES(array, _PLACE), _CELL))
+write: Any = intrinsic(lambda _, array, cell, x: (types.void(array, _PLACE, LANES), _CELL))
 get: Any = intrinsic(lambda _, array, cell, lane: (types.f8(array, _PLACE, _PLACE), _LANE))
 put: Any = intrinsic(
     lambda _, array, cell, lane, x: (types.void(array, _PLACE, _PLACE, types.f8), _LANE)
 )
 # Likewise for the WIDTH numbers from any place on.
-read_from: Any = intrinsic(lambda _, array, place: (_LANES(array, _PLACE), _SPAN))
-write_from: Any = intrinsic(lambda _, array, place, x: (types.void(array, _PLACE, _LANES), _SPAN))
+read_from: Any = intrinsic(lambda _, array, place: (LANES(array, _PLACE), _SPAN))
+write_from: Any = intrinsic(lambda _, array, place, x: (types.void(array, _PLACE, LANES), _SPAN))
+
+
+@helper
+def unfilled_numbers(size: int) -> Floats:
+    """Return plain numbers that start a cache line, with whatever their memory held."""
+    memory = np.empty(size + WIDTH)
+    first = -np.int64(memory.ctypes.data) % (8 * WIDTH) // 8
+    return memory[first : first + size]
+
+
+@helper
+def unfilled(*shape: int) -> Lanes:
+    """Return an array of lanes, with whatever its memory held."""
+    size = WIDTH
+    for length in shape:
+        size *= length
+    return unfilled_numbers(size).view(_dtype()).reshape(shape)
 
 
 @helper
 def zeros(size: int) -> Lanes:
-    """Return an array of `size` zeros, at an address that whole vectors can be read from."""
-    memory = np.zeros((size + 1) * WIDTH)
-    first = -np.int64(memory.ctypes.data) % (8 * WIDTH) // 8
-    return memory[first : first + size * WIDTH].view(_dtype())
+    out = unfilled_numbers(size * WIDTH).view(_dtype())
+    clear(out)
+    return out
 
 
 @helper
@@ -155,10 +116,24 @@ def matrix(rows: int, columns: int) -> Lanes:
     return zeros(rows * columns).reshape(rows, columns)
 
 
-@helper_in_place
+def aligned(*shape: int) -> Floats:
+    """Return zeros (*shape, WIDTH) in Python, which a kernel can take as lanes by `cells_of`."""
+    out = unfilled_numbers(math.prod(shape) * WIDTH).reshape(*shape, WIDTH)
+    out.fill(0.0)
+    return out
+
+
+@helper
+def cells_of(array: Floats) -> Lanes:
+    """Return an `aligned` array (a, b, c, WIDTH) as lanes (a, b, c)."""
+    return array.reshape(array.size).view(_dtype()).reshape(array.shape[:3])
+
+
+@helper_inlined
 def clear(array: Lanes) -> None:
-    for i in range(array.size * WIDTH):
-        _numbers(array)[i] = 0.0
+    """Fill a contiguous array with zeros: lanes, or plain numbers that fill whole cells."""
+    for cell in range(array.nbytes // 8 >> SHIFT):
+        write(array, cell, splat(0.0))
 
 
 @helper_in_place
@@ -217,17 +192,3 @@ def invert(a: Lanes, n: int) -> Lanes:
             write(a, i * row + j, entry)
             write(a, j * row + i, entry)
     return log_det
-
-
-def aligned(*shape: int) -> Floats:
-    """Return zeros (*shape, WIDTH), which a kernel can take as lanes by `cells_of`."""
-    size = math.prod(shape) * WIDTH
-    memory = np.zeros(size + WIDTH)
-    first = -memory.ctypes.data % (8 * WIDTH) // 8
-    return memory[first : first + size].reshape(*shape, WIDTH)
-
-
-@helper
-def cells_of(array: Floats) -> Lanes:
-    """Return an `aligned` array (a, b, c, WIDTH) as lanes (a, b, c)."""
-    return array.reshape(array.size).view(_dtype()).reshape(array.shape[:3])

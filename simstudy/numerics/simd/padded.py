@@ -11,58 +11,34 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
-from simstudy.numerics.simd.lanes import _LANES, VECTOR, WIDTH, multiply_add, read, splat, write
-from simstudy.numerics.simd.rows import SHIFT
+from simstudy.numerics.compiled import helper_in_place, helper_inlined
+from simstudy.numerics.simd.instructions import INDEX, LANES, VECTOR, call, repeated, start_of
+from simstudy.numerics.simd.lanes import SHIFT, WIDTH, get, multiply_add, read, splat, write
 from simstudy.numerics.simd.special import total
 
 
 def _read_some(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array, place, skipped, count = arguments
-    data = context.make_array(signature.args[0])(context, builder, array).data
-    address = builder.bitcast(builder.gep(data, [place]), VECTOR.as_pointer())
-    index = ir.IntType(32)
-    whole = ir.VectorType(count.type, WIDTH)
-
-    def repeated(number: Any) -> Any:
-        first = builder.insert_element(whole(None), number, index(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
-
-    places = builder.sub(whole(list(range(WIDTH))), repeated(skipped))
-    given = [address, index(8), builder.icmp_unsigned("<", places, repeated(count)), VECTOR(None)]
-    kind = ir.FunctionType(VECTOR, [each.type for each in given])
-    name = f"llvm.masked.load.v{WIDTH}f64.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+    array, place, count = arguments
+    address = builder.gep(start_of(context, builder, signature.args[0], array), [place])
+    places = ir.VectorType(count.type, WIDTH)(list(range(WIDTH)))
+    wanted = builder.icmp_unsigned("<", places, repeated(builder, count))
+    given = builder.bitcast(address, VECTOR.as_pointer()), INDEX(8), wanted, VECTOR(None)
+    return call(builder, "masked.load", *given, suffix=".p0")
 
 
-# read_some(array, place, skipped, count) reads a vector at `place`, with zeros for all but the
-# `count` numbers from place + skipped on. It touches no others.
+# read_some(array, place, count) reads a vector at `place`, with zeros for all but the first `count`
+# numbers. It touches no others.
 read_some: Any = intrinsic(
-    lambda _, array, place, skipped, count: (_LANES(array, *[types.intp] * 3), _read_some)
+    lambda _, array, place, count: (LANES(array, types.intp, types.intp), _read_some)
 )
 
 
 @helper_in_place
 def padded(length: int) -> int:
     return (length + WIDTH - 1) & -WIDTH
-
-
-@helper
-def unfilled(length: int) -> Floats:
-    """Return a vector that starts a cache line, with whatever its memory held."""
-    memory = np.empty(length + WIDTH)
-    first = -np.int64(memory.ctypes.data) % (8 * WIDTH) // 8
-    return memory[first : first + length]
-
-
-@helper_inlined
-def clear(out: Floats) -> None:
-    for cell in range(out.size >> SHIFT):
-        write(out, cell, splat(0.0))
 
 
 @helper_inlined
@@ -85,10 +61,14 @@ def add_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
 
 @helper_inlined
 def dot(a: Floats, b: Floats) -> float:
+    """Return a'b, for any length."""
     sums = splat(0.0)
     for cell in range(a.size >> SHIFT):
         sums = multiply_add(read(a, cell), read(b, cell), sums)
-    return float(total(sums))
+    out = total(sums)
+    for i in range(a.size & -WIDTH, a.size):
+        out += get(a, 0, i) * get(b, 0, i)
+    return float(out)
 
 
 @helper_inlined
@@ -96,32 +76,19 @@ def sum_of(a: Floats) -> float:
     """Return the sum of a vector of any length."""
     sums = splat(0.0)
     for place in range(0, len(a), WIDTH):
-        sums += read_some(a, place, 0, len(a) - place)
+        sums += read_some(a, place, len(a) - place)
     return float(total(sums))
 
 
 @helper_inlined
 def dot_from(a: Floats, i: int, b: Floats, j: int, length: int) -> float:
     """Return the product of the stretches, of any length, that start at a[i] and b[j]."""
-    sums = read_some(a, i, 0, length) * read_some(b, j, 0, length)
+    sums = read_some(a, i, length) * read_some(b, j, length)
     done = WIDTH
     while done < length:
         left = length - done
-        sums = multiply_add(read_some(a, i + done, 0, left), read_some(b, j + done, 0, left), sums)
+        sums = multiply_add(read_some(a, i + done, left), read_some(b, j + done, left), sums)
         done += WIDTH
-    return float(total(sums))
-
-
-@helper_inlined
-def dot_between(a: Floats, b: Floats, start: int, stop: int) -> float:
-    """Return the product of a[start:stop] and b[start:stop], which are not empty."""
-    cell = start >> SHIFT
-    last = (stop - 1) >> SHIFT
-    sums = read_some(a, cell << SHIFT, start - (cell << SHIFT), stop - start) * read(b, cell)
-    while cell < last:
-        cell += 1
-        some = read_some(a, cell << SHIFT, 0, stop - (cell << SHIFT))
-        sums = multiply_add(some, read(b, cell), sums)
     return float(total(sums))
 
 
@@ -170,7 +137,7 @@ def add_matrix_product(out: Floats, factor: float, a: Floats, b: Floats) -> None
 def invert_matrix(a: Floats) -> float:
     """Invert in place, by the steps of Gauss and Jordan; return the logarithm of the determinant.
 
-    That is finite only for a positive definite matrix.
+    That is finite only for a positive definite matrix. Only the rows need be padded.
     """
     logarithm = 0.0
     for k in range(len(a)):
@@ -180,7 +147,8 @@ def invert_matrix(a: Floats) -> float:
         for i in range(len(a)):
             if i != k:
                 weight = -a[i, k]
-                add(a[i], weight, a[k])
+                for cell in range(a.shape[1] >> SHIFT):
+                    write(a[i], cell, read(a[i], cell) + weight * read(a[k], cell))
                 a[i, k] = weight * inverse
         a[k, k] = inverse
     return logarithm

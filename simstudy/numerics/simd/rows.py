@@ -4,22 +4,9 @@ A row holds one quantity's derivatives by every parameter. Rows are too short fo
 numba's own vectorised loops, which spend longer on getting ready than on the arithmetic.
 """
 
-import numpy as np
-
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_in_place, helper_inlined
-from simstudy.numerics.simd import special
-from simstudy.numerics.simd.lanes import WIDTH, get, multiply_add, read, splat, write
-
-SHIFT = WIDTH.bit_length() - 1  # divides by WIDTH, with no test of the sign
-
-
-def aligned_rows(count: int, least_width: int) -> Floats:
-    """Return zeros in rows that each fill whole cache lines."""
-    width = -(-least_width // WIDTH) * WIDTH
-    memory = np.zeros(count * width + WIDTH)
-    skip = -memory.ctypes.data // 8 % WIDTH
-    return memory[skip : skip + count * width].reshape(count, width)
+from simstudy.numerics.simd.lanes import SHIFT, get, multiply_add, read, splat, write
 
 
 @helper_inlined
@@ -53,18 +40,6 @@ def add_combination(w: Floats, i: int, weights: Floats, first: int) -> None:
         for n in range(len(weights)):
             total = multiply_add(weights[n], read(w, (first + n) * width + c), total)
         write(w, i * width + c, total)
-
-
-@helper_inlined
-def inner_product(a: Floats, b: Floats) -> float:
-    """Return a'b for two contiguous vectors."""
-    sums = splat(0.0)
-    for cell in range(len(a) // WIDTH):
-        sums = multiply_add(read(a, cell), read(b, cell), sums)
-    out = special.total(sums)
-    for i in range(len(a) & -WIDTH, len(a)):
-        out += a[i] * b[i]
-    return float(out)
 
 
 @helper_in_place

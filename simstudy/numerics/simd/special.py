@@ -11,12 +11,19 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import special
 
-from simstudy.numerics.compiled import helper
-from simstudy.numerics.simd.lanes import _LANES, VECTOR, WIDTH, Lanes, _as_vector, _dtype
+from simstudy.numerics.simd.instructions import (
+    GAPS,
+    INDEX,
+    LANES,
+    VECTOR,
+    WIDTH,
+    call,
+    on_vectors,
+    shuffled,
+)
 
 LEAST_EXPONENT = -200.0  # exp stops here, so that products of its results stay normal numbers
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
@@ -32,16 +39,6 @@ def _bits(value: int) -> Any:
     return _BITS([value] * WIDTH)
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(VECTOR, [VECTOR] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
-    return builder.call(function, vectors)
-
-
-def _multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
-    return _call(builder, "fmuladd", x, y, z)
-
-
 def _maximum(builder: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
@@ -53,17 +50,17 @@ def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
     for own in (coefficients[::2], coefficients[1::2]):
         value = _constant(own[-1])
         for coefficient in own[-2::-1]:
-            value = _multiply_add(builder, value, square, _constant(coefficient))
+            value = call(builder, "fmuladd", value, square, _constant(coefficient))
         halves.append(value)
-    return _multiply_add(builder, halves[1], x, halves[0])
+    return call(builder, "fmuladd", halves[1], x, halves[0])
 
 
 def _exp(builder: Any, x: Any) -> Any:
     """2^k exp(r), with k whole and |r| at most ln 2 / 2. x must be below 700."""
     x = _maximum(builder, x, _constant(LEAST_EXPONENT))
-    rounded = _multiply_add(builder, x, _constant(1 / math.log(2)), _constant(_ROUNDER))
+    rounded = call(builder, "fmuladd", x, _constant(1 / math.log(2)), _constant(_ROUNDER))
     k = builder.fsub(rounded, _constant(_ROUNDER))
-    r = _multiply_add(builder, k, _constant(-math.log(2)), x)
+    r = call(builder, "fmuladd", k, _constant(-math.log(2)), x)
     power = builder.bitcast(builder.shl(builder.bitcast(rounded, _BITS), _bits(52)), VECTOR)
     return builder.fmul(_polynomial(builder, r, [1 / math.factorial(i) for i in range(12)]), power)
 
@@ -77,7 +74,7 @@ def _log(builder: Any, x: Any) -> Any:
     power = builder.bitcast(builder.shl(exponent, _bits(52)), VECTOR)
     ratio = builder.fdiv(builder.fsub(x, power), builder.fadd(x, power))
     series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / (2 * i + 1) for i in range(10)])
-    return _multiply_add(builder, k, _constant(math.log(2)), builder.fmul(ratio, series))
+    return call(builder, "fmuladd", k, _constant(math.log(2)), builder.fmul(ratio, series))
 
 
 def _tail_coefficients() -> list[float]:
@@ -93,40 +90,30 @@ def _tail_coefficients() -> list[float]:
 
 def _signed_tail(builder: Any, x: Any) -> Any:
     """Phi(-|x|) with the sign of x, so that Phi(x) = (x > 0) - this, without lost digits."""
-    size = _call(builder, "fabs", x)
+    size = call(builder, "fabs", x)
     inverse = builder.fdiv(_constant(1), builder.fadd(size, _constant(_TAIL_CENTRE)))
-    t = _multiply_add(builder, inverse, _constant(-2 * _TAIL_CENTRE), _constant(1))
+    t = call(builder, "fmuladd", inverse, _constant(-2 * _TAIL_CENTRE), _constant(1))
     bell = _exp(builder, builder.fmul(builder.fmul(x, x), _constant(-0.5)))
     tail = builder.fmul(builder.fmul(bell, inverse), _polynomial(builder, t, _tail_coefficients()))
-    return _call(builder, "copysign", tail, x)
+    return call(builder, "copysign", tail, x)
 
 
 def _step(builder: Any, x: Any) -> Any:
     """1 for a positive sign, and else 0."""
-    return builder.fadd(_call(builder, "copysign", _constant(0.5), x), _constant(0.5))
+    return builder.fadd(call(builder, "copysign", _constant(0.5), x), _constant(0.5))
 
 
 def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
     def fold(builder: Any, x: Any) -> Any:
-        index = ir.IntType(32)
-        for gap in (WIDTH >> level for level in range(1, WIDTH.bit_length())):
-            partners = ir.VectorType(index, WIDTH)([lane ^ gap for lane in range(WIDTH)])
-            x = combine(builder, x, builder.shuffle_vector(x, x, partners))
-        return builder.extract_element(x, index(0))
+        for gap in GAPS:
+            x = combine(builder, x, shuffled(builder, x, x, (lane ^ gap for lane in range(WIDTH))))
+        return builder.extract_element(x, INDEX(0))
 
     return fold
 
 
-def _lowered(write: Callable[..., Any]) -> Callable[..., Any]:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = zip(arguments, signature.args, strict=True)
-        return write(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
-
-    return generate
-
-
-def _of_one(write: Callable[..., Any], result: Any = _LANES) -> Any:
-    return intrinsic(lambda _, x: (result(x), _lowered(write)))
+def _of_one(write: Callable[..., Any], result: Any = LANES) -> Any:
+    return intrinsic(lambda _, x: (result(x), on_vectors(write)))
 
 
 exp = _of_one(_exp)
@@ -135,14 +122,4 @@ signed_tail = _of_one(_signed_tail)
 step = _of_one(_step)
 total = _of_one(_folded(lambda builder, x, y: builder.fadd(x, y)), types.f8)
 largest = _of_one(_folded(_maximum), types.f8)
-maximum = intrinsic(lambda _, x, y: (_LANES(x, y), _lowered(_maximum)))
-multiply_add = intrinsic(lambda _, x, y, z: (_LANES(x, y, z), _lowered(_multiply_add)))
-
-
-@helper
-def unfilled(first: int, second: int, third: int) -> Lanes:
-    """Return an array of three dimensions, with whatever its memory held."""
-    size = first * second * third
-    memory = np.empty((size + 1) * WIDTH)
-    start = -np.int64(memory.ctypes.data) % (8 * WIDTH) // 8
-    return memory[start : start + size * WIDTH].view(_dtype()).reshape(first, second, third)
+maximum = intrinsic(lambda _, x, y: (LANES(x, y), on_vectors(_maximum)))

@@ -11,7 +11,8 @@ from numba.np.arrayobj import populate_array
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_inlined, helper_making_arrays
 from simstudy.numerics.simd import lanes, special
-from simstudy.numerics.simd.lanes import _LANES, VECTOR, WIDTH, Lanes
+from simstudy.numerics.simd.instructions import LANES, VECTOR
+from simstudy.numerics.simd.lanes import WIDTH, Lanes
 
 SMALL = 4
 
@@ -19,7 +20,7 @@ SMALL = 4
 @intrinsic  # type: ignore[untyped-decorator]
 def small_matrix(_: Any) -> Any:
     """Return unfilled lanes (SMALL, SMALL) on the caller's stack, which it must not return."""
-    kind = types.Array(_LANES, 2, "C")
+    kind = types.Array(LANES, 2, "C")
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         array = context.make_array(kind)(context, builder)

@@ -2,39 +2,27 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place
-from simstudy.numerics.simd.lanes import (
-    _LANES,
-    VECTOR,
-    WIDTH,
-    Lanes,
-    get,
-    put,
-    read_from,
-    write,
-    write_from,
-)
+from simstudy.numerics.simd.instructions import GAPS, INDEX, LANES, VECTOR, shuffled, start_of
+from simstudy.numerics.simd.lanes import WIDTH, Lanes, get, put, read_from, write, write_from
 
-_SQUARE = types.UniTuple(_LANES, WIDTH)
+_SQUARE = types.UniTuple(LANES, WIDTH)
 
 
 def _transpose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Swap the off-diagonal blocks of 4 by 4 numbers, then those of 2 by 2 in each, and so on."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    data = start_of(context, builder, signature.args[0], arguments[0])
     first = builder.gep(builder.bitcast(data, VECTOR.as_pointer()), [arguments[1]])
-    index = ir.IntType(32)
-    cells = [builder.load(builder.gep(first, [index(i)]), align=8) for i in range(WIDTH)]
-    places = ir.VectorType(index, WIDTH)
-    for gap in (WIDTH >> level for level in range(1, WIDTH.bit_length())):
-        upper = places([WIDTH + m - gap if m & gap else m for m in range(WIDTH)])
-        lower = places([WIDTH + m if m & gap else m + gap for m in range(WIDTH)])
+    cells = [builder.load(builder.gep(first, [INDEX(i)]), align=8) for i in range(WIDTH)]
+    for gap in GAPS:
+        upper = [WIDTH + m - gap if m & gap else m for m in range(WIDTH)]
+        lower = [WIDTH + m if m & gap else m + gap for m in range(WIDTH)]
         cells = [
-            builder.shuffle_vector(cells[i & ~gap], cells[i | gap], lower if i & gap else upper)
+            shuffled(builder, cells[i & ~gap], cells[i | gap], lower if i & gap else upper)
             for i in range(WIDTH)
         ]
     return context.make_tuple(builder, _SQUARE, cells)

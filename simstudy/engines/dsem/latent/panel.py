@@ -7,8 +7,8 @@ from simstudy.engines.dsem.latent.state import Panel
 from simstudy.engines.dsem.model.process import Process
 from simstudy.engines.dsem.observed.sample import Sample
 from simstudy.models.timeseries.banded import empty_band
+from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH
-from simstudy.numerics.simd.rows import aligned_rows
 
 
 def panel_of(process: Process, sample: Sample, item_means: Floats) -> Panel:
@@ -27,7 +27,7 @@ def panel_of(process: Process, sample: Sample, item_means: Floats) -> Panel:
         return out
 
     def aligned(values: np.ndarray) -> Floats:
-        out = aligned_rows(values.size // WIDTH, WIDTH).reshape(values.shape)
+        out = lanes.aligned(*values.shape[:-1])
         out[:] = np.nan_to_num(values)
         return out
 
@@ -37,5 +37,5 @@ def panel_of(process: Process, sample: Sample, item_means: Floats) -> Panel:
     arrays = map(aligned, (np.isnan(series), series, ~np.isnan(answers), answers))
     hidden, known, answered, answers = arrays
     width = p * (process.lags + 1)
-    band, cells = empty_band(int(lengths.max()) * p, width), aligned_rows(width**2, WIDTH)
+    band, cells = empty_band(int(lengths.max()) * p, width), lanes.aligned(width**2)
     return Panel(members, sizes, bounds, hidden, known, answered, answers, band, cells)

@@ -15,7 +15,7 @@ from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.vectors import add, combine, dot, fill
 from simstudy.numerics.mcmc.proposals import draw_step
-from simstudy.numerics.simd.rows import inner_product
+from simstudy.numerics.simd import padded
 
 
 @helper_in_place
@@ -187,7 +187,7 @@ def update_between(model: Between, prior: Prior, room: Scratch, rng: np.random.G
                 model.data[columns - m + r, i] += (residuals[0, i] + noise) / precision
     for a in range(columns):
         for b in range(a + 1):
-            products[a, b] = products[b, a] = inner_product(model.data[a], model.data[b])
+            products[a, b] = products[b, a] = padded.dot(model.data[a], model.data[b])
     for j in range(m):
         for c in range(columns):
             fitted[j, c] = dot(model.equations[j], products[c])
@@ -197,7 +197,7 @@ def update_between(model: Between, prior: Prior, room: Scratch, rng: np.random.G
     for r in range(m):
         combine(residuals[r], model.equations[r], model.data)
         for j in range(model.block[r, 0], r + 1):
-            products[r, j] = products[j, r] = inner_product(residuals[r], residuals[j])
+            products[r, j] = products[j, r] = padded.dot(residuals[r], residuals[j])
     for r in range(m):
         _draw_covariances(model, prior, room, r, rng)
         if r + 1 == model.block[r, 1]:  # so that rounding does not build up

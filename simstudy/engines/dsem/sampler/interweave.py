@@ -26,7 +26,7 @@ from simstudy.engines.dsem.sampler.state import Between, Prior, Proposal, Scratc
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import add, add_product, assign, combine, dot, fill, total
 from simstudy.numerics.mcmc.proposals import draw_step, return_density
-from simstudy.numerics.simd.rows import inner_product
+from simstudy.numerics.simd import padded
 
 # Rows of Scratch.matrices: directions as combinations of z, U, the information, the auxiliary
 # variables' precision, and the trial's equations, covariances and their inverse.
@@ -138,7 +138,7 @@ def propose_together(
         add_product(work.spare, 1.0, x[a], work.information)
         for b in range(a + 1):
             room.matrices[INFORMATION, a, b] = (
-                inner_product(work.spare, x[b]) + room.matrices[PENALTY, a, b]
+                padded.dot(work.spare, x[b]) + room.matrices[PENALTY, a, b]
             )
     assign(work.spare, 1.0, work.score)
     add(work.spare, 1.0, work.pull)

@@ -9,8 +9,8 @@ from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.lapack import invert_large
 from simstudy.numerics.linalg.vectors import add, add_product, assign
-from simstudy.numerics.simd.lanes import WIDTH
-from simstudy.numerics.simd.padded import add_matrix_product, clear, dot, dot_from, invert_matrix
+from simstudy.numerics.simd.lanes import WIDTH, clear
+from simstudy.numerics.simd.padded import add_matrix_product, dot, dot_from, invert_matrix
 
 LARGE = 24  # a block of this size is worth a call to BLAS
 CACHED = 96  # and of this size, if its rows are whole vectors

@@ -8,7 +8,7 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.reduction import sort_by
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.simd.padded import dot_between
+from simstudy.numerics.simd.padded import dot_from
 
 
 class Cells(NamedTuple):
@@ -90,7 +90,7 @@ def sum_by_unit(sums: Floats, cells: Cells, x: Floats, y: Floats) -> None:
     start = 0
     for g in range(1, len(cells.firsts)):
         stop = cells.starts[np.uint64(cells.firsts[g])]
-        sums[np.uint64(g - 1)] = dot_between(x, y, start, stop)
+        sums[np.uint64(g - 1)] = dot_from(x, start, y, start, stop - start)
         start = stop
 
 
@@ -102,4 +102,5 @@ def add_by_cell(sums: Floats, places: Ints, starts: Ints, x: Floats, y: Floats) 
             sums[np.uint64(places[t])] += x[t] * y[t]
         return
     for cell in range(len(places)):
-        sums[np.uint64(places[cell])] += dot_between(x, y, starts[cell], starts[cell + 1])
+        start = starts[cell]
+        sums[np.uint64(places[cell])] += dot_from(x, start, y, start, starts[cell + 1] - start)

@@ -33,16 +33,8 @@ from simstudy.engines.mixed.gaussian.workspace import Work
 from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
 from simstudy.numerics.linalg.dense import identity
 from simstudy.numerics.linalg.vectors import fill
-from simstudy.numerics.simd.padded import (
-    add,
-    add_product,
-    assign,
-    clear,
-    dot,
-    dot_from,
-    sum_of,
-    unfilled,
-)
+from simstudy.numerics.simd.lanes import clear, unfilled_numbers
+from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from, sum_of
 
 
 @helper_in_place
@@ -147,9 +139,9 @@ def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
         for j in range(len(factor)):
             relative[i, j] = dot_from(factor[i], 0, factor[j], 0, len(factor))
     start, stop = first_pairs(work.shape, pairs)
-    shrunk = unfilled((stop - start) * blocks.size).reshape((stop - start, blocks.size))
-    change = unfilled(blocks.size)  # U'V1^-1 V_a V1^-1 U
-    onward = unfilled(blocks.size)
+    shrunk = unfilled_numbers((stop - start) * blocks.size).reshape((stop - start, blocks.size))
+    change = unfilled_numbers(blocks.size)  # U'V1^-1 V_a V1^-1 U
+    onward = unfilled_numbers(blocks.size)
     for a in range(start, stop):
         i, j = pairs[a, 0] - work.shape.first, pairs[a, 1] - work.shape.first
         fill(change, 0.0)

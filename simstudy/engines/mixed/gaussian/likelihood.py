@@ -22,7 +22,7 @@ from simstudy.engines.mixed.gaussian.workspace import Work, workspace
 from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.optimise.query import Query
-from simstudy.numerics.simd.rows import inner_product
+from simstudy.numerics.simd.padded import dot
 
 
 class Point(NamedTuple):
@@ -79,7 +79,7 @@ def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float, exact
             for c in range(y):
                 shared += quadratics[a, c, y] * quadratics[b, c, y]
             if reml:
-                twice += inner_product(flat[a, : y * (y + 1)], flat[b, : y * (y + 1)]) - shared
+                twice += dot(flat[a, : y * (y + 1)], flat[b, : y * (y + 1)]) - shared
             residual = pairwise[2, a, b] - shared
             exact[a, b] = exact[b, a] = (
                 n * (2 * residual - quadratics[a, y, y] * quadratics[b, y, y]) - twice

@@ -13,8 +13,8 @@ from simstudy.engines.mixed.gaussian.blocks import Blocks, unsigned
 from simstudy.engines.mixed.gaussian.cells import Cells
 from simstudy.engines.mixed.gaussian.reduction import arrange
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.simd.lanes import WIDTH
-from simstudy.numerics.simd.padded import add, add_matrix_product, clear, dot, padded
+from simstudy.numerics.simd.lanes import WIDTH, clear
+from simstudy.numerics.simd.padded import add, add_matrix_product, dot, padded
 
 DENSE = 0.25  # the share of entries from which whole matrices are quicker
 

@@ -32,7 +32,8 @@ from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
 from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays, kernel
 from simstudy.numerics.linalg.dense import cholesky
-from simstudy.numerics.simd.padded import assign, clear, long_dot, padded, unfilled
+from simstudy.numerics.simd.lanes import clear, unfilled_numbers
+from simstudy.numerics.simd.padded import assign, long_dot, padded
 
 OWN_SHARE = 0.02  # of a column's sum of squares, below which C is orthonormalised
 TINY = 1e-100  # and likewise for the size of that part
@@ -76,7 +77,7 @@ def products_of(shape: Shape) -> Products:
     uc = zu + q * shape.entries
     uu = uc + m * shape.effects
     cc = uu + shape.size
-    flat = unfilled(padded(cc + m * m))
+    flat = unfilled_numbers(padded(cc + m * m))
     return Products(
         flat,
         flat[:zc].reshape((q, q, shape.units)),
@@ -191,8 +192,8 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
             continue
         mark_nesting(cells.units, counts, facts.inside[begin])
         products = products_of(shape)
-        c = unfilled(m * padded(rows)).reshape((m, padded(rows)))
-        z = unfilled(slots * padded(rows)).reshape((slots, padded(rows)))
+        c = unfilled_numbers(m * padded(rows)).reshape((m, padded(rows)))
+        z = unfilled_numbers(slots * padded(rows)).reshape((slots, padded(rows)))
         for r in range(begin, end):
             for k in range(len(counts)):
                 for n in range(len(counts)):

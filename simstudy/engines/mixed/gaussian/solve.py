@@ -23,9 +23,8 @@ from simstudy.engines.mixed.gaussian.links import (
 from simstudy.engines.mixed.gaussian.products import Products
 from simstudy.engines.mixed.gaussian.workspace import Linked, Work
 from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
-from simstudy.numerics.simd.lanes import read, splat, sqrt, write
-from simstudy.numerics.simd.padded import add, add_product, assign, clear, dot, dot_from, unfilled
-from simstudy.numerics.simd.rows import SHIFT
+from simstudy.numerics.simd.lanes import SHIFT, clear, read, splat, sqrt, unfilled_numbers, write
+from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from
 from simstudy.numerics.simd.special import log, total
 
 FACTORS = 8  # of a determinant, which are multiplied before a logarithm is taken
@@ -124,8 +123,8 @@ def pass_through(
     for i in range(len(factor)):
         for j in range(len(factor)):
             turned[i, j] = factor[j, i]
-    scaled = unfilled(blocks.size)
-    core = unfilled(blocks.size)
+    scaled = unfilled_numbers(blocks.size)
+    core = unfilled_numbers(blocks.size)
     sandwich(blocks, turned, uu, turned, scaled)
     for k in range(len(core)):
         core[k] = scaled[k]

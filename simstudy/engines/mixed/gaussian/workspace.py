@@ -8,7 +8,7 @@ from simstudy.core import Floats
 from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.products import Products, Shape, products_of
 from simstudy.numerics.compiled import helper
-from simstudy.numerics.simd.padded import unfilled
+from simstudy.numerics.simd.lanes import unfilled_numbers
 
 
 class Linked(NamedTuple):
@@ -43,12 +43,12 @@ def linked_room(links: Links | None, shape: Shape, pairs: int) -> Linked | None:
         return None
     by_pair = pairs, shape.m, shape.effects
     return Linked(
-        unfilled(shape.size),
-        unfilled(shape.size),
-        unfilled(shape.size),
-        unfilled(shape.entries),
-        unfilled(pairs * shape.m * shape.effects).reshape(by_pair),
-        unfilled(pairs * shape.m * shape.effects).reshape(by_pair),
+        unfilled_numbers(shape.size),
+        unfilled_numbers(shape.size),
+        unfilled_numbers(shape.size),
+        unfilled_numbers(shape.entries),
+        unfilled_numbers(pairs * shape.m * shape.effects).reshape(by_pair),
+        unfilled_numbers(pairs * shape.m * shape.effects).reshape(by_pair),
     )
 
 
@@ -59,9 +59,9 @@ def workspace(links: Links | None, shape: Shape, pairs: int, slots: int) -> Work
         shape,
         products_of(shape),
         linked_room(links, shape, pairs),
-        unfilled((q + m + 1) * count).reshape((q + m + 1, count)),
-        unfilled(q * q * count).reshape((q, q, count)),
-        unfilled(3 * q * q * count).reshape((3, q, q, count)),
+        unfilled_numbers((q + m + 1) * count).reshape((q + m + 1, count)),
+        unfilled_numbers(q * q * count).reshape((q, q, count)),
+        unfilled_numbers(3 * q * q * count).reshape((3, q, q, count)),
         np.empty((3, pairs, pairs)),
         np.empty((pairs, pairs)),
         np.empty((pairs, slots)),

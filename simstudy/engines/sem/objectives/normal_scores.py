@@ -19,8 +19,7 @@ from simstudy.engines.sem.observed.score_terms import DEVIATION, SIZE, WEIGHT, T
 from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose
 from simstudy.numerics.simd import padded
-from simstudy.numerics.simd.lanes import WIDTH, read, splat, write
-from simstudy.numerics.simd.rows import SHIFT
+from simstudy.numerics.simd.lanes import SHIFT, WIDTH, clear, read, splat, unfilled_numbers, write
 from simstudy.numerics.simd.special import maximum, total
 from simstudy.numerics.simd.transposing import from_rows
 
@@ -37,7 +36,7 @@ class Room(NamedTuple):
 @helper
 def _zeros(memory: Floats, rows: int, columns: int) -> Floats:
     out = memory[: rows * columns].reshape(rows, columns)
-    padded.clear(out)
+    clear(out)
     return out
 
 
@@ -240,12 +239,12 @@ def score_fits(
         for r in range(len(terms.single)):
             most = max(most, terms.offsets[r + 1] - terms.offsets[r])
     room = Room(
-        padded.unfilled(moments * most),
-        padded.unfilled(len(places) * most),
-        padded.unfilled(max(moments, most) * WIDTH),
-        padded.unfilled(max(p, len(places)) * WIDTH),
+        unfilled_numbers(moments * most),
+        unfilled_numbers(len(places) * most),
+        unfilled_numbers(max(moments, most) * WIDTH),
+        unfilled_numbers(max(p, len(places)) * WIDTH),
     )
-    summed = _zeros(padded.unfilled(moments * WIDTH), moments, WIDTH)
+    summed = _zeros(unfilled_numbers(moments * WIDTH), moments, WIDTH)
     jacobian = np.zeros((len(places) if meat.shape[1] else 0, moments))
     weighted = np.zeros(jacobian.shape)
     for i, f in enumerate(fits):

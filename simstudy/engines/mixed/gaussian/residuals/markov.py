@@ -16,7 +16,7 @@ from simstudy.engines.mixed.gaussian.residuals.patterns import Pattern
 from simstudy.engines.mixed.gaussian.residuals.sums import TRACES, Sums, add_over_blocks, add_to_b
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import add, assign, dot, rescale
-from simstudy.numerics.simd.rows import inner_product
+from simstudy.numerics.simd import padded
 
 NONE = -1  # in place of a coordinate to differentiate by
 
@@ -204,6 +204,6 @@ def add_bend(
             for i in range(len(band)):
                 both = slopes[a, i, 0] * slopes[b, i, 0] / band[i, 0]
                 total -= 2 * blocks * (second[i, 0] - both) / band[i, 0]
-            total -= 2 * inner_product(moved[a], moved[b])
+            total -= 2 * padded.dot(moved[a], moved[b])
             out[a, b] += total
             out[b, a] = out[a, b]

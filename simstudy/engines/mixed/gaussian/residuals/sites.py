@@ -16,7 +16,8 @@ from simstudy.engines.mixed.gaussian.likelihood import Point
 from simstudy.engines.mixed.gaussian.residuals.effects import Reach, add_effects
 from simstudy.engines.mixed.gaussian.residuals.sums import Sums
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.linalg.dense import inverse_transpose, large_cholesky
+from simstudy.numerics.linalg.dense import inverse_transpose
+from simstudy.numerics.linalg.lapack import factor_large
 from simstudy.numerics.linalg.vectors import add, assign
 
 
@@ -32,7 +33,7 @@ def shrunk(scaled: Floats, core: Floats) -> tuple[Floats, float]:
     """Return `scaled` L'^-1 and ln|L L'|, where L L' = I + `core`."""
     for u in range(len(core)):
         core[u, u] += 1
-    logarithm = 0.0 if large_cholesky(core) > 0 else math.nan
+    logarithm = 0.0 if factor_large(core) else math.nan
     for u in range(len(core)):
         logarithm += 2 * math.log(core[u, u])
     return np.dot(scaled, inverse_transpose(core)), logarithm

@@ -12,7 +12,7 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
 from simstudy.numerics.linalg.vectors import add
-from simstudy.numerics.simd.rows import inner_product
+from simstudy.numerics.simd.padded import dot
 
 TRACES, FIXED, OUTCOME = 0, 1, 2  # T, and B's trace over the fixed columns, and its last entry
 
@@ -51,7 +51,7 @@ def column_products(left: Floats, right: Floats, m: int, q: int) -> tuple[float,
         for c in range(first, first + q):
             by_y += left[c] * right[c]
             by_site += left[c + q] * right[c + q]
-    return -2 * by_y, inner_product(left, right) - by_y - by_site - outcome, outcome
+    return -2 * by_y, dot(left, right) - by_y - by_site - outcome, outcome
 
 
 @helper_in_place

@@ -19,8 +19,8 @@ from simstudy.numerics.linalg.dense import (
     cholesky_semidefinite,
     identity,
     inverse_transpose,
-    large_cholesky,
 )
+from simstudy.numerics.linalg.lapack import factor_large
 from simstudy.numerics.linalg.vectors import add, assign, dot, rescale
 
 NULL = 1e-13  # an eigenvalue of the bracket that counts as zero, relative to V's largest entry
@@ -64,7 +64,7 @@ def add_cluster(residual: Floats, columns: Floats, q: int, out: Clusters, j: int
     v = np.dot(effects, effects.T)
     add(v.reshape(n * n), 1.0, residual.reshape(n * n))
     root = v.copy()
-    large_cholesky(root)
+    factor_large(root)
     largest = 0.0
     for i in range(n):
         largest = max(largest, v[i, i])

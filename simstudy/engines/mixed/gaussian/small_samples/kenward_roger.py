@@ -16,7 +16,8 @@ from simstudy.engines.mixed.gaussian.solve import solve, whiten
 from simstudy.engines.mixed.gaussian.workspace import Work, workspace
 from simstudy.engines.mixed.inference.effects import Reference
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
-from simstudy.numerics.simd.padded import add_product, clear, dot
+from simstudy.numerics.simd.lanes import clear
+from simstudy.numerics.simd.padded import add_product, dot
 from simstudy.numerics.statistics import quadratic_forms
 
 

@@ -8,7 +8,6 @@ to the other effects and G = D^-1 C, these are left with S = H22 - C'G, and
 Derivation: docs/methods/generalised.md, "The modes".
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +18,18 @@ from simstudy.engines.mixed.generalised.likelihood.bundles import Others
 from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
 from simstudy.numerics.linalg.lapack import invert_large
 from simstudy.numerics.linalg.vectors import fill
-from simstudy.numerics.simd.lanes import WIDTH, Lanes, clear, get, invert, put, splat
-from simstudy.numerics.simd.special import total, unfilled
+from simstudy.numerics.simd.lanes import (
+    Lanes,
+    clear,
+    get,
+    invert,
+    put,
+    splat,
+    unfilled,
+    unfilled_numbers,
+)
+from simstudy.numerics.simd.padded import invert_matrix, padded
+from simstudy.numerics.simd.special import total
 
 LARGE = 96  # a block of this size is inverted by LAPACK
 
@@ -33,7 +42,7 @@ class Curvature(NamedTuple):
     coupling: Lanes  # (q, links), C
     gains: Lanes  # (q, links), G
     rest: Floats  # S^-1, as Blocks lays it out
-    swept: Lanes  # room to invert one block
+    swept: Floats  # room to invert one block
 
 
 class Effects(NamedTuple):
@@ -53,54 +62,34 @@ def blank_curvature(bundles: Ints, first: int, slots: int, others: Others) -> Cu
     return Curvature(
         bundles,
         first,
-        unfilled(1, slots, bundles[-1])[0],
+        unfilled(slots, bundles[-1]),
         unfilled(count, q, q),
-        unfilled(1, q, len(others.linked))[0],
-        unfilled(1, q, len(others.linked))[0],
+        unfilled(q, len(others.linked)),
+        unfilled(q, len(others.linked)),
         np.zeros(others.blocks.size),
-        unfilled(1, longest + 1, (longest + WIDTH - 1) // WIDTH)[0],
+        unfilled_numbers(longest * padded(longest)),
     )
 
 
 @helper
 def blank_effects(h: Curvature, others: Others) -> Effects:
-    first = unfilled(1, len(h.gains), len(h.inverses))[0]
-    by_row = unfilled(1, len(h.loadings), h.bundles[-1])[0]
+    first = unfilled(len(h.gains), len(h.inverses))
+    by_row = unfilled(len(h.loadings), h.bundles[-1])
     return Effects(first, np.zeros(len(others.unit)), by_row, np.zeros(len(others.unit)))
 
 
 @helper_in_place
-def _invert_small(rest: Floats, start: int, n: int, swept: Lanes) -> float:
-    """Invert the block whose upper triangle is at `start`; return ln of its determinant.
-
-    These are Gauss and Jordan's steps on whole vectors, of which a mask clears the pivot's lane.
-    """
-    width = (n + WIDTH - 1) // WIDTH
-    stride = swept.shape[1]
-    for i in range(n):
-        swept[i, width - 1] = splat(0.0)
-        for j in range(n):
-            put(swept, i * stride, j, rest[np.uint64(start + min(i, j) * n + max(i, j))])
-    mask = swept[n]
-    for v in range(width):
-        mask[v] = splat(1.0)
-    logarithm = 0.0
-    for k in range(n):
-        pivot = get(swept, k * stride, k)
-        logarithm += math.log(pivot)
-        put(swept, k * stride, k, 1.0)
-        put(mask, 0, k, 0.0)
-        for v in range(width):
-            swept[k, v] *= 1 / pivot
-        for i in range(n):
-            if i != k:
-                weight = get(swept, i * stride, k)
-                for v in range(width):
-                    swept[i, v] = swept[i, v] * mask[v] - weight * swept[k, v]
-        put(mask, 0, k, 1.0)
+def _invert_small(rest: Floats, start: int, n: int, room: Floats) -> float:
+    """Invert the block whose upper triangle is at `start`; return ln of its determinant."""
+    rows = room[: n * padded(n)].reshape((n, padded(n)))
+    clear(rows)
     for i in range(n):
         for j in range(n):
-            rest[np.uint64(start + i * n + j)] = get(swept, i * stride, j)
+            rows[i, j] = rest[np.uint64(start + min(i, j) * n + max(i, j))]
+    logarithm = invert_matrix(rows)
+    for i in range(n):
+        for j in range(n):
+            rest[np.uint64(start + i * n + j)] = rows[i, j]
     return logarithm
 
 

@@ -9,8 +9,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.simd.lanes import Lanes, magnitude, splat
-from simstudy.numerics.simd.special import exp, log, maximum, signed_tail, step, unfilled
+from simstudy.numerics.simd.lanes import Lanes, magnitude, splat, unfilled
+from simstudy.numerics.simd.special import exp, log, maximum, signed_tail, step
 
 LARGEST_ETA = 200.0
 FURTHEST_PROBIT = 19.0
@@ -52,7 +52,7 @@ class Density(NamedTuple):
 
 @helper
 def blank_density(length: int) -> Density:
-    rows = unfilled(1, 7, length)[0]
+    rows = unfilled(7, length)
     return Density(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6])
 
 

@@ -14,8 +14,8 @@ from simstudy.engines.mixed.generalised.likelihood.curvature import (
 from simstudy.engines.mixed.generalised.likelihood.densities import Density, Outcomes, blank_density
 from simstudy.engines.mixed.generalised.likelihood.own_parameters import Tally
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.simd.lanes import Lanes
-from simstudy.numerics.simd.special import largest, unfilled
+from simstudy.numerics.simd.lanes import Lanes, unfilled
+from simstudy.numerics.simd.special import largest
 
 MOST_STEPS = 200  # to the modes
 
@@ -73,8 +73,8 @@ def blank_work(data: Data) -> Work:
     slots = len(data.random)
     h = blank_curvature(data.bundles, data.first, slots, data.others)
     count, q, _ = h.inverses.shape
-    room = unfilled(1, 5, length)[0]
-    units = unfilled(1, 4, count)[0]
+    room = unfilled(5, length)
+    units = unfilled(4, count)
     return Work(
         Rows(room[0], room[1], room[2], room[3], room[4], blank_density(length)),
         Sums(units[0], units[1], units[2], units[3], blank_density(length)),
@@ -82,7 +82,7 @@ def blank_work(data: Data) -> Work:
         blank_effects(h, data.others),
         blank_effects(h, data.others),
         unfilled(count, q, q),
-        unfilled(1, slots, length)[0],
+        unfilled(slots, length),
     )
 
 

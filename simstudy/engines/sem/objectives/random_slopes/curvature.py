@@ -14,7 +14,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.numerics.compiled import helper_in_place, kernel
 from simstudy.numerics.linalg import vectors
 from simstudy.numerics.linalg.batched import diagonal, quadratic
-from simstudy.numerics.linalg.dense import large_cholesky
+from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.optimise.query import Query
 
 ARRIVED = 1e-8  # the fall of the deviance in a step, after which differences are taken
@@ -145,7 +145,7 @@ def _units(hessian: Floats) -> Floats:
 def _least_pivots(matrices: Floats) -> Floats:
     least = np.empty(len(matrices))
     for f in range(len(matrices)):
-        least[f] = large_cholesky(matrices[f].copy())
+        least[f] = cholesky(matrices[f].copy())
     return least
 
 

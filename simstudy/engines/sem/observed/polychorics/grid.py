@@ -14,8 +14,7 @@ from simstudy.core import Floats
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.quadrature import Rules
 from simstudy.numerics.simd import lanes
-from simstudy.numerics.simd.lanes import WIDTH, Lanes
-from simstudy.numerics.simd.special import unfilled
+from simstudy.numerics.simd.lanes import WIDTH, Lanes, unfilled
 
 STEP = 1.3  # of an even grid, in the least SDs that a posterior can have
 SHARP = 2.0  # the precision from which an even grid needs fewer nodes

@@ -26,8 +26,8 @@ from simstudy.engines.sem.observed.polychorics.tables import Table
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.quadrature import Rules
 from simstudy.numerics.simd import lanes
-from simstudy.numerics.simd.lanes import WIDTH, Lanes, splat
-from simstudy.numerics.simd.special import exp, largest, maximum, multiply_add, total, unfilled
+from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add, splat, unfilled
+from simstudy.numerics.simd.special import exp, largest, maximum, total
 
 PRIOR_REACH = 5.6  # of a grid that clusters share, in SDs of their effects
 POSTERIOR_REACH = 6.5  # of a cluster's own, in SDs of its posterior
@@ -257,7 +257,7 @@ def of_clusters(
             nodes = grid.nodes_of(first, second, rules)
             own = table.entries[table.bounds[j] : table.bounds[j + 1]]
             cells = cells_at(pair, own, table.by_row, axes, nodes, slopes, work)
-            scratch = unfilled(1, 1, len(nodes) + slopes * cells.shape[2])[0, 0]
+            scratch = unfilled(len(nodes) + slopes * cells.shape[2])
             while j < last:
                 if table.sizes[j]:
                     found = posterior(table, j, axes, nodes, cells, slopes, scratch, out)

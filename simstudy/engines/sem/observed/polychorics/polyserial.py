@@ -33,7 +33,7 @@ from simstudy.engines.sem.observed.polychorics.tables import Table, tabulate
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import assign
 from simstudy.numerics.quadrature import MOST_LEGENDRE, Rules
-from simstudy.numerics.simd.special import unfilled
+from simstudy.numerics.simd.lanes import unfilled
 
 
 class Given(NamedTuple):
@@ -170,7 +170,7 @@ def polyserial(
     work = rectangles.blank_corners(1)
     answers = blank_answers(len(rows.used), len(rows.units))
     if clusters is None:
-        cells = unfilled(1, rectangles.LOG + 1, 1)[0]
+        cells = unfilled(rectangles.LOG + 1, 1)
         loglik = of_rows(given.pair, table, FOR_FIRST, work, cells, answers)
     else:
         loglik = of_clusters(given.pair, given.between, table, FOR_FIRST, rules, work, answers)

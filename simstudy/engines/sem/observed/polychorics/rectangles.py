@@ -16,16 +16,8 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.quadrature import MOST_LEGENDRE, Rules
-from simstudy.numerics.simd.lanes import Lanes, splat
-from simstudy.numerics.simd.special import (
-    exp,
-    log,
-    maximum,
-    multiply_add,
-    signed_tail,
-    step,
-    unfilled,
-)
+from simstudy.numerics.simd.lanes import Lanes, multiply_add, splat, unfilled
+from simstudy.numerics.simd.special import exp, log, maximum, signed_tail, step
 
 FAR = 1e3  # an edge that stands for infinity
 FLOOR = 1e-13  # added to every probability: it is about their error

@@ -20,8 +20,7 @@ from simstudy.engines.sem.observed.polychorics.tables import Codes, Table
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import fill
 from simstudy.numerics.quadrature import MOST_LEGENDRE
-from simstudy.numerics.simd.lanes import Lanes
-from simstudy.numerics.simd.special import unfilled
+from simstudy.numerics.simd.lanes import Lanes, unfilled
 
 OWN = 2  # a pair's own parameters
 
@@ -64,7 +63,7 @@ def blank_work(items: Items, clusters: int) -> Work:
         np.empty(clusters),
         np.empty((3, MOST_LEGENDRE)),
         rectangles.blank_corners(most),
-        unfilled(1, rectangles.LOG + 1, 1)[0],
+        unfilled(rectangles.LOG + 1, 1),
     )
 
 
