@@ -75,6 +75,25 @@ def test_a_saturated_factor_has_the_solution_that_reproduces_the_items():
         assert_values(truth(model, population.format(between)), expected | {"y1~~y1.l2": 2.2 / 3})
 
 
+def of_level_two(model, between):
+    population = "level: 1\nf =~ 1*y1 + 1*y2 + 1*y3 + 1*y4; f ~ 0.3*lag(f)\nlevel: 2\n"
+    within = "level: 1\nf =~ y1 + y2 + y3 + y4; f ~ lag(f)\nlevel: 2\n"
+    return truth(within + model, population + between)
+
+
+def test_a_solution_with_a_negative_factor_variance_is_found():
+    between = "y1 ~~ -0.2*y2 + 0.2*y3; y2 ~~ 0.3*y3; y4 ~~ 1*y4"
+    expected = {"b~~b.l2": -0.4 / 3, "b=~y2.l2": 1.5, "b=~y3.l2": -1.5, "b=~y4.l2": 0}
+    assert_values(of_level_two("b =~ y1 + y2 + y3 + y4", between), expected)
+
+
+def test_a_factor_that_nothing_loads_on_can_take_up_its_markers_covariances():
+    between = "y1 ~~ 1*y1; y2 ~~ 1*y2; y3 ~ 2*1; y4 ~~ 1*y4"
+    found = of_level_two("b =~ y1 + y2 + y3 + y4; y1 ~~ y2", between)
+    assert {"b~~b.l2", "y1~~y1.l2", "y1~~y2.l2", "y2~~y2.l2"} <= set(found.reasons)
+    assert_values(found, {"y3~1.l2": 2})
+
+
 def test_a_series_without_error_is_a_factor_of_one_item():
     population = 'level: 1\ny ~ rv("a")*lag(y)\nlevel: 2\na ~ 0.4*1; a ~~ 0.01*a; o ~ 2*y'
     found = truth('level: 1\nf =~ y; f ~ rv("ar")*lag(f)\nlevel: 2\no ~ y', population)

@@ -10,6 +10,8 @@ from simstudy.engines.dsem.model.equations import EXACT, Equations
 from simstudy.engines.dsem.model.structure import Structure
 from simstudy.engines.dsem.population.persons import Law
 from simstudy.engines.dsem.population.redrawing import Moments
+from simstudy.models.lavaan.ram import Matrices
+from simstudy.models.lavaan.scaling import rescaled
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.truth.rerouting import (
     INDIRECT,
@@ -19,6 +21,7 @@ from simstudy.models.lavaan.truth.rerouting import (
     indirect,
     rerouted,
 )
+from simstudy.models.lavaan.truth.solutions import Misfit, agreed, equivalents, polished
 
 Values = dict[Parameter, float | str]  # or why there is none
 Variables = Mapping[str, Floats]  # of the model's level 2, as combinations of the population's
@@ -155,93 +158,108 @@ def _generating(
 
 
 class FactorEquations:
-    """The paths and covariances of level 2, as matrices over its covariates and variables."""
+    """The paths and covariances of level 2, as matrices over its covariates and variables.
+
+    Called with points (K, q), which are in `units`, it measures their misfit.
+    """
 
     def __init__(
         self, structure: Structure, law: Law, variables: Variables, held: Mapping[str, float]
     ) -> None:
         """`held` are the values of the labels that level 1 settles."""
         self.structure, self.names = structure, structure.columns[1:]
-        self.manifest = [k for k, name in enumerate(self.names) if name not in structure.factors]
-        weights = np.array([variables.get(name, law.constant(0.0)) for name in self.names])
+        manifest = np.flatnonzero([name not in structure.factors for name in self.names])
+        self.pairs = manifest[np.array(np.tril_indices(len(manifest)))]
+        weights = np.array([self._stand_in(name, variables) for name in self.names])
         self.mean = weights @ np.r_[1, law.drawn.mean]
         self.covariance = weights[:, 1:] @ law.drawn.covariance @ weights[:, 1:].T
+        self.sd = np.sqrt(np.where(self.covariance.diagonal() > 0, self.covariance.diagonal(), 1))
         rows = (
             row._replace(value=held.get(row.label or "", row.value)) for row in structure.between
         )
         self.rows = [row for row in rows if row.op != "~1"]
         self.free = {row.label or row.key: row for row in self.rows if row.value is None}
+        sds = dict(zip(self.names, self.sd, strict=True))
+        self.units = 1 / np.array([rescaled(r, 1.0, sds.__getitem__) for r in self.free.values()])
+
+    def _stand_in(self, name: str, variables: Variables) -> Floats:
+        """Return a variable, or for a factor its marker in the factor's units."""
+        if marker := self.structure.markers.get((2, name)):
+            return self._stand_in(marker.rhs, variables) / (marker.value or 1.0)
+        return variables[name]
 
     def cell(self, row: Parameter) -> tuple[int, int]:
         return self.names.index(row.lhs), self.names.index(row.rhs)
 
-    def matrices(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Return the matrix that turns variables into residuals, and their covariances."""
+    def matrices(self, theta: Floats) -> Matrices:
         values, k = dict(zip(self.free, theta, strict=True)), len(self.structure.covariates)
-        paths, psi = np.eye(len(self.names)), np.zeros(self.covariance.shape)
-        psi[:k, :k] = self.covariance[:k, :k]
-        for row in self.rows:
-            value = values.get(row.label or row.key, row.value or 0.0)
-            if row.op == "~":
-                paths[self.cell(row)] = -value
-            else:
-                psi[self.cell(row)] = psi.T[self.cell(row)] = value
-        return paths, psi
+        rows = (
+            row._replace(value=values.get(row.label or row.key, row.value)) for row in self.rows
+        )
+        found = Matrices.of(rows, self.names)
+        found.residual[:k, :k] = self.covariance[:k, :k]
+        return found
 
-    def gaps(self, theta: Floats) -> Floats:
-        paths, psi = self.matrices(theta)
-        total, variance = np.linalg.inv(paths), self.covariance.diagonal()
-        sd = np.sqrt(np.where(variance > 0, variance, 1.0))
-        gaps = (total @ psi @ total.T - self.covariance) / np.outer(sd, sd)
-        return gaps[np.ix_(self.manifest, self.manifest)][np.tril_indices(len(self.manifest))]
+    def _gaps(self, point: Floats) -> tuple[Floats, Floats]:
+        """Return the standardised gaps of the covariances, and their Jacobian (q, gaps)."""
+        matrices, (i, j) = self.matrices(point * self.units), self.pairs
+        total = matrices.total
+        implied = total @ matrices.residual @ total.T
+        slopes = {key: np.zeros(len(i)) for key in self.free}
+        for row in (row for row in self.rows if row.value is None):
+            a, b = self.cell(row)
+            other = implied[:, b] if row.op == "~" else total[:, b] / (1 + (a == b))
+            slopes[row.label or row.key] += total[i, a] * other[j] + total[j, a] * other[i]
+        size = self.sd[i] * self.sd[j]
+        jacobian = np.reshape([*slopes.values()], (-1, len(i))) * self.units[:, None]
+        return (implied - self.covariance)[i, j] / size, jacobian / size
+
+    def __call__(self, points: Floats) -> Misfit:
+        gaps, slopes = map(np.array, zip(*map(self._gaps, points), strict=True))
+        return Misfit(
+            np.linalg.norm(gaps, axis=1), np.vecdot(slopes, gaps[:, None]), slopes @ slopes.mT
+        )
 
     def guess(self, row: Parameter) -> float:
         """Return a start value, with each factor as half of its marker."""
-        markers = (self.structure.markers.get((2, name)) for name in row.ends)
-        ends = [
-            (m.rhs, m.value or 1.0) if m else (n, 1.0)
-            for m, n in zip(markers, row.ends, strict=True)
-        ]
-        (a, first), (b, second) = ((self.names.index(name), unit) for name, unit in ends)
-        if row.op == "~~":
-            return float(0.5 * self.covariance[a, b] / (first * second))
-        return float(self.covariance[a, b] / (self.covariance[b, b] or 1.0) * second / first)
+        a, b = self.cell(row)
+        return float(self.covariance[a, b] / (2 if row.op == "~~" else self.sd[b] ** 2))
 
-    def intercepts(self, theta: Floats) -> dict[str, float]:
+    @property
+    def mirror(self) -> Floats:
+        """The signs that take a start across the pole, to where factors' variances are negative."""
+        factors = self.structure.factors
+        return np.array([-1 if row.rhs in factors else 1 for row in self.free.values()])
+
+    def intercepts(self, theta: Floats) -> Floats:
         """Return those that give the means, where the factors' own are 0."""
-        paths, mean = self.matrices(theta)[0], self.mean.copy()
+        paths, mean = np.eye(len(self.names)) - self.matrices(theta).paths, self.mean.copy()
         factors = [self.names.index(name) for name in self.structure.factors]
         mean[factors] = 0.0
         mean[factors] = np.linalg.solve(paths[np.ix_(factors, factors)], -paths[factors] @ mean)
-        return dict(zip(self.names, map(cancelling_sum, paths * mean), strict=True))
+        return np.array([cancelling_sum(terms) for terms in paths * mean])
 
 
 def factor_solution(equations: FactorEquations, generating: Values) -> Values:
     """Return what changes if the model reproduces level 2: other or unidentified values."""
-    from scipy.optimize import least_squares
-
     pairs = ((generating.get(row), row) for row in equations.free.values())
     start = np.array([v if isinstance(v, float) else equations.guess(row) for v, row in pairs])
-    tolerances = dict.fromkeys(("xtol", "ftol", "gtol"), 1e-15)
-    is_start = np.abs(equations.gaps(start)).max() < EXACT
-    limit = 1 if is_start else 100
-    found = least_squares(equations.gaps, start, "3-point", max_nfev=limit, **tolerances)
-    if not np.abs(found.fun).max() < EXACT:
+    starts = np.array([start, start * equations.mirror]) / equations.units
+    points, at = polished(equations, starts)
+    best = int(not at.length[0] < EXACT)
+    if not at.length[best] < EXACT:
         return {}
-    sizes = np.linalg.norm(found.jac, axis=0)
-    _, roots, axes = np.linalg.svd(found.jac / np.where(sizes > 1e-12, sizes, np.inf))
-    loose = np.abs(axes[(roots > 1e-6).sum() :]).max(axis=0, initial=0) > 1e-4
-    theta = np.where(np.abs(found.x) * sizes < 10 * EXACT, 0.0, found.x)
-    values = dict(zip(equations.free, theta.tolist(), strict=True))
-    unknown = {key for key, is_loose in zip(equations.free, loose, strict=True) if is_loose}
-    intercepts, (paths, _), out = equations.intercepts(theta), equations.matrices(theta), Values()
+    point = np.where(np.abs(points[best]) < 10 * EXACT, 0.0, points[best])
+    thetas = equivalents(equations, point, at.information[best]) * equations.units
+    paths, residual, _ = equations.matrices(agreed(thetas, equations.units))
+    intercepts = np.array([equations.intercepts(theta) for theta in thetas])
+    known, out = agreed(intercepts, equations.sd), Values()
     for row in equations.structure.between:
-        if (row.label or row.key) in unknown:
-            out[row] = UNIDENTIFIED
-        elif row.op != "~1":
-            out[row] = values.get(row.label or row.key, -float(paths[equations.cell(row)]))
-        elif row.value is None:
-            out[row] = UNIDENTIFIED if unknown and not is_start else intercepts[row.lhs]
-        elif not np.isclose(intercepts[row.lhs], row.value):
+        k = equations.names.index(row.lhs)
+        if row.value is None:
+            matrix = paths if row.op == "~" else residual
+            value = known[k] if row.op == "~1" else matrix[equations.cell(row)]
+            out[row] = UNIDENTIFIED if math.isnan(value) else value
+        elif row.op == "~1" and not np.isclose(intercepts[0, k], row.value):
             return {}
-    return {row: value for row, value in out.items() if row.value is None}
+    return out

@@ -5,6 +5,7 @@ from collections import Counter
 
 from simstudy.engines.dsem.model.structure import Structure
 from simstudy.engines.dsem.population.persons import Law, law_of
+from simstudy.models.lavaan.scaling import rescaled
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.writer import valued_levels
 
@@ -59,28 +60,28 @@ def _counterparts(structure: Structure, rows: list[Parameter]) -> dict[Variable,
 
 
 def _rescaled(rows: list[Parameter], units: dict[Variable, float]) -> list[Parameter]:
-    """Multiply variables by their `units`. A random slope scales, and a log variance shifts."""
+    """Measure variables in their `units`. A random slope scales, and a log variance shifts."""
     units, shifts = dict(units), {}
-    for row in rows:
-        first, second = (units.get((1, name), 1.0) for name in row.ends)
-        if row.random and row.is_variance:
-            shifts[2, row.random] = math.log(first * second)
-        elif row.random:
-            units[2, row.random] = first / second
     varying = {(1, row.lhs) for row in rows if row.random and row.is_variance}
 
+    def scale(row: Parameter) -> float:
+        return float(rescaled(row, 1.0, lambda name: units.get((row.level, name), 1.0)))
+
+    for row in rows:
+        if row.random and row.is_variance:
+            shifts[2, row.random] = math.log(scale(row))
+        elif row.random:
+            units[2, row.random] = 1 / scale(row)
+
     def value(row: Parameter) -> float:
-        ends = [(row.level, name) for name in row.ends]
-        first, second = (units.get(end, 1.0) for end in ends)
-        stated = row.value or 0.0
-        if row.op == "~~":
-            unit = first * second
-            return stated * (math.copysign(1, unit) if varying.intersection(ends) else unit)
+        ends, stated = [(row.level, name) for name in row.ends], row.value or 0.0
+        if row.op == "~~" and varying.intersection(ends):  # a correlation
+            return stated * math.copysign(1, scale(row))
         if row.op != "~1":
-            return stated * first / second
+            return stated * scale(row)
         paths = [r for r in rows if r.op in ("~", "=~") and (r.level, r.ends[0]) == ends[0]]
         moved = sum(value(path) * shifts.get((row.level, path.ends[1]), 0.0) for path in paths)
-        return stated * first + shifts.get(ends[0], 0.0) - moved
+        return stated * scale(row) + shifts.get(ends[0], 0.0) - moved
 
     return [row if row.random else row._replace(value=value(row)) for row in rows]
 
@@ -95,7 +96,7 @@ def in_model_units(structure: Structure, law: Law) -> Law:
     units = {}
     for factor, row in _counterparts(structure, rows).items():
         names[row.level, row.lhs] = factor[1]
-        units[row.level, row.lhs] = (row.value or 0.0) / (structure.markers[factor].value or 1.0)
+        units[row.level, row.lhs] = (structure.markers[factor].value or 1.0) / (row.value or 1.0)
     rows = [
         row._replace(
             lhs=names.get((row.level, row.lhs), row.lhs),
