@@ -6,6 +6,7 @@ private copies, and is optimised once. That takes less time, and lets LLVM drop
 the arguments that a helper does not read. numba documents the hook as "Customizing the Compiler".
 """
 
+import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 from simstudy.core import rare_collections
+
+HEAD = re.compile(r"^(define .*\))", re.MULTILINE)  # of a function, up to its attributes
 
 
 class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
@@ -44,12 +47,12 @@ class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
     def finalize(self) -> None:
         whole, private = None, set()
         for code in self.with_helpers(set()):
-            for module in map(llvm.parse_assembly, code.texts):
-                for function in module.functions:
-                    if not function.is_declaration and code is not self:
-                        private.add(function.name)
-                    if not function.is_declaration and self.is_compact:
-                        function.add_function_attribute("optsize")
+            for text in code.texts:
+                module = llvm.parse_assembly(
+                    HEAD.sub(r"\1 optsize", text) if self.is_compact else text
+                )
+                if code is not self:
+                    private.update(own.name for own in module.functions if not own.is_declaration)
                 if whole is None:
                     whole = module
                 else:
