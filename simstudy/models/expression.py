@@ -14,38 +14,23 @@ from typing import Any
 import numpy as np
 
 from simstudy.core.errors import InputError, check_known, suggest
-from simstudy.models.formula.grammar import COLUMN, CONSTANT, NAME, TOKEN, Node, read
+from simstudy.models.formula import grammar
+from simstudy.models.formula.grammar import COLUMN, CONSTANT, NAME, OPERATORS, TOKEN, Node, read
 
 MAX_TOKENS = 1000
 
-OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 SIGNS = {"+": np.positive, "-": np.negative}
-FUNCTIONS: dict[str, np.ufunc] = {
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "log": np.log,
-    "abs": np.abs,
-    "tanh": np.tanh,
-    "atanh": np.arctanh,
-    "round": np.rint,
-    "floor": np.floor,
-    "ceiling": np.ceil,
-    "min": np.minimum,
-    "max": np.maximum,
-}
+ROUNDING = ("round", "floor", "ceiling")
+# Those that `derive` and placeholders may call.
+FUNCTIONS = ("sqrt", "exp", "log", "abs", "tanh", "atanh", *ROUNDING, "min", "max")
 
 Step = float | str | np.ufunc
 Steps = tuple[Step, ...]
 Vector = list[Steps]
 
 MAX_STEPS = 20_000
-ELEMENTARY: dict[str, np.ufunc] = {
-    **FUNCTIONS,
-    **{name: getattr(np, name) for name in ("log10", "log2", "log1p", "expm1", "sign", "trunc")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh")},
-    "atan2": np.arctan2,
-}
+ELEMENTARY: dict[str, np.ufunc] = {**grammar.ELEMENTWISE, "round": np.rint, "atan2": np.arctan2}
+ELEMENTARY |= {"min": np.minimum, "max": np.maximum}
 SPECIAL = {"gamma": "gamma", "lgamma": "gammaln", ".ndtr": "ndtr", ".ndtri": "ndtri"}  # scipy's
 FOLDS = {
     **{"sum": np.add, "prod": np.multiply},
@@ -122,8 +107,8 @@ def parse_expression(text: str) -> Expression:
     for op, arguments, *_ in _postfix(text):
         if re.fullmatch(NAME, op):
             check_known(op, FUNCTIONS, f"the function '{op}' is not supported.")
-            if len(arguments) != FUNCTIONS[op].nin or any(own.key for own in arguments):
-                raise InputError(f"{op}() takes {FUNCTIONS[op].nin} argument(s), without names.")
+            if len(arguments) != ELEMENTARY[op].nin or any(own.key for own in arguments):
+                raise InputError(f"{op}() takes {ELEMENTARY[op].nin} argument(s), without names.")
     return parse_function(text)
 
 

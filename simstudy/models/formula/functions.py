@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Floats, InputError
+from simstudy.models.formula import grammar
 from simstudy.models.formula.grammar import COLUMN, COMPARISONS, CONSTANT, EMPTY, TEXT, Node
 
 MAX_PARTS, MAX_DEGREE = 5000, 20
@@ -25,17 +26,10 @@ def _nearest(x: Floats, digits: float) -> Floats:
     return np.where((x - low < high - x) | ((x - low == high - x) & (below % 2 == 0)), low, high)
 
 
-ARITHMETIC: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
-ARITHMETIC |= {"^": np.power, "%%": np.mod, "%/%": np.floor_divide}
+ARITHMETIC: dict[str, Any] = {**grammar.OPERATORS, "%%": np.mod, "%/%": np.floor_divide}
 ARITHMETIC |= {"pmin": np.minimum, "pmax": np.maximum, "round": _nearest}
-POINTWISE: dict[str, Any] = {
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "expm1")},
-    **{name: getattr(np, name) for name in ("sqrt", "abs", "sign", "floor", "trunc")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "tanh")},
-    **{"ceiling": np.ceil, "qlogis": special.logit, "plogis": special.expit},
-    **{"qnorm": special.ndtri, "pnorm": special.ndtr},
-}
+POINTWISE: dict[str, Any] = {**grammar.ELEMENTWISE, "qnorm": special.ndtri, "pnorm": special.ndtr}
+POINTWISE |= {"qlogis": special.logit, "plogis": special.expit}
 # A statistic's first argument is the variable, and the others are the columns of a grouping.
 STATISTICS = ("mean", "sum", "rms", "quantile", "orthogonal")
 FACTORS = ("factor", "relevel", "cut", "as.character", "interaction")

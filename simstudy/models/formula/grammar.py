@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from simstudy.core import InputError
 
 COLUMN, CONSTANT, TEXT, EMPTY = "<column>", "<constant>", "<text>", "<empty>"
@@ -24,6 +26,15 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 BINARY = {"~": 1, "|": 2, "||": 2, "&": 3, "&&": 3, **dict.fromkeys(COMPARISONS, 5), "+": 6, "-": 6}
 BINARY |= {"*": 7, "/": 7, "%in%": 8, "%%": 8, "%/%": 8, ":": 9, "^": 11, "$": 12, "::": 12}
 UNARY = {"!": 4, "+": 10, "-": 10}
+# What R's arithmetic and its functions of one number compute.
+OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+ANGULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+ELEMENTWISE: dict[str, np.ufunc] = {
+    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "expm1")},
+    **{name: getattr(np, name) for name in ("sqrt", "abs", "sign", "floor", "trunc", *ANGULAR)},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ANGULAR},
+    "ceiling": np.ceil,
+}
 
 
 class Node(NamedTuple):
