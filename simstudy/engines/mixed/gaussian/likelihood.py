@@ -19,7 +19,7 @@ from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.products import Reduced
 from simstudy.engines.mixed.gaussian.solve import solve, whiten
 from simstudy.engines.mixed.gaussian.workspace import Work, workspace
-from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd.padded import dot
@@ -205,7 +205,7 @@ def answer(
     report(work.directions, work.sizes, pairs, work.exact, point, r, query, f)
 
 
-@kernel
+@compact_kernel
 def evaluate(reduced: Any, sets: Ints, pairs: Ints, reml: bool, query: Query, point: Point) -> None:
     """Answer a query, whose fit f is that of the reduced data set sets[f]."""
     done = 0

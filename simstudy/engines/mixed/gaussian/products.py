@@ -30,7 +30,12 @@ from simstudy.engines.mixed.gaussian.reduction import (
 )
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
-from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays, kernel
+from simstudy.numerics.compiled import (
+    compact_kernel,
+    helper,
+    helper_in_place,
+    helper_making_arrays,
+)
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.simd.lanes import clear, unfilled_numbers
 from simstudy.numerics.simd.padded import assign, long_dot, padded
@@ -165,7 +170,7 @@ def sum_random(
         add_linked(links, cells.starts, c, z, first, out)
 
 
-@kernel
+@compact_kernel
 def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None) -> Any:
     """Return a list of the Reduced data sets that have no fault, and fill in `facts`."""
     reduced = List()
