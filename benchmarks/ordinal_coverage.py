@@ -38,10 +38,8 @@ def coverage(thresholds: list[float], icc: float, residual: float, count: int) -
     rows = rows.dropna(subset=["true", "lower"])
     kinds = rows["parameter"].astype(str).str.replace(r"(y\d)~~\1", "y~~itself", regex=True)
     kinds = kinds.str.replace(r"(?<=[yt])\d", "", regex=True)
-    if not icc:  # a between variance of 0 has no standardised solution
-        rows = rows[~kinds.str.fullmatch(r"std\(fb.*" if residual else r"std\(.*l2\)")]
     covered = rows["true"].between(rows["lower"], rows["upper"])
-    return 100 * covered.groupby([rows["model"].astype(str), kinds[rows.index]]).mean()
+    return 100 * covered.groupby([rows["model"].astype(str), kinds]).mean()
 
 
 def main() -> int:

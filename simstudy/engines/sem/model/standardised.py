@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.ordinal import has_unit
@@ -34,6 +34,18 @@ def _places(table: Table, observed: tuple[str, ...]) -> tuple[Ints, Floats]:
     return np.array(places).T, np.array(powers)
 
 
+def _variances(implied: list[Levels], values: Floats) -> Floats:
+    return np.hstack([values, *(diagonal(level.covariance) for own in implied for level in own)])
+
+
+def lacks_variance(
+    table: Table, observed: tuple[str, ...], implied: list[Levels], values: Floats
+) -> Bools:
+    """Mark the rows (R, rows) that a variance of zero would scale."""
+    places, _ = _places(table, observed)
+    return np.asarray((_variances(implied, values)[:, places] == 0).any(axis=1))
+
+
 def standardised(
     table: Table,
     observed: tuple[str, ...],
@@ -45,9 +57,7 @@ def standardised(
     A covariance of residuals becomes their correlation.
     """
     (first, second), powers = _places(table, observed)
-    variances = np.hstack(
-        [values, *(diagonal(level.covariance) for own in implied for level in own)]
-    )
+    variances = _variances(implied, values)
     with np.errstate(all="ignore"):
         one, other = np.sqrt(variances[:, first]), np.sqrt(variances[:, second])
         out = values / one * np.where(powers > 0, other, np.where(powers < 0, 1 / other, 1.0))

@@ -150,7 +150,8 @@ def generating_values(
         values[i], reasons[table.rows[i].name] = np.nan, reason
     known = {n: v for n, v in named(table.names, values).items() if math.isfinite(v)}
     reasons = {name: reason for name, reason in reasons.items() if name not in known}
-    found = given._replace(values=values, standardised=std, reasons=reasons)
+    lacking = widened(given.lacks_variance.astype(float)) == 1
+    found = given._replace(values=values, standardised=std, lacks_variance=lacking, reasons=reasons)
     return found._replace(hint=given.hint | known), units
 
 

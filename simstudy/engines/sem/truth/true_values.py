@@ -11,11 +11,12 @@ from itertools import chain
 
 import numpy as np
 
-from simstudy.core import Floats, Truth
+from simstudy.core import Bools, Floats, Truth
 from simstudy.engines.sem.inference import level_fit
 from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.inference.reliability import harmonic_mean, item_iccs
 from simstudy.engines.sem.model.moments import Levels, Moments
+from simstudy.engines.sem.model.standardised import lacks_variance
 from simstudy.engines.sem.model.structure import Structure, with_covariates_of
 from simstudy.engines.sem.observed.derive import centred_columns, formula_of
 from simstudy.engines.sem.population.source import SemPopulation
@@ -46,6 +47,7 @@ from simstudy.models.lavaan.truth.solutions import evaluated
 
 UNIDENTIFIED = "the population's moments do not identify them"
 UNDEFINED = "they are undefined there, or rest on parameters that have none"
+NO_VARIANCE = "a variable whose true variance is zero cannot be standardised"
 OTHER_GROUPS = "its groups are not the model's"
 OTHER_LEVELS = "its slopes vary over sites, and those of no population do"
 OTHER_UNITS = "Likert answers have other units"
@@ -225,15 +227,23 @@ def _standardised(table: Table, std: Floats) -> dict[str, float]:
     return {f"std({name})": value for name, value in found.items()}
 
 
+def _without_variance(table: Table, lacking: Bools) -> dict[str, str]:
+    return {f"std({table.names[i]})": NO_VARIANCE for i in np.flatnonzero(lacking)}
+
+
 def of_solution(outputs: Outputs, solution: Solution, population: SemPopulation) -> Known:
     structure, points = outputs.structure, solution.points
     values = named(structure.table.names, structure.values(solution.theta[None])[0])
+    reasons = dict.fromkeys(outputs.names if solution.nonregular else (), UNIDENTIFIED)
     if outputs.settings.standardized:
-        values |= _standardised(structure.table, outputs.std(points)[:, : len(structure.numbers)])
+        table, rows = structure.table, structure.values(points)
+        lacking = lacks_variance(table, structure.items, structure.implied(points), rows)
+        std = np.where(lacking, np.nan, outputs.std(points)[:, : len(structure.numbers)])
+        values |= _standardised(table, std)
+        reasons |= _without_variance(table, lacking[0])
     if outputs.shares.names:
         shares = partial(outputs.shares.of_model, sizes=list(harmonic_sizes(outputs, population)))
         values |= named(outputs.shares.names, evaluated(shares, points))
-    reasons = dict.fromkeys(outputs.names if solution.nonregular else (), UNIDENTIFIED)
     return Known(structure.values(points), values, reasons)
 
 
@@ -246,6 +256,7 @@ def of_generating(
     if outputs.settings.standardized:
         values |= _standardised(table, given.standardised[None])
         reasons |= {f"std({name})": reason for name, reason in reasons.items()}
+        reasons |= _without_variance(table, given.lacks_variance)
     if outputs.shares.names and moments:
         implied = implied_beside(structure, given.values, moments)
         shares = outputs.shares.of_implied(implied, list(harmonic_sizes(outputs, population)))

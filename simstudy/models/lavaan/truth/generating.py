@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Bools, Floats
 from simstudy.models.lavaan.scaling import Scaling, majority, rescaled
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.products import components
@@ -35,6 +35,7 @@ class Generating(NamedTuple):
 
     values: Floats
     standardised: Floats
+    lacks_variance: Bools  # whether a variance of zero would standardise it
     hint: dict[str, float]  # by name: the values, and unscaled loadings that have none
     reasons: dict[str, str]  # by name
     distorted: bool  # whether a slope is confounded or blended, however well the model fits
@@ -116,13 +117,15 @@ def generating(
         for i in np.flatnonzero(np.isnan(values)).tolist()
     }
     std = np.copysign([_standardised(row, meant, variances) for row in model.rows], values)
-    unknown = np.isnan(values) | (BLENDED in reasons.values())
+    lacking = np.array([0 in _scaling_variances(row, meant, variances) for row in model.rows])
+    unknown = np.isnan(values) | lacking | (BLENDED in reasons.values())
     hint = {
         own.name: near
         for own, row, value in zip(table.rows, model.rows, values.tolist(), strict=True)
         if math.isfinite(near := meant[row.key] if row.op == "=~" and math.isnan(value) else value)
     }
-    return Generating(values, np.where(unknown, np.nan, std), hint, why, distorted, conversion)
+    std = np.where(unknown, np.nan, std)
+    return Generating(values, std, lacking, hint, why, distorted, conversion)
 
 
 def _conversion(
@@ -202,14 +205,20 @@ def _moved_means(model: Table, means: dict[str, float], meant: Values, reasons: 
     return {row.key: math.nan for row in free}
 
 
+def _scaling_variances(
+    row: Parameter, meant: Values, variances: dict[tuple[int, str], float]
+) -> list[float]:
+    """Return the variances of a row's two ends; for a covariance, those of the residuals."""
+    level, op, a, b = row.key
+    if op == "~~" and a != b:
+        return [meant.get((level, op, name, name), math.nan) for name in (a, b)]
+    return [variances.get((level, name), math.nan) for name in (a, b)]
+
+
 def _standardised(row: Parameter, meant: Values, variances: dict[tuple[int, str], float]) -> float:
     """Return a row's generating value in SDs; that of two residuals as their correlation."""
-    level, op, a, b = row.key
     if not (value := float(meant[row.key])):
         return 0.0
-    if op == "~~" and a != b:
-        square = math.prod(meant.get((level, op, n, n), math.nan) for n in (a, b))
-    else:
-        first, second = (variances.get((level, n)) or math.nan for n in (a, b))
-        square = {"~": first / second, "~~": first * first, "~1": first}[op]
+    first, second = (own or math.nan for own in _scaling_variances(row, meant, variances))
+    square = {"~": first / second, "~~": first * second, "~1": first}[row.key[1]]
     return value / math.sqrt(square) if square > 0 else math.nan

@@ -148,7 +148,8 @@ def generating_with_slopes(
     for pair in pairs.values():
         reasons |= _partial_indirect_effects(table, pair)
     distorted = found.distorted or holds_a_slope_fixed(table, groups)
-    return Generating(values, std, hint, reasons, distorted, np.nan * values)
+    lacking = np.zeros(len(values), bool)  # which that table cannot tell either
+    return Generating(values, std, lacking, hint, reasons, distorted, np.nan * values)
 
 
 def _plain_row(row: Parameter, centred: Mapping[str, str]) -> Parameter:
