@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Floats
+from simstudy.numerics.statistics import Z_95
 
 NODES = 4096  # between which quantiles are interpolated, to six digits
 
@@ -65,3 +66,16 @@ def share_limits(levels: Variances, members: Floats, se: Floats) -> tuple[Floats
     down = np.sqrt((moves.min(axis=0).clip(max=0) ** 2).sum(axis=2))
     up = np.sqrt((moves.max(axis=0).clip(min=0) ** 2).sum(axis=2))
     return (share[..., 0] - scale * down).clip(0, 1), (share[..., 0] + scale * up).clip(0, 1)
+
+
+@np.errstate(all="ignore")
+def limits_by_odds(share: Floats, se: Floats, df: Floats, kept: Floats) -> tuple[Floats, Floats]:
+    """Return limits for one variance's share, below 1, of a total. They can hold zero.
+
+    The share's odds are that variance in units of the rest, and get a variance's limits. Negative
+    odds have a pole at -1, so below zero a limit goes no further than the symmetric one.
+    """
+    rest = 1 - share
+    low, high = Variances(share / rest, se / rest**2, df, kept).limits()
+    least = np.minimum(share - Z_95 * se, 0)
+    return np.where(low > least / (1 - least), low / (1 + low), least), high / (1 + high)

@@ -1,6 +1,7 @@
 """Shares of variance: the ICCs of items and factors, and Lai's (2021) reliabilities of sums."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -18,9 +19,12 @@ from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter, group_suffix
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.statistics import Z_95, wald
+from simstudy.numerics.statistics import Z_95, joined, wald
+from simstudy.numerics.variance_intervals import limits_by_odds
 
 ICCS = {2: "icc", 3: "site_icc"}  # the share of each upper level
+# The shares that rise with an upper factor's variance, and that factor's level.
+LEVEL_OF = {"icc": 2, "omega_between": 2, "site_icc": 3, "omega_site": 3}
 OF_A_LEVEL = ("alpha", "composite", "h")
 ROUNDING = 1e-12  # of a share, as when a level has no residuals
 
@@ -181,18 +185,64 @@ class Shares:
     def estimates(self, fit: Fitted, assessed: Assessment) -> Estimates:
         """Return the shares. Those of items are the saturated model's, and have no errors.
 
-        Between 0 and 1, a share's interval is normal on the logit scale.
+        What is held on a bound has no error, and the interval that it would have without it.
         """
+        est, se = self._with_errors(fit, assessed, fit.covariance)
+        errors = se
+        if (held := fit.on_bound[:, None] & ~(se > 0)).any():
+            unbounded = self._with_errors(fit, assessed, fit.unbounded_covariance())[1]
+            errors = np.where(held, unbounded, se)
+        found = wald(tuple(self._shares), est, errors)
+        upper = {i: own for i, own in enumerate(self._shares.values()) if own.kind in LEVEL_OF}
+        found = _on_logit_scale(found, but=list(upper))
+        if upper:
+            found = self._with_skewed_limits(found, upper, fit, assessed)
+        found = replace(found, se=se)
+        if not self._items:
+            return found
+        iccs = item_iccs(self.structure, assessed.saturated)
+        return joined(found, wald(self._items, iccs, np.nan * iccs))
+
+    def _with_errors(
+        self, fit: Fitted, assessed: Assessment, covariance: Floats
+    ) -> tuple[Floats, Floats]:
         groups = [share.group for share in self._shares.values()]
         shares = partial(self.of_model, sizes=assessed.sizes)
-        around = fit.theta, fit.covariance, fit.found.unit
-        est, se = with_errors_by_group(self.structure, shares, groups, *around)
-        if self._items:
-            iccs = item_iccs(self.structure, assessed.saturated)
-            est, se = np.c_[est, iccs], np.c_[se, np.nan * iccs]
-        found, inside = wald(self.names, est, se), (est > 0) & (est < 1) & (se > 0)
-        share = est[inside]
-        reach = Z_95 * se[inside] / (share * (1 - share))
-        found.lower[inside] = special.expit(special.logit(share) - reach)
-        found.upper[inside] = special.expit(special.logit(share) + reach)
+        around = fit.theta, covariance, fit.found.unit
+        return with_errors_by_group(self.structure, shares, groups, *around)
+
+    def _with_skewed_limits(
+        self, found: Estimates, shares: dict[int, Share], fit: Fitted, assessed: Assessment
+    ) -> Estimates:
+        """Replace the symmetric limits of the upper factors' `shares`, by their columns.
+
+        With few clusters a variance's sandwich error is too small just where its estimate is, so
+        the limits take the likelihood's own error if that is larger.
+        """
+        errors = found.se
+        if fit.settings.estimator == "MLR":
+            errors = np.fmax(errors, self._with_errors(fit, assessed, fit.found.covariance)[1])
+        for i, share in shares.items():
+            level, counts = LEVEL_OF[share.kind], fit.samples[share.group].counts
+            units = np.maximum(counts[level - 1] - sum(counts[level:]), 1)
+            fixed = 1 + len(self.structure.layout.conditioned[level - 1])
+            kept = np.maximum(units - fixed, 1) / units
+            est, se = found.est[:, i], errors[:, i]
+            own = (est < 1) & (se > 0)
+            limits = limits_by_odds(est[own], se[own], units[own], kept[own])
+            found.lower[own, i], found.upper[own, i] = limits
         return found
+
+
+def _on_logit_scale(found: Estimates, but: list[int]) -> Estimates:
+    """Make symmetric intervals normal on the logit scale, unless they reach 0 or 1.
+
+    A true share may be either, which a logit interval never holds.
+    """
+    inside = (found.lower > 0) & (found.upper < 1)
+    inside[:, but] = False
+    share = found.est[inside]
+    reach = Z_95 * found.se[inside] / (share * (1 - share))
+    found.lower[inside] = special.expit(special.logit(share) - reach)
+    found.upper[inside] = special.expit(special.logit(share) + reach)
+    return found

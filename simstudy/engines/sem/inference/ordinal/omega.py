@@ -21,7 +21,6 @@ from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.statistics import wald
 from simstudy.sampling import hermite
 
 NEGLIGIBLE = 1e-17  # a power of a correlation at which the series ends
@@ -94,16 +93,12 @@ class OrdinalShares(Shares):
         rises = [np.abs(np.diff(item.categories)) for item in structure.variables.items]
         self._rises = np.concatenate(rises)  # of the answer, at each threshold
 
-    def estimates(self, fit: Fitted, assessed: Assessment) -> Estimates:
-        """A between factor's share may be zero, which a logit interval never holds."""
-        found = super().estimates(fit, assessed)
-        kinds = [share.kind for share in self._shares.values()]
-        own = [i for i, kind in enumerate(kinds) if kind in ("icc", "omega_between")]
-        if not own:
-            return found
+    def _with_skewed_limits(
+        self, found: Estimates, shares: dict[int, Share], fit: Fitted, assessed: Assessment
+    ) -> Estimates:
+        """These allow for the bounds of the first two stages too."""
         assert isinstance(fit, OrdinalFit)
-        between = BetweenIntervals(fit)
-        found.upper[:, own] = wald(found.names, found.est, found.se).upper[:, own]
+        between, own = BetweenIntervals(fit), list(shares)
         return between.put(
             found, own, lambda at: self.of_model(at, assessed.sizes)[:, own], between.places
         )
