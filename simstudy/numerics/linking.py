@@ -45,7 +45,8 @@ class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
                 yield from callee.with_helpers(seen)
 
     def finalize(self) -> None:
-        whole, private = None, set()
+        whole = None
+        private: set[str] = set()
         for code in self.with_helpers(set()):
             for text in code.texts:
                 module = llvm.parse_assembly(
