@@ -6,13 +6,16 @@ needed once, at the end. Derivation: docs/methods/sem.md, "Imputed statistics".
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints, spread
-from simstudy.engines.sem.model.moments import Moments
+from simstudy.engines.sem.model.directions import Model
+from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.densities import Complete
+from simstudy.engines.sem.objectives.few_holes import Expansion, has_few_holes
 from simstudy.engines.sem.objectives.imputation import imputed
 from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.objective import Objective, minimise_within, reset
@@ -35,6 +38,10 @@ def suits(structure: Structure, samples: Sequence[Sample]) -> Bools:
     return some & np.logical_and.reduce([imputable(own) | own.complete for own in samples])
 
 
+def have_few_holes(samples: Sequence[Sample]) -> Bools:
+    return np.logical_and.reduce([has_few_holes(own) | own.complete for own in samples])
+
+
 class Approachable(Objective):
     """A normal likelihood whose search begins on imputed statistics, where the data suit."""
 
@@ -55,12 +62,14 @@ class Approachable(Objective):
 
 
 class Approach:
-    """A problem's deviance, with a stand-in for its Hessian."""
+    """A problem's deviance, with a stand-in for its Hessian unless it is `verifying`."""
 
-    def __init__(self, problem: Approachable, sets: Ints) -> None:
+    def __init__(self, problem: Approachable, sets: Ints, verifying: bool = False) -> None:
         q = problem.structure.free
+        self.verifying = verifying  # which is for few holes
         self.problem = problem
         self.sets = sets
+        self.learning = ~have_few_holes(problem.samples)[sets]  # few take too little away
         self.point = np.full((len(sets), q), np.nan)  # of the last query
         self.gradient = np.full((len(sets), q), np.nan)
         self.correction = np.zeros((len(sets), q, q))
@@ -80,10 +89,14 @@ class Approach:
                 continue
             levels = tuple(ram.implied(level, theta) for level in model.levels)
             mean, covariances = Moments.of(levels, offsets.shape[1])
-            classes, rest = imputed(sample, sets, Moments(mean + offsets, covariances))
+            moments = Moments(mean + offsets, covariances)
+            classes, rest = imputed(sample, sets, moments)
             evaluate(model, classes, constants, offsets, places, fits, query, BEGUN)
             query.value[fits] += rest
-        self._learn(query, fits[query.exact[fits]])
+            if self.verifying:
+                _take_lost(model, sample, levels, moments, sets, query)
+        if len(learning := fits[(query.exact & self.learning)[fits]]):
+            self._learn(query, learning)
         self.point[fits] = query.point[fits]
         self.gradient[fits] = query.gradient[fits]
 
@@ -101,14 +114,35 @@ class Approach:
         query.hessian[fits] += self.correction[fits]
 
 
+def _take_lost(
+    model: Model, sample: Sample, levels: Levels, moments: Moments, sets: Ints, query: Query
+) -> None:
+    """Make the Hessians of imputed statistics exact. All else is given for the active fits."""
+    for i, (f, r) in enumerate(zip(query.active.tolist(), sets.tolist(), strict=True)):
+        if not (query.exact[f] and np.isfinite(query.value[f])) or sample.complete[r]:
+            continue
+        if (at := Expansion.at(sample, r, moments.take(i))) is None:
+            query.value[f] = np.nan
+            continue
+        lost = at.lost() @ at.jacobian(model, levels, i).T
+        query.hessian[f][np.ix_(model.places, model.places)] -= lost.T @ lost
+
+
 def search_by_imputing(problem: Approachable, sets: Ints, search: Search, start: Floats) -> Minimum:
     """Return the fits. Only their minima count: any other end may be the approach's own."""
     brief = Search(search.bounded, min(search.max_iterations, APPROACH), CLOSER * search.tolerance)
     space = problem.structure.space(search.bounded)
     found = minimise_within(space, Approach(problem, sets), start, problem.rows[sets], brief)
-    if len(near := np.flatnonzero(found.end == End.minimum)):
-        finish = search._replace(max_iterations=FINISH)
-        verified = problem.newton(sets[near], finish, found.theta[near], arrived=True)
+    finish, arrived = search._replace(max_iterations=FINISH), found.end == End.minimum
+    few = have_few_holes(problem.samples)
+    for by_rank in (True, False):
+        if not len(near := np.flatnonzero(arrived & (few[sets] == by_rank))):
+            continue
+        own = sets[near]
+        answer = Approach(problem, own, True) if by_rank else partial(problem.answer, own)
+        verified = minimise_within(
+            space, answer, found.theta[near], problem.rows[own], finish, arrived=True
+        )
         verified.iterations[:] += found.iterations[near]
         found.put(near, verified._replace(start=found.start[near]))
     return found

@@ -10,7 +10,9 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
+from simstudy.engines.sem.model.packing import square
 from simstudy.engines.sem.model.structure import Structure
+from simstudy.engines.sem.objectives.few_holes import has_few_holes, verified_trace
 from simstudy.engines.sem.objectives.objective import chunks
 from simstudy.engines.sem.objectives.saturated_scoring import score_saturated, suits
 from simstudy.engines.sem.observed.sample import Sample
@@ -38,6 +40,16 @@ def saturated_structure(layout: Layout) -> Structure:
 @lru_cache(maxsize=64)
 def _covariate_rows(layout: Layout) -> Ints:
     return np.flatnonzero([*map(layout.is_covariate_row, saturated_structure(layout).table.rows)])
+
+
+@lru_cache(maxsize=64)
+def _covariate_moments(layout: Layout) -> Ints:
+    """Return the places of those rows among the packed moments of two levels."""
+    p = len(layout.items)
+    within, pairs = square(p)[None], p * (p + 1) / 2
+    places = Moments(2 * pairs + np.arange(p)[None], (1.0 * within, pairs + within))
+    rows = _covariate_rows(layout).tolist()
+    return saturated_structure(layout).read_moments(rows, [places])[0].astype(np.int64)
 
 
 @lru_cache(maxsize=64)
@@ -98,6 +110,15 @@ class _Fits:
                     whole -= cross.swapaxes(1, 2) @ inverse(cross[:, :, fixed]) @ cross
                     self.out.trace[sets[own]] = trace_of(whole, scores.meat)
 
+    def prove(self, sample: Sample, r: int, deviance: float, moments: Moments) -> bool:
+        """Record a point without a gradient, if a bound on its Hessian shows it to be a maximum."""
+        trace = verified_trace(sample, r, moments, self.robust, _covariate_moments(sample.layout))
+        if trace is not None:
+            self.out.deviance[r] = deviance
+            self.out.trace[r] = trace
+            self.out.moments.put(np.array([r]), moments.map(lambda array: array[None]))
+        return trace is not None
+
 
 def _fits(sample: Sample, kind: str, robust: bool) -> _Fits:
     """Return the fits so far. Those with traces serve a model that needs none."""
@@ -115,7 +136,7 @@ def unrestricted(sample: Sample, robust: bool) -> Saturated:
         spanned = ~fits.done & sample.spanned
         sets = np.flatnonzero(spanned & sample.closed_form)
         fits.record(sample, sets, sample.least_deviance[sets], sample.moments.take(sets), None)
-        for sets, found in _searches(sample, spanned & ~sample.closed_form):
+        for sets, found in _searches(sample, spanned & ~sample.closed_form, fits):
             good = found.end == End.minimum
             moments = structure.moments(found.theta[good])[0]
             fits.record(sample, sets[good], found.value[good], moments, found.covariance[good])
@@ -123,20 +144,25 @@ def unrestricted(sample: Sample, robust: bool) -> Saturated:
     return fits.out
 
 
-def _searches(sample: Sample, wanted: Bools) -> Iterator[tuple[Ints, Minimum]]:
-    """Yield some data sets at a time with their fits, which Newton's method has ended."""
+def _searches(sample: Sample, wanted: Bools, fits: _Fits) -> Iterator[tuple[Ints, Minimum]]:
+    """Yield some data sets at a time with their fits, which Newton's method has ended.
+
+    Those that need none of its Hessians go straight into `fits`.
+    """
     if not wanted.any():
         return
     structure = saturated_structure(sample.layout)
     problem = Problem(structure, [sample])
     left = wanted.copy()
     if len(sets := np.flatnonzero(wanted & suits(sample))):
-        end, _, moments = score_saturated(sample, sets, semidefinite=False)
+        end, deviance, moments = score_saturated(sample, sets, semidefinite=False)
         start = as_theta(structure, moments._replace(mean=moments.mean - problem.offsets[sets]))
         arrived = end == End.minimum
         # Imputed statistics cannot show that there is no maximum, so Newton's method goes on.
         underway = ~arrived & ~sample.complete[sets]
         left[sets] = ~(arrived | underway | (end == End.unbounded))
+        for f in np.flatnonzero(arrived & (sample.complete | has_few_holes(sample))[sets]).tolist():
+            arrived[f] = not fits.prove(sample, int(sets[f]), deviance[f], moments.take(f))
         for marked in (arrived, underway):
             for own in chunks(np.flatnonzero(marked), structure.free):
                 yield sets[own], problem.newton(sets[own], Search(), start[own], marked is arrived)

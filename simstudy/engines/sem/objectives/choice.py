@@ -6,6 +6,7 @@ from typing import Any
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.objectives.densities import Complete, Density, Incomplete
+from simstudy.engines.sem.objectives.few_holes import FewHoles, has_few_holes
 from simstudy.engines.sem.objectives.three_levels.densities import (
     CompleteSites,
     EqualSites,
@@ -29,6 +30,8 @@ def _kinds(sample: Sample) -> dict[type[Density[Any]], Bools]:
     """Mark the data sets of each density that has any."""
     complete = sample.complete
     kinds: dict[type[Density[Any]], Bools] = {Complete: complete, Incomplete: ~complete}
+    if (few := has_few_holes(sample)).any():
+        kinds |= {FewHoles: few, Incomplete: ~complete & ~few}
     if isinstance(sample, ThreeLevelSample):
         equal = sample.balanced
         kinds = {EqualSites: equal, CompleteSites: complete & ~equal, IncompleteSites: ~complete}

@@ -139,7 +139,7 @@ def _descend(
     return End.limit, point
 
 
-def _diagonalised(both: range, within: Floats, between: Floats) -> tuple[Floats, Floats]:
+def diagonalised(both: range, within: Floats, between: Floats) -> tuple[Floats, Floats]:
     """Return U and d. Of W and B only the cells count that the items' levels have."""
     x, v = both.start, both.stop
     root = np.zeros_like(within)
@@ -161,7 +161,7 @@ def _point(
 ) -> Point | None:
     """Return the point whose W and B are given in the basis `axes`, if it is in the domain."""
     try:
-        turn, sizes = _diagonalised(both, within, between)
+        turn, sizes = diagonalised(both, within, between)
     except np.linalg.LinAlgError:
         return None
     n, count, v = classes.size[:, None], classes.number[:, None], both.stop

@@ -17,8 +17,20 @@ class Holes(NamedTuple):
     holes: Ints  # and each row's holes
     item: Ints  # of each hole
     size_class: Ints  # each cluster's, counted within its data set
+    number: Ints  # each cluster's place among all of the batch
     mean: Floats  # (clusters, p)
     deviation: Floats  # (rows, p), from their cluster's mean
+
+
+class Located(NamedTuple):
+    """The same for each hole of one data set."""
+
+    item: Ints
+    row: Ints  # equal for the holes of one row
+    cluster: Ints  # counted within the data set
+    size_class: Ints
+    mean: Floats
+    deviation: Floats
 
 
 def imputable(sample: Sample) -> Bools:
@@ -45,6 +57,21 @@ def holes_of(sample: Sample) -> Holes:
     return sample.once(Holes, lambda: _holes(sample))
 
 
+def located(sample: Sample, r: int) -> Located:
+    if sample.complete[r]:
+        none, no_rows = np.empty(0, np.int64), np.empty((0, len(sample.layout.items)))
+        return Located(none, none, none, none, no_rows, no_rows)
+    assert sample.clusters
+    holes = holes_of(sample)
+    own = np.arange(*holes.holes[holes.rows[holes.clusters[r : r + 2]]])
+    row = np.searchsorted(holes.holes, own, "right") - 1
+    j = np.searchsorted(holes.rows, row, "right") - 1
+    cluster = holes.number[j] - sample.clusters.offsets[r]
+    return Located(
+        holes.item[own], row, cluster, holes.size_class[j], holes.mean[j], holes.deviation[row]
+    )
+
+
 def _holes(sample: Sample) -> Holes:
     assert sample.source and sample.clusters
     values, columns, _, bounds = sample.source[:4]
@@ -66,6 +93,7 @@ def _holes(sample: Sample) -> Holes:
         np.searchsorted(row_of_hole, np.arange(len(rows) + 1)),
         np.ascontiguousarray(item),
         size_class[clusters],
+        clusters,
         mean[clusters],
         np.ascontiguousarray(np.nan_to_num(values.T[rows] - mean[cluster_of_row], copy=False)),
     )

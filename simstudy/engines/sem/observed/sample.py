@@ -171,8 +171,11 @@ class Sample(Memo):
         v = self.layout.varying
         marked = np.zeros((len(self), v), bool)
         for r in np.flatnonzero(~self.complete & self.usable).tolist():
-            seen = self.patterns(r).observed[:, :v]
-            marked[r, np.argwhere(seen.T @ seen == 0)[:1].ravel()] = True
+            assert self.source is not None
+            values, columns, offsets = self.source[:3]
+            seen = ~np.isnan(values[columns[:v], offsets[r] : offsets[r + 1]])
+            if not seen.all(axis=0).any():
+                marked[r, np.argwhere(1.0 * seen @ seen.T == 0)[:1].ravel()] = True
         return name_marked(
             Texts.none(len(self)),
             marked,
