@@ -8,6 +8,7 @@ from scipy import special
 from simstudy.core import Estimates, Floats, Test, Texts
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.blocks import Covariances, among
 
 Z_95 = float(special.ndtri(0.975))
 ROUNDING = 1e-7  # a difference of deviances below this is zero
@@ -85,13 +86,13 @@ def slopes_of(
 def delta_method(
     function: Callable[[Floats], Floats],
     theta: Floats,
-    covariance: Floats,
+    covariance: Covariances,
     unit: Floats,
     used: list[int],
     by_row: bool = False,
 ) -> tuple[Floats, Floats]:
     """Return `function` (R, k), which depends on theta[:, used], and its standard errors."""
-    block = covariance.take(used, axis=1).take(used, axis=2)
+    block = among(covariance, used)
     with np.errstate(all="ignore"):
         return function(theta), errors_of(slopes_of(function, theta, unit, used, by_row), block)
 

@@ -1,19 +1,19 @@
-"""Full matrices over parameters of many groups, which meet only in a few shared ones.
+"""Matrices over parameters of many groups, which meet only in a few shared ones.
 
 Such a Hessian is an arrow (see `arrow`) with its rows in any order. Its inverse is a matrix of
-blocks plus U K U', where K is the shared parameters' covariance and U the regression on them. So
-nothing here takes more than a few passes over a matrix.
+blocks plus U K U', where K is the shared parameters' covariance and U the regression on them. It
+is kept in that form, and so is a sandwich, until some of their entries are asked for.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.linalg.arrow import Arrow
-from simstudy.numerics.linalg.batched import inverse
+from simstudy.numerics.linalg.batched import diagonal, inverse
 
 MANY_PARAMETERS = 200  # with fewer, full matrices cost next to nothing
 
@@ -24,6 +24,41 @@ class Parts(NamedTuple):
     blocks: Floats  # (R, groups, most, most)
     across: Floats  # (R, groups, most, shared)
     corner: Floats  # (R, shared, shared)
+
+
+class Factored(NamedTuple):
+    """R covariance matrices, each of which is a matrix of blocks plus left @ right'."""
+
+    group: Ints  # (size,), each parameter's block, or -1
+    slot: Ints  # (size,), its row there
+    blocks: Floats  # (R, groups, most, most)
+    left: Floats  # (R, size, rank)
+    right: Floats
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Factored":
+        return Factored(self.group, self.slot, *map(change, (self.blocks, self.left, self.right)))
+
+
+Covariances = Floats | Factored
+
+
+def among(covariance: Covariances, used: Ints | list[int] | None = None) -> Floats:
+    """Return the full matrices of the parameters `used`, or of all."""
+    if not isinstance(covariance, Factored):
+        return covariance if used is None else covariance.take(used, axis=1).take(used, axis=2)
+    places = np.arange(len(covariance.group)) if used is None else np.array(used, np.int64)
+    group, slot = covariance.group[places], covariance.slot[places]
+    out = covariance.left.take(places, axis=1) @ covariance.right.take(places, axis=1).mT
+    row, column = np.nonzero((group[:, None] == group) & (group >= 0))
+    out[:, row, column] += covariance.blocks[:, group[row], slot[row], slot[column]]
+    return out
+
+
+def variances_of(covariance: Covariances) -> Floats:
+    if not isinstance(covariance, Factored):
+        return diagonal(covariance)
+    group, slot, blocks, left, right = covariance
+    return (left * right).sum(axis=2) + np.where(group >= 0, blocks[:, group, slot, slot], 0.0)
 
 
 class Blocks(NamedTuple):
@@ -56,13 +91,14 @@ class Blocks(NamedTuple):
     def arrow(self) -> Arrow:
         return Arrow.of(len(self.own), self.own.shape[1], len(self.shared))
 
-    def parts(self, matrices: Floats) -> Parts:
+    def parts(self, matrices: Floats, fits: Ints | None = None) -> Parts:
+        f = (np.arange(len(matrices)) if fits is None else fits)[:, None, None, None]
         own, shared = self.own[:, :, None], self.shared
         real = own >= 0
         parts = (
-            np.where(real & real.mT, matrices[:, own, own.mT], 0.0),
-            np.where(real, matrices[:, own, shared], 0.0),
-            matrices[:, shared[:, None], shared],
+            np.where(real & real.mT, matrices[f, own, own.mT], 0.0),
+            np.where(real, matrices[f, own, shared], 0.0),
+            matrices[f[..., 0], shared[:, None], shared],
         )
         return Parts(*map(np.ascontiguousarray, parts))  # for the same sums in any batch
 
@@ -81,27 +117,27 @@ class Blocks(NamedTuple):
         blocks, across = out[..., :most, :most].copy(), out[..., :most, most:].copy()
         return Parts(blocks, across, out[..., most:, most:].copy().sum(axis=1))
 
-    def as_arrow(self, hessians: Floats, fits: Ints) -> Floats:
-        """Return some matrices in the arrow's layout, with the curvature 1 in the filling."""
-        rows, arrow = self.order, self.arrow
-        columns = rows[arrow.columns]
-        real = (rows[:, None] >= 0) & (columns >= 0) & (arrow.copies > 0)
-        filling = arrow.diagonal[:, None] == np.arange(columns.shape[1])
-        return np.where(real, hessians[fits[:, None, None], rows[:, None], columns], filling)
+    def as_arrow(self, parts: Parts) -> Floats:
+        """Return matrices in the arrow's layout, with a diagonal of 1 in the filling."""
+        (groups, most), count = self.own.shape, len(parts.corner)
+        blocks = parts.blocks + (self.own < 0)[:, None] * np.eye(most)
+        rows = np.concatenate([blocks, parts.across], axis=3)
+        border = np.pad(parts.corner, [(0, 0), (0, 0), (most, 0)])
+        return np.hstack([rows.reshape(count, groups * most, rows.shape[3]), border])
 
-    def from_arrow(self, stored: Floats, out: Floats) -> Floats:
-        """Write whole inverses to `out`, from their entries in the arrow's layout."""
+    def from_arrow(self, stored: Floats) -> Parts:
         most, rows = self.own.shape[1], self.own.size
-        blocks = stored[:, :rows].reshape(len(stored), *self.own.shape, stored.shape[2])
-        across, corner = blocks[..., most:], stored[:, rows:, most:]
-        slopes = across @ inverse(np.nan_to_num(corner))[:, None]
-        self._inverse_from(blocks[..., :most] - slopes @ across.mT, slopes, corner, out)
-        out[np.isnan(stored).any(axis=(1, 2))] = np.nan
-        return out
+        own = stored[:, :rows].reshape(len(stored), *self.own.shape, stored.shape[2])
+        parts = own[..., :most], own[..., most:], stored[:, rows:, most:]
+        return Parts(*map(np.ascontiguousarray, parts))
+
+    def completed(self, bread: Parts) -> Factored:
+        """Return the inverses of such matrices, from their parts."""
+        return self._inverse_from(*self._conditioned(bread))
 
     def inverse(self, hessians: Floats) -> Floats:
         """Invert semidefinite matrices, as `batched.inverse` does."""
-        return self._inverse_from(*self._eliminated(self.parts(hessians)), np.empty(hessians.shape))
+        return among(self._inverse_from(*self._eliminated(self.parts(hessians))))
 
     def relative_trace(self, information: Parts, meat: Parts) -> Floats:
         """Return each tr(I^-1 B), for two such matrices."""
@@ -109,22 +145,26 @@ class Blocks(NamedTuple):
         inside, _, middle = self._projected(meat, slopes)
         return _totals(given * inside) + _totals(corner * middle)
 
-    def trace(self, first: Floats, meat: Parts) -> Floats:
-        """Return the trace of each product of any symmetric matrix with such a one."""
-        pairs = zip(self.parts(first), meat, strict=True)
+    def trace(self, first: Parts, meat: Parts) -> Floats:
+        """Return the trace of each product of a symmetric matrix with such a one."""
+        pairs = zip(first, meat, strict=True)
         blocks, across, corner = (_totals(left * right) for left, right in pairs)
         return blocks + 2 * across + corner
 
-    def sandwich(self, bread: Floats, meat: Parts) -> Floats:
+    def sandwich(self, bread: Parts, meat: Parts) -> Factored:
         """Return bread @ meat @ bread, where the bread is the inverse of such a matrix."""
-        blocks, across, corner = self.parts(bread)
-        slopes = across @ inverse(corner)[:, None]
-        given = blocks - slopes @ across.mT
+        given, slopes, corner = self._conditioned(bread)
         inside, pulled, middle = self._projected(meat, slopes)
         regression = self._rows(slopes, 1.0)
         half = (self._rows(given @ pulled, 0.0) + regression @ corner @ middle / 2) @ corner
-        out = np.concatenate([half, regression], 2) @ np.concatenate([regression, half], 2).mT
-        return self._with_blocks(out, given @ inside @ given)
+        sides = np.dstack([half, regression]), np.dstack([regression, half])
+        return self._factored(given @ inside @ given, *sides)
+
+    def _conditioned(self, bread: Parts) -> tuple[Floats, Floats, Floats]:
+        """Return what `_eliminated` does, from the parts of the inverses."""
+        blocks, across, corner = bread
+        slopes = across @ inverse(np.nan_to_num(corner))[:, None]
+        return blocks - slopes @ across.mT, slopes, corner
 
     def _eliminated(self, hessians: Parts) -> tuple[Floats, Floats, Floats]:
         """Return the blocks' inverses, the blocks' rows of U, and K."""
@@ -146,14 +186,14 @@ class Blocks(NamedTuple):
         out[:, self.shared] = shared * np.eye(len(self.shared))
         return out
 
-    def _inverse_from(self, given: Floats, slopes: Floats, corner: Floats, out: Floats) -> Floats:
+    def _inverse_from(self, given: Floats, slopes: Floats, corner: Floats) -> Factored:
         regression = self._rows(slopes, 1.0)
-        return self._with_blocks(np.matmul(regression @ corner, regression.mT, out), given)
+        return self._factored(given, regression @ corner, regression)
 
-    def _with_blocks(self, out: Floats, blocks: Floats) -> Floats:
-        group, row, column = np.nonzero((self.own[:, :, None] >= 0) & (self.own[:, None] >= 0))
-        out[:, self.own[group, row], self.own[group, column]] += blocks[:, group, row, column]
-        return out
+    def _factored(self, blocks: Floats, left: Floats, right: Floats) -> Factored:
+        group, slot = places = np.full((2, self.size), -1)
+        places[:, self.own[self.own >= 0]] = np.nonzero(self.own >= 0)
+        return Factored(group, slot, blocks, left, right)
 
 
 def _totals(arrays: Floats) -> Floats:

@@ -31,8 +31,16 @@ def test_blocks_give_the_inverse_the_sandwich_and_their_traces(shared):
     hessian, meat = matrices[:2], matrices[2:]
     bread, parts = np.linalg.inv(hessian), pattern.parts(meat)
     np.testing.assert_allclose(pattern.inverse(hessian), bread, atol=1e-8)
-    np.testing.assert_allclose(pattern.sandwich(bread, parts), bread @ meat @ bread, atol=1e-7)
-    np.testing.assert_allclose(pattern.trace(bread, parts), trace_of(bread, meat))
+    of_bread = pattern.from_arrow(pattern.as_arrow(pattern.parts(bread)))
+    for found, wanted in (
+        (pattern.completed(of_bread), bread),
+        (pattern.sandwich(of_bread, parts), bread @ meat @ bread),
+    ):
+        used = [*pattern.shared, 7, 200, 3]
+        np.testing.assert_allclose(blocks.among(found), wanted, atol=1e-7)
+        np.testing.assert_allclose(blocks.among(found, used), blocks.among(wanted, used), atol=1e-7)
+        np.testing.assert_allclose(blocks.variances_of(found), blocks.variances_of(wanted))
+    np.testing.assert_allclose(pattern.trace(of_bread, parts), trace_of(bread, meat))
     np.testing.assert_allclose(
         pattern.relative_trace(pattern.parts(hessian), parts), trace_of(bread, meat)
     )

@@ -13,7 +13,7 @@ from simstudy.engines.sem.settings import ModelSettings, Search
 from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.parameters import LEVELS
 from simstudy.models.lavaan.syntax.values import Reflection, aligning_signs, reflections
-from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.blocks import Covariances, variances_of
 from simstudy.numerics.optimise.endings import FAILURES, endings
 from simstudy.numerics.optimise.query import End, Minimum
 
@@ -50,7 +50,9 @@ class Fitted:
         self.structure = objective.structure
         self.settings = settings
         self.found, self.theta, self.status, self.message, self.warnings, self.fell_back = ending
-        self.covariance = self.found.covariance
+        self.covariance: Covariances = self.found.covariance
+        if blocks := objective.blocks:
+            self.covariance = blocks.completed(blocks.from_arrow(self.found.covariance))
         self.converged: Bools = self.found.end == End.minimum
         self.sets = np.flatnonzero(self.converged)
 
@@ -67,7 +69,7 @@ class Fitted:
         return np.sqrt(np.where(variances > 0, variances, np.nan))
 
     def variances(self) -> Floats:
-        return diagonal(self.covariance)
+        return variances_of(self.covariance)
 
     @cached_property
     def on_bound(self) -> Bools:
@@ -81,7 +83,7 @@ class Fitted:
 
     def unbounded_covariance(self) -> Floats:
         """Return the covariance that the fits on a bound would have without it, and else NaN."""
-        return np.full(self.covariance.shape, np.nan)
+        return np.full((len(self), self.structure.free, self.structure.free), np.nan)
 
 
 @lru_cache(maxsize=256)
@@ -114,7 +116,11 @@ def concluded(
     signs = factor_signs(objective.structure, found.theta, truth)
     if len(turned := np.flatnonzero((signs < 0).any(axis=1))):
         found.theta[turned] *= signs[turned]
-        found.covariance[turned] *= signs[turned, :, None] * signs[turned, None, :]
+        by_row, by_column = signs[turned], signs[turned, None]
+        if blocks := objective.blocks:
+            by_row = by_row[:, blocks.order]
+            by_column = by_row[:, blocks.arrow.columns]
+        found.covariance[turned] *= by_row[:, :, None] * by_column
     theta = objective.whole(np.arange(count), found.theta)
     status, message = classify(objective.structure, found, theta, search, bounded, failures)
     return Ending(found, theta, status, message, Texts.none(count).add(bounded, FELL_BACK), bounded)

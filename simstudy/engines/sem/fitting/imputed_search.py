@@ -145,4 +145,6 @@ def search_by_imputing(problem: Approachable, sets: Ints, search: Search, start:
         )
         verified.iterations[:] += found.iterations[near]
         found.put(near, verified._replace(start=found.start[near]))
+    if blocks := problem.blocks:
+        return found._replace(covariance=blocks.as_arrow(blocks.parts(found.covariance)))
     return found

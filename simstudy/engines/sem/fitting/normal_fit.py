@@ -19,7 +19,7 @@ from simstudy.engines.sem.objectives.densities import Scores
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.numerics.linalg.batched import diagonal, inverse, quadratic, trace_of
-from simstudy.numerics.linalg.blocks import Blocks, Parts
+from simstudy.numerics.linalg.blocks import Blocks, Covariances, Parts, among, variances_of
 from simstudy.numerics.linalg.sandwiches import relative_trace, sandwich
 from simstudy.numerics.optimise.query import Minimum
 
@@ -41,7 +41,8 @@ class NormalFit(Fitted):
         self._groups = problem.scores_by_group(
             self.sets, self.implied, settings.robust, columns, True
         )
-        self.score, self.trace, self.covariance = map(self.spread, self._from_scores())
+        trace, self.covariance = self._trace_and_covariance()
+        self.score, self.trace = map(self.spread, self._from_scores(trace))
         self._uncentring: Floats | None = None  # the stated parameters' slopes by the centred ones
         if centred_items(self.structure).any():
             known = np.flatnonzero(np.isfinite(self.centred).all(axis=1) & self.problem.usable)
@@ -50,8 +51,10 @@ class NormalFit(Fitted):
                 self.theta, change = (
                     spread(x, known, len(self)) for x in uncentred(self.structure, *given)
                 )
-                product = _sparse_product if problem.blocks else np.matmul
-                self.covariance = product(change, product(change, self.covariance).mT)
+                product = (
+                    _sparse_product if blocks_of(self.structure, change.shape[1]) else np.matmul
+                )
+                self.covariance = product(change, product(change, among(self.covariance)).mT)
             self._uncentring = change
 
     @cached_property
@@ -92,13 +95,13 @@ class NormalFit(Fitted):
         """Put the meat of some converged fits between their `bread`."""
         q = bread.shape[1]
         if blocks := self._blocks(q):
-            return blocks.sandwich(bread, self._meat_in(blocks, fits))
+            return among(blocks.sandwich(blocks.parts(bread), self._meat_in(blocks, fits)))
         return sandwich(bread, np.ascontiguousarray(self.scores.meat[fits, :q, :q]))
 
     def _trace(self, bread: Floats, fits: Ints | slice = ALL) -> Floats:
         q = bread.shape[1]
         if blocks := self._blocks(q):
-            return blocks.trace(bread, self._meat_in(blocks, fits))
+            return blocks.trace(blocks.parts(bread), self._meat_in(blocks, fits))
         return trace_of(bread, np.ascontiguousarray(self.scores.meat[fits, :q, :q]))
 
     def _basis(self, size: int) -> Floats | None:
@@ -110,15 +113,24 @@ class NormalFit(Fitted):
         whole[len(basis) :, basis.shape[1] :] = np.eye(more)
         return whole
 
-    def _from_scores(self) -> tuple[Floats, Floats, Floats]:
-        """Return the score statistics, the traces, and the covariances of the estimates."""
+    def _trace_and_covariance(self) -> tuple[Floats, Covariances]:
+        """Return the converged fits' traces, and the covariances of all fits' estimates."""
+        sets = self.sets
+        if not self.settings.robust:
+            return np.full(len(sets), np.nan), self.covariance
+        bread = self.found.covariance if len(sets) == len(self) else self.found.covariance[sets]
+        if blocks := self.problem.blocks:
+            pair = blocks.from_arrow(bread), self._meat_in(blocks, ALL)
+            return blocks.trace(*pair), blocks.sandwich(*pair).map(self.spread)
+        return self._trace(bread), self.spread(self._sandwich(bread))
+
+    def _from_scores(self, trace: Floats) -> tuple[Floats, Floats]:
+        """Return the score statistics, and the traces as they are on any bounds."""
         structure, sets = self.structure, self.sets
         robust = self.settings.robust
         q = structure.free
         theta = self.centred[sets]
         score = sum((own.statistic for own in self._groups), np.zeros(len(sets)))
-        bread = self.found.covariance if len(sets) == len(self) else self.found.covariance[sets]
-        trace = self._trace(bread) if robust else np.full(len(sets), np.nan)
         # On a bound the gradient is not zero. The score test leaves out its part along the model
         # (Neyman's C(alpha)), and the trace counts the parameters on a bound too.
         if len(fits := np.flatnonzero(self.on_bound[sets])):
@@ -128,7 +140,7 @@ class NormalFit(Fitted):
             if robust:
                 free = self.expected_covariance(at.hessian[:, :q, :q]) if structure.held else whole
                 trace[fits] = self._trace(free, fits)
-        return score, trace, self._sandwich(bread) if robust else bread
+        return score, trace
 
     def from_covariates(self) -> Floats:
         """No estimator takes covariates to be normal, so their part is always a sandwich."""
@@ -175,7 +187,7 @@ class NormalFit(Fitted):
         return self.spread(self.scores.saturated_trace - relative_trace(*pair))
 
     def variances(self) -> Floats:
-        variances = diagonal(self.covariance)
+        variances = variances_of(self.covariance)
         q = self.structure.free
         if self.structure.held and self.structure.has_latent_predictors:
             # A latent predictor's moments vary with those of the covariates beside it.

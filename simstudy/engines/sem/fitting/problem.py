@@ -23,7 +23,7 @@ from simstudy.engines.sem.objectives.densities import Scores
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.linalg.batched import least_squares
-from simstudy.numerics.linalg.blocks import Blocks
+from simstudy.numerics.linalg.blocks import Blocks, Parts
 from simstudy.numerics.optimise.query import Minimum, Query
 
 
@@ -51,7 +51,8 @@ class Problem(Approachable):
             held = structure.read_moments(structure.held, [sample.moments for sample in samples])
         self.offsets = np.where(centred_items(structure), samples[0].moments.mean, 0.0)
         self.constants = np.ascontiguousarray(held - self.offsets @ held_means(structure))
-        self.blocks = blocks_of(structure, structure.free)
+        if structure.space(False).basis is None:
+            self.blocks = blocks_of(structure, structure.free)
 
     @cached_property
     def units(self) -> Floats:
@@ -69,6 +70,24 @@ class Problem(Approachable):
                     density.begin(self.base, constants, sets, fits, query)
                 else:
                     density.add(constants, sets, fits, query)
+
+    def answer_in(self, blocks: Blocks, sets: Ints, query: Query) -> Parts:
+        """Each group answers about its own parameters alone."""
+        fits, hessians = query.active, []
+        query.value[fits], query.doomed[fits], query.gradient[fits] = (
+            self.base[sets[fits]],
+            False,
+            0,
+        )
+        for model, sample in zip(self.structure.models, self.samples, strict=True):
+            count, q = len(sets), len(model.places)
+            own = query._replace(gradient=np.zeros((count, q)), hessian=np.zeros((count, q, q)))
+            alone = model._replace(places=np.arange(q))
+            for density, some in densities(alone, sample, self.offsets, sets, fits):
+                density.add(self.constants, sets, some, own)
+            query.gradient[:, model.places] += own.gradient
+            hessians.append(own.hessian[fits])
+        return blocks.summed([model.places for model in self.structure.models], hessians)
 
     def scores(
         self, sets: Ints, implied: list[Levels], robust: bool, q: int, only_meat: bool = False

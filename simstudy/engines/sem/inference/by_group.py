@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.numerics.linalg.blocks import Blocks
+from simstudy.numerics.linalg.blocks import Blocks, Covariances, among
 from simstudy.numerics.statistics import delta_method, errors_of, slopes_of
 
 
@@ -25,7 +25,7 @@ def with_errors_by_group(
     function: Callable[[Floats], Floats],
     groups: Sequence[int],
     theta: Floats,
-    covariance: Floats,
+    covariance: Covariances,
     unit: Floats,
 ) -> tuple[Floats, Floats]:
     """Return `function` (R, k), whose columns belong to these `groups`, and its standard errors.
@@ -53,6 +53,6 @@ def with_errors_by_group(
             columns, steps = np.flatnonzero(owners == g), np.flatnonzero(own >= 0)
             used = own[steps]
             by_parameter = slopes[:, columns[:, None], steps] / unit[:, None, used]
-            block = covariance[:, used[:, None], used]
+            block = among(covariance, used)
             errors[:, columns] = errors_of(*map(np.ascontiguousarray, (by_parameter, block)))
         return function(theta), errors

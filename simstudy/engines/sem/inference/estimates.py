@@ -17,6 +17,7 @@ from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.models.lavaan.syntax.values import defined
 from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.blocks import Covariances, among
 from simstudy.numerics.statistics import Z_95, delta_method, joined, slopes_of, wald
 
 MANY_GROUPS = 10  # from which standardised values are differentiated in all groups at once
@@ -85,7 +86,7 @@ class Outputs:
         numbers = structure.numbers[structure.free_rows]
         stored = partial(self.stored, sizes=assessed.sizes)
         slopes = slopes_of(stored, fit.theta, fit.found.unit, list(range(structure.free)))
-        covariance = slopes @ fit.covariance @ slopes.swapaxes(1, 2)
+        covariance = slopes @ among(fit.covariance) @ slopes.swapaxes(1, 2)
         own = np.arange(len(numbers))
         covariance[:, own, own] = fit.variances()[:, numbers]
         more = len(self.names) - slopes.shape[1]
@@ -124,7 +125,7 @@ class Outputs:
         return estimates
 
     def _with_errors(
-        self, fit: Fitted, covariance: Floats, errors: Floats
+        self, fit: Fitted, covariance: Covariances, errors: Floats
     ) -> tuple[Floats, Floats]:
         structure, table = self.structure, self.structure.table
         numbers = structure.numbers[structure.free_rows]
@@ -150,7 +151,7 @@ class Outputs:
         return np.c_[rows, defined(model.table, rows)] if self.std_definitions else rows
 
     def std_with_errors(
-        self, fit: Fitted, places: list[int], covariance: Floats | None = None
+        self, fit: Fitted, places: list[int], covariance: Covariances | None = None
     ) -> tuple[Floats, Floats]:
         around = fit.theta, fit.covariance if covariance is None else covariance, fit.found.unit
         structure, rows = self.structure, self.structure.table.rows

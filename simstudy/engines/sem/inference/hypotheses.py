@@ -11,6 +11,7 @@ from simstudy.models.lavaan.syntax.parameters import Constraint
 from simstudy.models.lavaan.syntax.statements import pieces
 from simstudy.models.lavaan.syntax.table import check_labels
 from simstudy.numerics.linalg.batched import inverse, is_definite, quadratic
+from simstudy.numerics.linalg.blocks import among
 from simstudy.numerics.statistics import chi_square, slopes_of
 
 
@@ -39,7 +40,7 @@ class Hypothesis:
 
         used = [k for k, row in structure.rows_of.items() if row.label]
         slopes = slopes_of(gap, fit.theta, fit.found.unit, used)
-        covariance = slopes @ np.ascontiguousarray(fit.covariance[:, used][..., used]) @ slopes.mT
+        covariance = slopes @ among(fit.covariance, used) @ slopes.mT
         regular, statistic = is_definite(covariance), np.full(len(fit), np.nan)
         statistic[regular] = quadratic(gap(fit.theta)[regular], inverse(covariance[regular]))
         message = Texts.none(len(fit)).put(

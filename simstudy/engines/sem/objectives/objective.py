@@ -12,7 +12,7 @@ from simstudy.engines.sem.objectives.many_groups import minimise_by_blocks
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.constraints import Space
 from simstudy.numerics.compiled import helper_in_place, kernel
-from simstudy.numerics.linalg.blocks import Blocks
+from simstudy.numerics.linalg.blocks import Blocks, Parts
 from simstudy.numerics.optimise.newton import minimise
 from simstudy.numerics.optimise.query import End, Minimum, Query
 from simstudy.numerics.simd.lanes import WIDTH, put
@@ -30,11 +30,18 @@ class Objective(ABC):
     rows: Floats  # (R,), each data set's number of observations
     usable: Bools  # (R,), whether it can be fitted at all
     constants: Floats  # (R, held), the values of the structure's held rows
-    blocks: Blocks | None = None  # of the Hessian, if it is a sum over many groups
+    # Of the Hessian, if it is a sum over many groups with no equalities among them. The fits'
+    # covariances are then in the layout of their arrow.
+    blocks: Blocks | None = None
 
     @abstractmethod
     def answer(self, sets: Ints, query: Query) -> None:
         """Write the value, gradient and Hessian of the query's active fits."""
+
+    def answer_in(self, blocks: Blocks, sets: Ints, query: Query) -> Parts:
+        """Do as `answer`, but return the Hessians. The query's own need not be written."""
+        self.answer(sets, query)
+        return blocks.parts(query.hessian, query.active)
 
     @abstractmethod
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
@@ -81,10 +88,11 @@ class Objective(ABC):
 
     def newton(self, sets: Ints, search: Search, start: Floats, arrived: bool = False) -> Minimum:
         """Search by the function's own Hessians, or verify where another search has `arrived`."""
-        space, answer = self.structure.space(search.bounded), partial(self.answer, sets)
-        if self.blocks and space.basis is None and not arrived:
-            return minimise_by_blocks(self.blocks, space, answer, start, self.rows[sets], search)
-        return minimise_within(space, answer, start, self.rows[sets], search, arrived)
+        space, rows = self.structure.space(search.bounded), self.rows[sets]
+        if self.blocks:
+            in_blocks = partial(self.answer_in, self.blocks, sets)
+            return minimise_by_blocks(self.blocks, space, in_blocks, start, rows, search, arrived)
+        return minimise_within(space, partial(self.answer, sets), start, rows, search, arrived)
 
 
 def chunks(fits: Ints, size: int) -> list[Ints]:
