@@ -36,6 +36,7 @@ CASES = {
     "30_unequal": Case(30, UNEQUAL, 1),
     "30_missing": Case(30, {"missing": 0.1}, 1),
     "30_few_holes": Case(30, {"missing": 0.002}, 1),
+    "30_unequal_few": Case(30, UNEQUAL | {"missing": 0.002}, 1),
     "30_both": Case(30, UNEQUAL | {"missing": 0.1}, 1),
     "20_groups": Case(5, {"groups": 20, "clusters": 30}, 1, model=TIED),
     "180_groups": Case(5, {"groups": 180, "clusters": 30}, 1, model=TIED),
@@ -93,7 +94,7 @@ def replicated(case: Case, folder: Path) -> str:
 
 
 def report(name: str, case: Case, folder: Path) -> None:
-    print(f"{name:<14}{(replicated if case.target else single)(case, folder)}", flush=True)
+    print(f"{name:<16}{(replicated if case.target else single)(case, folder)}", flush=True)
 
 
 def main() -> None:

@@ -158,9 +158,9 @@ def _searches(sample: Sample, wanted: Bools, fits: _Fits) -> Iterator[tuple[Ints
         end, deviance, moments = score_saturated(sample, sets, semidefinite=False)
         start = as_theta(structure, moments._replace(mean=moments.mean - problem.offsets[sets]))
         arrived = end == End.minimum
-        # Imputed statistics cannot show that there is no maximum, so Newton's method goes on.
-        underway = ~arrived & ~sample.complete[sets]
-        left[sets] = ~(arrived | underway | (end == End.unbounded))
+        unbounded = end == End.unbounded
+        underway = ~(arrived | unbounded | sample.complete[sets])  # where imputing only crawls
+        left[sets] = ~(arrived | unbounded | underway)
         for f in np.flatnonzero(arrived & (sample.complete | has_few_holes(sample))[sets]).tolist():
             arrived[f] = not fits.prove(sample, int(sets[f]), deviance[f], moments.take(f))
         for marked in (arrived, underway):

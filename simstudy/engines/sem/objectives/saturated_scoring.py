@@ -15,7 +15,7 @@ from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.objectives.fiml import DOOMED
 from simstudy.engines.sem.objectives.imputation import imputed
 from simstudy.engines.sem.observed.classes import Classes
-from simstudy.engines.sem.observed.holes import imputable
+from simstudy.engines.sem.observed.holes import holes_of, imputable
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.numerics.optimise.query import End
 
@@ -92,6 +92,11 @@ def score_saturated(sample: Sample, sets: Ints, semidefinite: bool) -> Scored:
 
 def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> tuple[End, Point]:
     """Impute and score in turn. Each step lowers the deviance of the observed values, as in EM."""
+    # A complete cluster of the largest size makes the pole of imputed statistics the data's own.
+    first, last = sample.classes.offsets[r : r + 2]
+    holes = holes_of(sample)
+    largest = holes.size_class[slice(*holes.clusters[r : r + 2])] == last - first - 1
+    has_pole = largest.sum() < sample.classes.number[last - 1] <= len(at.sizes)
     for _ in range(MAX_IMPUTATIONS):
         classes, (rest,) = imputed(sample, np.array([r]), at.moments)
         point = _point(classes, at.axes, at.both, np.diag(at.within), np.diag(at.sizes))
@@ -103,7 +108,9 @@ def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> 
         if promised < TOLERANCE:
             return End.minimum, point._replace(deviance=point.deviance + rest)
         end, at = _descend(classes, point, semidefinite, PROGRESS * promised)
-        if end != End.minimum or at.precisions.max() > NEAR_POLE:
+        if end == End.unbounded and has_pole:
+            return end, at
+        if end != End.minimum or (at.precisions.max() > NEAR_POLE and not has_pole):
             break
     return End.limit, at
 
