@@ -13,7 +13,7 @@ from simstudy.engines.sem.objectives import curvature, few_holes, fiml, saturate
 from simstudy.engines.sem.objectives.densities import Incomplete, Scores
 from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.observed.selection import Request
-from simstudy.numerics.optimise.query import Query
+from simstudy.numerics.optimise.query import End, Query
 
 SYNTAX = """
 level: 1
@@ -109,3 +109,30 @@ def test_fits_are_those_by_whole_matrices(monkeypatch, syntax, share):
     for name in ("chisq", "chisq_scaled", "chisq_score", "chisq_score_scaled", "trace"):
         assert quick.statistics[name] == pytest.approx(whole.statistics[name], rel=1e-5)
     np.testing.assert_allclose(quick.parameters["se"], whole.parameters["se"], rtol=1e-6)
+
+
+def test_imputing_finds_no_maximum_just_where_newtons_method_finds_none(monkeypatch, tmp_path):
+    population = {"preset": "configural", "items": 6, "clusters": 25, "missing": 0.01}
+    design = {
+        "seed": 2,
+        "replications": 12,
+        "populations": {"p": population | {"cluster_size": {"min": 2, "max": 12}}},
+        "models": {"m": {"preset": "configural"}},
+    }
+    ends, score = [], reference.score_saturated
+
+    def recorded(*given, **named):
+        found = score(*given, **named)
+        ends.extend(found.end)
+        return found
+
+    def ratios(name):
+        results = simstudy.run(design, tmp_path / name, workers=1, progress=False)
+        return results.tests.query("test == 'chisq'")["statistic"]
+
+    monkeypatch.setattr(saturated_scoring, "MANY_ITEMS", 99)
+    monkeypatch.setattr(reference, "score_saturated", recorded)
+    quick = ratios("quick")
+    monkeypatch.setattr(saturated_scoring, "MANY_WITH_HOLES", 99)
+    assert End.unbounded in ends and quick.notna().any()
+    np.testing.assert_allclose(quick, ratios("newton"), rtol=1e-6)

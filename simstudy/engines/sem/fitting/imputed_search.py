@@ -2,7 +2,8 @@
 
 They give the deviance and its gradient at a small part of the exact Hessian's cost. Their own
 Hessian counts the holes as known, which the changes of the gradient correct. The exact one is
-needed once, at the end. Derivation: docs/methods/sem.md, "Imputed statistics".
+needed once, at the end, and with few holes it is theirs less a term of low rank.
+Derivation: docs/methods/sem.md, "Imputed statistics" and "Few holes".
 """
 
 from collections.abc import Sequence
@@ -66,10 +67,10 @@ class Approach:
 
     def __init__(self, problem: Approachable, sets: Ints, verifying: bool = False) -> None:
         q = problem.structure.free
-        self.verifying = verifying  # which is for few holes
+        self.verifying = verifying  # only for data with few holes
         self.problem = problem
         self.sets = sets
-        self.learning = ~have_few_holes(problem.samples)[sets]  # few take too little away
+        self.learning = ~have_few_holes(problem.samples)[sets]  # few hardly change the Hessian
         self.point = np.full((len(sets), q), np.nan)  # of the last query
         self.gradient = np.full((len(sets), q), np.nan)
         self.correction = np.zeros((len(sets), q, q))

@@ -46,8 +46,8 @@ def _covariate_rows(layout: Layout) -> Ints:
 def _covariate_moments(layout: Layout) -> Ints:
     """Return the places of those rows among the packed moments of two levels."""
     p = len(layout.items)
-    within, pairs = square(p)[None], p * (p + 1) / 2
-    places = Moments(2 * pairs + np.arange(p)[None], (1.0 * within, pairs + within))
+    within, pairs = square(p)[None].astype(float), p * (p + 1) // 2
+    places = Moments(2 * pairs + np.arange(p, dtype=float)[None], (within, pairs + within))
     rows = _covariate_rows(layout).tolist()
     return saturated_structure(layout).read_moments(rows, [places])[0].astype(np.int64)
 

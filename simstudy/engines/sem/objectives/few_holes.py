@@ -99,7 +99,7 @@ class Expansion:
         self.r = r
         self.moments = moments
         self.axes, self.sizes = diagonalised(both, *moments.covariances)
-        self.basis = np.linalg.inv(self.axes)
+        self.basis: Floats = np.linalg.inv(self.axes)
         own = slice(*sample.classes.offsets[r : r + 2])
         size, number = sample.classes.size[own], sample.classes.number[own]
         if not 1 + size[-1] * self.sizes.min() > 1 / DOOMED:

@@ -145,6 +145,7 @@ class SlopesFit(Fitted):
     """`theta` and the covariances are as stated; the search's point and scores are as centred."""
 
     objective: SlopesObjective
+    covariance: Floats
 
     def __init__(self, objective: SlopesObjective, settings: ModelSettings, ending: Ending) -> None:
         super().__init__(objective, settings, ending)
