@@ -99,7 +99,7 @@ class Expansion:
         self.r = r
         self.moments = moments
         self.axes, self.sizes = diagonalised(both, *moments.covariances)
-        self.basis: Floats = np.linalg.inv(self.axes)
+        self.basis = np.ascontiguousarray(np.linalg.inv(self.axes), np.float64)
         own = slice(*sample.classes.offsets[r : r + 2])
         size, number = sample.classes.size[own], sample.classes.number[own]
         if not 1 + size[-1] * self.sizes.min() > 1 / DOOMED:
@@ -122,7 +122,7 @@ class Expansion:
 
     def jacobian(self, model: Model, levels: Levels, f: int) -> Floats:
         """Return the moments' derivatives (columns, moments) at fit f, which has these moments."""
-        return _jacobian(model, levels, f, np.ascontiguousarray(self.basis))
+        return _jacobian(model, levels, f, self.basis)
 
     def _by_class(self) -> tuple[Floats, Floats]:
         """Return each class's expected G, and its root of n times the sum of r."""
