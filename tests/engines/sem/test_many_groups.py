@@ -73,7 +73,7 @@ def test_an_arrow_takes_the_steps_of_a_full_matrix_between_bounds():
 @pytest.mark.parametrize(
     "model",
     [
-        {"preset": "configural", "group_equal": ["loadings"]},
+        {"preset": "configural", "group_equal": ["loadings"], "diagnostics": ["reliability"]},
         {"preset": "configural", "group_equal": ["loadings", "intercepts"], "variances": "bounded"},
         {"syntax": COVARIATE, "group_equal": ["loadings"], "standardized": True},
     ],

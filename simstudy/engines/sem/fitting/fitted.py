@@ -50,14 +50,18 @@ class Fitted:
         self.structure = objective.structure
         self.settings = settings
         self.found, self.theta, self.status, self.message, self.warnings, self.fell_back = ending
-        self.covariance: Covariances = self.found.covariance
-        if blocks := objective.blocks:
-            self.covariance = blocks.completed(blocks.from_arrow(self.found.covariance))
+        self.covariance = self.inverse_information()
         self.converged: Bools = self.found.end == End.minimum
         self.sets = np.flatnonzero(self.converged)
 
     def __len__(self) -> int:
         return len(self.status)
+
+    def inverse_information(self) -> Covariances:
+        """Return the optimiser's covariances, which `found` has as an arrow for many groups."""
+        if blocks := self.objective.blocks:
+            return blocks.completed(blocks.from_arrow(self.found.covariance))
+        return self.found.covariance
 
     def spread(self, values: np.ndarray) -> Any:
         """Place what the converged fits have among all."""

@@ -19,6 +19,7 @@ from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter, group_suffix
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.blocks import Covariances
 from simstudy.numerics.statistics import Z_95, joined, wald
 from simstudy.numerics.variance_intervals import limits_by_odds
 
@@ -204,7 +205,7 @@ class Shares:
         return joined(found, wald(self._items, iccs, np.nan * iccs))
 
     def _with_errors(
-        self, fit: Fitted, assessed: Assessment, covariance: Floats
+        self, fit: Fitted, assessed: Assessment, covariance: Covariances
     ) -> tuple[Floats, Floats]:
         groups = [share.group for share in self._shares.values()]
         shares = partial(self.of_model, sizes=assessed.sizes)
@@ -221,7 +222,7 @@ class Shares:
         """
         errors = found.se
         if fit.settings.estimator == "MLR":
-            errors = np.fmax(errors, self._with_errors(fit, assessed, fit.found.covariance)[1])
+            errors = np.fmax(errors, self._with_errors(fit, assessed, fit.inverse_information())[1])
         for i, share in shares.items():
             level, counts = LEVEL_OF[share.kind], fit.samples[share.group].counts
             units = np.maximum(counts[level - 1] - sum(counts[level:]), 1)
