@@ -5,6 +5,7 @@ import textwrap
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,7 +45,8 @@ def check(design: Design, replications: int | None = None) -> str:
     with one_thread(), rare_collections(), located(f"{study.name}: "):
         workshops = [Workshop(cell) for cell in cells]
         sections = [*_populations(workshops), *_models(study, workshops)]
-        estimate = _estimate(study, _spread(workshops, TIMED))
+        estimate, outcomes = _estimate(study, _spread(workshops, TIMED))
+        sections += _idle_labels(study, workshops, outcomes)
     fits = sum(cell.replications * len(cell.models) for cell in study.cells)
     resamples = sum(cell.replications * cell.resamples() for cell in study.cells)
     head = [
@@ -145,6 +147,24 @@ def _twins(study: Study) -> Iterator[str]:
         yield _listed("These cells differ in nothing that affects their data:", lines)
 
 
+def _declared_names(study: Study, workshops: list[Workshop]) -> Iterator[list[str]]:
+    """Yield the parameters and hypotheses of each cell, since only a few cells are tried."""
+    for workshop in workshops:
+        models, truths = workshop.models(columns_of(study.seed, workshop.cell, workshop.population))
+        yield [name for model in models.values() for name in model.names or ()]
+        yield [name for truth in truths.values() for name in (*truth.values, *truth.nulls)]
+
+
+def _idle_labels(study: Study, workshops: list[Workshop], outcomes: list[Outcome]) -> Iterator[str]:
+    if not study.labels:
+        return  # without importing pandas, which is slow
+    from simstudy.summary.printing.labels import idle_labels, reported_names
+
+    names = chain(reported_names(outcomes), _declared_names(study, workshops))
+    if faults := idle_labels(study, names, "the design or its trial fits"):
+        yield "\n".join(f"Warning: {fault}" for fault in faults)
+
+
 def _trial(workshop: Workshop, block: Block) -> tuple[list[Outcome], float]:
     """Run ever more replications until they can be timed; return them, and the seconds of one."""
     if not is_isolated(block.cell):
@@ -165,7 +185,8 @@ def _hopeless(cell: Cell, outcomes: list[Outcome]) -> Iterator[str]:
             yield f"{name}, {cell}: {outcomes[0].fits[name].message[0]}"
 
 
-def _estimate(study: Study, workshops: list[Workshop]) -> str:
+def _estimate(study: Study, workshops: list[Workshop]) -> tuple[str, list[Outcome]]:
+    """Return what a trial run shows, and its fits."""
     seconds = weight = 0.0
     outcomes: list[Outcome] = []
     hopeless: list[str] = []
@@ -193,10 +214,11 @@ def _estimate(study: Study, workshops: list[Workshop]) -> str:
         for r in np.flatnonzero(fit.status == Status.error).tolist()
     )
     notes = {"Errors in the trial replications:": list(errors), "No trial fit succeeded:": hopeless}
-    return "".join(_listed(title, lines) + "\n\n" for title, lines in notes.items() if lines) + (
+    text = "".join(_listed(title, lines) + "\n\n" for title, lines in notes.items() if lines) + (
         f"Estimated time: {_duration(total)} on one core, {_duration(total / workers)} with "
         f"{workers} worker(s). Estimated disk space: {disk / 1e6:,.1f} MB."
     )
+    return text, outcomes
 
 
 def _duration(seconds: float) -> str:

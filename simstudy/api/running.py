@@ -111,9 +111,9 @@ def run(
             raise
 
     from simstudy.api.results import Results  # pandas is slow to import, and the work comes first
-    from simstudy.summary.printing.labels import idle_labels
+    from simstudy.summary.printing.labels import idle_labels, stored_names
 
-    for fault in () if share else idle_labels(snapshot):
+    for fault in () if share else idle_labels(snapshot.study, stored_names(snapshot)):
         warnings.warn(f"{study.name}: {fault}", stacklevel=2)
     return Results(snapshot, snapshot.study)
 

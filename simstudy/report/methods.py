@@ -22,7 +22,7 @@ from simstudy.summary.printing.style import Style
 from simstudy.summary.selection import Selection
 
 MOST_NAMED = 12
-UNSAID = ("syntax", "diagnostics")  # too long for a sentence, or no part of the method
+LONGEST_SYNTAX = 100  # characters, on one line
 
 
 class Described(NamedTuple):
@@ -80,6 +80,19 @@ def _written(value: object) -> str:
     return level_text(value)
 
 
+def _as_typed(settings: Settings) -> Settings:
+    """Return `units` as a table. It is stored as a list of pairs, which keeps its order."""
+    with suppress(KeyError, TypeError, ValueError):  # a function's may be anything
+        return {**settings, "units": dict(settings["units"])}
+    return settings
+
+
+def _is_said(key: str, value: object) -> bool:
+    if key == "syntax":
+        return len(text := str(value)) <= LONGEST_SYNTAX and "\n" not in text
+    return key != "diagnostics"  # which are no part of the method
+
+
 def _shared(settings: Sequence[Settings]) -> Settings:
     """Return the settings, and the parts of a table of them, that are the same in every cell."""
     shared = {}
@@ -93,8 +106,9 @@ def _shared(settings: Sequence[Settings]) -> Settings:
 
 
 def _constants(settings: Sequence[Settings], style: Style) -> list[str]:
-    shared = _shared(settings)
-    return [f"{style.name(key)} = {_written(shared[key])}" for key in shared if key not in UNSAID]
+    shared = _shared([_as_typed(own) for own in settings])
+    said = {key: value for key, value in shared.items() if _is_said(key, value)}
+    return [f"{style.name(key)} = {_written(value)}" for key, value in said.items()]
 
 
 def _populations(study: Study, style: Style) -> Iterator[str]:

@@ -275,3 +275,26 @@ def test_the_first_screen_of_a_saturated_model_has_its_estimates_and_no_empty_ra
     design["populations"] = {"p": {"syntax": "y ~ 0.5*x", "rows": 40}}
     text = run(design, tmp_path).summary("overview")
     assert "REJECTION" not in text and re.search(r"half +5 +0.25 ", text)
+
+
+def test_a_trial_may_vary_its_icc_and_its_methods_give_the_formulas_and_sizes(tmp_path):
+    population = {
+        "engine": "mixed",
+        "syntax": "y ~ 1 + (1 | clinic)",
+        "units": {"clinic": "{clusters}", "row": 7},
+        "values": {"var((Intercept)|clinic)": "{icc}", "var(Residual)": "{1 - icc}"},
+    }
+    design = {
+        "seed": 1,
+        "replications": 2,
+        "grid": {"clusters": [6, 8], "icc": [0.1, 0.3]},
+        "populations": {"clinics": population},
+        "models": {"lmm": {"engine": "mixed", "syntax": "y ~ (1 | clinic)"}},
+    }
+    results = simstudy.run(design, tmp_path / "trial", workers=1)
+    iccs = results.performance(where={"parameter": "icc(clinic)"})
+    assert iccs["true"].tolist() == pytest.approx(iccs["icc"].tolist())
+    results.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "clinics (syntax = y ~ 1 + (1 | clinic), units = {row = 7})" in page
+    assert "lmm (mixed engine, syntax = y ~ (1 | clinic))" in page

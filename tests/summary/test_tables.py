@@ -234,6 +234,38 @@ def test_a_label_that_names_nothing_is_reported(unbroken, tmp_path):
     for warning, (key, meant) in zip(said, wrong.items(), strict=True):
         assert f"is called '{key}'" in str(warning.message)
         assert not meant or f"Did you mean '{meant}'" in str(warning.message)
+    checked = simstudy.check(small(labels=dict.fromkeys([*wrong, *right], "Text")))
+    assert re.findall("Warning: labels: .* is called '(.*?)'", checked) == list(wrong)
+
+
+def test_check_knows_the_names_of_cells_that_it_does_not_try(monkeypatch):
+    monkeypatch.setattr("simstudy.api.checking.TIMED", 1)
+    design = {
+        "seed": 1,
+        "replications": 2,
+        "grid": {"x": ["a", "b"]},
+        "populations": {"p": {"syntax": "y ~ 0.3*{x}", "rows": 50}},
+        "models": {"m": {"syntax": "y ~ {x}"}},
+        "labels": {"y~a": "A", "y~b": "B", "y~c": "C"},
+    }
+    assert re.findall("is called '(.*?)'", simstudy.check(design)) == ["y~c"]
+
+
+def test_the_first_screen_does_not_repeat_a_constant_cluster_size(unbroken):
+    assert "cluster_" not in unbroken.summary("overview")
+
+
+@pytest.mark.parametrize(("rows", "pages"), [(32, 1), (33, 2), (100, 4)])
+def test_a_tall_latex_table_is_cut_into_pages_that_each_have_the_head(rows, pages):
+    rates = pd.DataFrame({"size": np.repeat(range(rows), 2), "model": ["a", "b"] * rows})
+    rates = rates.assign(n=1000, rate=0.5, mcse=0.01, chosen=0.5, chosen_mcse=0.01)
+    text = simstudy.table(rates, "latex", wide="model", labels={"a": "λ₁"})
+    panels = text.split(r"\begin{tabular}")[1:]
+    assert len(panels) == text.count(r"{$\lambda$\textsubscript{1}}") == pages
+    assert max(own.count(r"\\") for own in panels) <= 34
+    assert re.findall(r"(?m)^(\d+) +&", text) == [str(size) for size in range(rows)]
+    assert text.count("Note.") == text.count(r"\linespread{1}") == 1
+    assert ("captionof" in text) == (pages > 1)
 
 
 def test_a_wide_latex_table_is_set_in_panels_that_keep_a_span_together():

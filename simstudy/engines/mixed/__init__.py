@@ -5,10 +5,16 @@ from typing import Any
 from simstudy.core import Capabilities, InputError, Origin, Settings, SharePlot
 from simstudy.engines import WITHHOLDS_PVALUES
 from simstudy.engines.mixed.estimator import MixedEstimator
+from simstudy.engines.mixed.model.families import OWNERS
 from simstudy.engines.mixed.model.specification import formula_of
 from simstudy.engines.mixed.population.given.tables import is_a_table, with_table
 from simstudy.engines.mixed.population.source import MixedPopulation
-from simstudy.engines.mixed.settings import ModelSettings, PopulationSettings, read_predictor
+from simstudy.engines.mixed.settings import (
+    FAMILIES,
+    ModelSettings,
+    PopulationSettings,
+    read_predictor,
+)
 from simstudy.models.formula.parser import EXAMPLE, tidy
 from simstudy.numerics.optimise.newton import rehearse_minimising
 
@@ -31,7 +37,11 @@ def _stated(settings: ModelSettings | PopulationSettings) -> dict[str, Any]:
 
 
 def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:
-    return set(PopulationSettings.model_fields)
+    """Leave out other families' settings, so that `icc` may be a placeholder for normal data."""
+    keys, family = set(PopulationSettings.model_fields), table.get("family", "gaussian")
+    if "family" in offered or family not in list(FAMILIES):  # the grid sets it
+        return keys
+    return {key for key in keys if family in OWNERS.get(key, FAMILIES)}
 
 
 def population_settings(table: Settings, origin: Origin) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A paper's table as Markdown or LaTeX. Text stays text in each."""
 
+import math
 import re
 import unicodedata
 from itertools import accumulate, pairwise
@@ -16,6 +17,8 @@ LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # or \\ would take them as its own
     | {letter: f"$\\{name}$" for letter, name in GREEK.items()}
+    | {chr(0x2080 + digit): rf"\textsubscript{{{digit}}}" for digit in range(10)}
+    | {raised: rf"\textsuperscript{{{digit}}}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
     | {
         "\\": r"\textbackslash{}",
         "~": r"$\sim$",
@@ -26,12 +29,17 @@ LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         "≤": r"$\le$",
         "≥": r"$\ge$",
+        "≠": r"$\ne$",
+        "≈": r"$\approx$",
+        "∞": r"$\infty$",
         "\N{MINUS SIGN}": "$-$",
     }
 )
 # Widths in digits. A panel that is wider than the line shrinks, by at most about 30%.
 NARROW_PAGE, WIDE_PAGE, COLUMN_GAP = 60, 100, 2.4
 SHRINK = r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+PAGE_LINES = 34  # with the head and its rules, they fill an article's page at 12 points
+NO_FLOAT = "% This may run over pages, which a table environment prevents: use \\captionof{table}."
 
 
 def _padded(rows: list[list[str]]) -> list[list[str]]:
@@ -121,6 +129,14 @@ def _panels(table: Paper, columns: range, width: float, depth: int = 0) -> list[
     return panels
 
 
+def _pages(table: Paper) -> list[Paper]:
+    """Cut the rows into even runs that each fit a page. A longtable could not shrink to a line."""
+    rows = len(table.body)
+    count = math.ceil(rows / max(PAGE_LINES - len(table.head), 1)) or 1
+    ends = [math.ceil(rows * page / count) for page in range(count + 1)]
+    return [table._replace(body=table.body[start:stop]) for start, stop in pairwise(ends)]
+
+
 def _tabular(table: Paper) -> list[str]:
     titles = [_latex_text(span.text) for span in table.head[-1]]
     rows = _padded([titles, *([*map(_latex_entry, row)] for row in table.body)])
@@ -133,14 +149,17 @@ def _tabular(table: Paper) -> list[str]:
 
 
 def latex(table: Paper, width: int | None = None) -> str:
-    """A table of over `width` characters is set in stacked panels, each with the stub."""
+    """A table of over `width` characters, or over a page's lines, is set in stacked panels."""
     columns = range(table.stub, len(table.head[-1]))
-    panels = [_tabular(table.panel(own)) for own in _panels(table, columns, width or WIDE_PAGE)]
+    runs = _panels(table, columns, width or WIDE_PAGE)
+    pages = [page for own in runs for page in _pages(table.panel(own))]
+    panels = [_tabular(page) for page in pages]
+    height = sum(len(page.head) + len(page.body) for page in pages)
     packages = "booktabs" + ", graphicx" * any(SHRINK in panel for panel in panels)
-    lines = [
-        f"% Needs \\usepackage{{{packages}}}",
-        "\n\\par\\medskip\n".join(map("\n".join, panels)),
-    ]
+    lines = ["\n\\par\\medskip\n".join(map("\n".join, panels))]
+    if 2 * height > PAGE_LINES:  # a manuscript's double spacing would push rows off the page
+        lines = [r"{\linespread{1}\selectfont", *lines, r"\par}"]
+    lines = [f"% Needs \\usepackage{{{packages}}}", *[NO_FLOAT] * (height > PAGE_LINES), *lines]
     notes = [rf"\textit{{Note.}} {_latex_text(table.note)}"] * bool(table.note)
     notes += [rf"\textsuperscript{{{k}}}{_latex_text(text)}" for k, text in table.footnotes.items()]
     lines += [rf"\par\smallskip{{\footnotesize\raggedright {' '.join(notes)}\par}}"] * bool(notes)

@@ -26,8 +26,10 @@ SELECTED = " Fits without one are no random sample, so a rate that lacks them ma
 
 
 def informative(rows: pd.DataFrame, columns: list[str], study: Study) -> list[str]:
-    """Drop the factors that are empty in these rows, and derived settings that repeat a factor."""
+    """Drop the factors that are empty in these rows, and derived settings that say nothing new."""
     shown = [name for name in columns if rows[name].notna().any()]
+    if all(c.facts.get("cluster_n") == c.spec.settings.get("cluster_size") for c in study.cells):
+        shown = [name for name in shown if name != "cluster_n" or rows[name].nunique() > 1]
     factors = [rows[name].tolist() for name in shown if name in study.factors]
     own = ("population", *study.factors)
     return [name for name in shown if name in own or rows[name].tolist() not in factors]
