@@ -286,3 +286,12 @@ def test_a_wide_latex_table_is_set_in_panels_that_keep_a_span_together():
     whole = simstudy.table(rates, "latex", width=1000, **options)
     assert whole.count(r"\begin{tabular}") == whole.count(r"\resizebox") == 1
     assert "graphicx" in whole.splitlines()[0]
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex"])
+def test_a_label_from_a_word_processor_reads_as_a_typed_one(format):
+    pasted = {"size": "E\u0301cole\u00a0size", "a": "95\u202f%", "size=10": "n\u2009=\u200910"}
+    typed = {"size": "École size", "a": "95 %", "size=10": "n = 10"}
+    tables = [simstudy.table(RATES, format, labels=labels) for labels in (pasted, typed)]
+    assert tables[0] == tables[1]
+    assert "École size" in tables[0]

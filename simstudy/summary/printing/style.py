@@ -1,6 +1,7 @@
 """How a table spells its names and numbers."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from statistics import mode
 from typing import Literal
@@ -24,14 +25,21 @@ class Style(Schema):
     )
     labels: dict[str, str] = setting({}, 'a table of texts, such as {"clusters": "Schools"}')
 
+    def _label(self, key: str, otherwise: str) -> str:
+        """Text from a word processor has unbreakable spaces, and may have its accents apart."""
+        if key not in self.labels:
+            return otherwise
+        text = unicodedata.normalize("NFC", self.labels[key])
+        return level_text("".join(" " if unicodedata.category(c) == "Zs" else c for c in text))
+
     def name(self, column: object) -> str:
-        return level_text(self.labels.get(level_text(column), column))
+        return self._label(text := level_text(column), text)
 
     def level(self, column: object, value: object) -> str:
         """Return the label of "column=level", else that of a name such as a model's."""
         text = level_text(value)
-        own = self.labels.get(text, text) if isinstance(value, str) else text
-        return level_text(self.labels.get(f"{column}={text}", own))
+        own = self._label(text, text) if isinstance(value, str) else text
+        return self._label(f"{column}={text}", own)
 
     def condition(self, column: object, value: object) -> str:
         """Return "column = level", or the label that the level has of its own."""
