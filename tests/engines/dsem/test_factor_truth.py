@@ -81,10 +81,16 @@ def of_level_two(model, between):
     return truth(within + model, population + between)
 
 
-def test_a_solution_with_a_negative_factor_variance_is_found():
-    between = "y1 ~~ -0.2*y2 + 0.2*y3; y2 ~~ 0.3*y3; y4 ~~ 1*y4"
-    expected = {"b~~b.l2": -0.4 / 3, "b=~y2.l2": 1.5, "b=~y3.l2": -1.5, "b=~y4.l2": 0}
-    assert_values(of_level_two("b =~ y1 + y2 + y3 + y4", between), expected)
+@pytest.mark.parametrize(
+    ("between", "name"),
+    [
+        ("y1 ~~ -0.2*y2 + 0.2*y3; y2 ~~ 0.3*y3; y4 ~~ 1*y4", "b~~b.l2"),
+        ("y1 ~~ 0.7*y2 + 0.7*y3; y2 ~~ 0.3*y3; y4 ~~ 1*y4", "y1~~y1.l2"),
+    ],
+)
+def test_a_solution_with_a_negative_variance_gives_no_true_values(between, name):
+    found = of_level_two("b =~ y1 + y2 + y3 + y4", between)
+    assert {name, "b=~y2.l2"} <= set(found.reasons) - set(found.values)
 
 
 def test_a_factor_that_nothing_loads_on_can_take_up_its_markers_covariances():

@@ -225,12 +225,6 @@ class FactorEquations:
         a, b = self.cell(row)
         return float(self.covariance[a, b] / (2 if row.op == "~~" else self.sd[b] ** 2))
 
-    @property
-    def mirror(self) -> Floats:
-        """The signs that take a start across the pole, to where factors' variances are negative."""
-        factors = self.structure.factors
-        return np.array([-1 if row.rhs in factors else 1 for row in self.free.values()])
-
     def intercepts(self, theta: Floats) -> Floats:
         """Return those that give the means, where the factors' own are 0."""
         paths, mean = np.eye(len(self.names)) - self.matrices(theta).paths, self.mean.copy()
@@ -244,14 +238,14 @@ def factor_solution(equations: FactorEquations, generating: Values) -> Values:
     """Return what changes if the model reproduces level 2: other or unidentified values."""
     pairs = ((generating.get(row), row) for row in equations.free.values())
     start = np.array([v if isinstance(v, float) else equations.guess(row) for v, row in pairs])
-    starts = np.array([start, start * equations.mirror]) / equations.units
-    points, at = polished(equations, starts)
-    best = int(not at.length[0] < EXACT)
-    if not at.length[best] < EXACT:
+    (point,), at = polished(equations, start[None] / equations.units)
+    if not at.length[0] < EXACT:
         return {}
-    point = np.where(np.abs(points[best]) < 10 * EXACT, 0.0, points[best])
-    thetas = equivalents(equations, point, at.information[best]) * equations.units
+    point = np.where(np.abs(point) < 10 * EXACT, 0.0, point)
+    thetas = equivalents(equations, point, at.information[0]) * equations.units
     paths, residual, _ = equations.matrices(agreed(thetas, equations.units))
+    if (residual.diagonal() < 0).any():  # which the sampler's variances never are
+        return {}
     intercepts = np.array([equations.intercepts(theta) for theta in thetas])
     known, out = agreed(intercepts, equations.sd), Values()
     for row in equations.structure.between:
