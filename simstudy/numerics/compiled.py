@@ -69,11 +69,8 @@ def section(function: Function) -> Function:
 
 
 def _decorate(function: Function, decorator: Any, **options: Any) -> Function:
-    settings = options | {k: v for k, v in OPTIONS.items() if k not in options}
-    vars(function)["compiled_with"] = {
-        k: v for k, v in settings.items() if k != "pipeline_class" or v is CompactCompiler
-    }
-    return cast(Function, decorator(**settings)(function))
+    vars(function)["compiled_with"] = OPTIONS | options  # part of its digest in the cache
+    return cast(Function, decorator(**OPTIONS | options)(function))
 
 
 def watching_compilation(started: Callable[[], None]) -> AbstractContextManager[Any]:

@@ -26,6 +26,7 @@ import platformdirs
 from numba.core import compiler, serialize
 
 from simstudy.core import try_writing
+from simstudy.numerics import linking
 from simstudy.numerics.simd import instructions
 
 # By a kernel's name, what waits until another process has compiled it.
@@ -67,7 +68,9 @@ class KernelCache:
     def _file(self, signature: Any, codegen: Any) -> Path:
         tools = sys.version_info[:2], numba.__version__, np.__version__, codegen.magic_tuple()
         checks = vars(numba.config)["BOUNDSCHECK"]
-        parts = _contents((tools, checks, self.function, tuple(signature)), set())
+        parts = _contents(
+            (tools, checks, inspect.getsource(linking), self.function, tuple(signature)), set()
+        )
         digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()
         return cache_folder() / f"{self.function.__name__}-{digest[:24]}.nbc"
 

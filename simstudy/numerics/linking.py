@@ -2,8 +2,8 @@
 
 Left alone, numba optimises each helper and makes machine code of it, and then does both again in
 every function that calls it. Here a helper is only translated to LLVM's language. Each kernel takes
-private copies, and is optimised once. That takes less time, and lets LLVM drop
-the arguments that a helper does not read. numba documents the hook as "Customizing the Compiler".
+private copies, and is optimised once. That takes less time, and lets LLVM drop the arguments that a
+helper does not read. numba documents the hook under "Customizing the Compiler".
 """
 
 import re
@@ -44,24 +44,20 @@ class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
             if isinstance(callee, _HelperCode) and callee not in seen:
                 yield from callee.with_helpers(seen)
 
+    def _parsed(self, text: str) -> Any:
+        return llvm.parse_assembly(HEAD.sub(r"\1 optsize", text) if self.is_compact else text)
+
     def finalize(self) -> None:
-        whole = None
-        private: set[str] = set()
-        for code in self.with_helpers(set()):
-            for text in code.texts:
-                module = llvm.parse_assembly(
-                    HEAD.sub(r"\1 optsize", text) if self.is_compact else text
-                )
-                if code is not self:
-                    private.update(own.name for own in module.functions if not own.is_declaration)
-                if whole is None:
-                    whole = module
-                else:
-                    whole.link_in(module)
-            for callee in code.callees:
-                if not isinstance(callee, _HelperCode):
-                    super().add_linking_library(callee)
+        parts = list(self.with_helpers(set()))
+        whole, *own = map(self._parsed, self.texts)
+        copies = [self._parsed(text) for part in parts[1:] for text in part.texts]
+        private = {f.name for module in copies for f in module.functions if not f.is_declaration}
+        for module in own + copies:
+            whole.link_in(module)
         self.add_llvm_module(whole)
+        for callee in (callee for part in parts for callee in part.callees):
+            if not isinstance(callee, _HelperCode):
+                super().add_linking_library(callee)
         for function in self.get_defined_functions():
             if function.name in private:
                 function.linkage = "internal"
