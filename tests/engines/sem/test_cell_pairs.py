@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simstudy.engines.sem.model.moments import Moments
-from simstudy.engines.sem.objectives import cell_pairs, cluster_hessian, fiml
+from simstudy.engines.sem.objectives.missing import cell_pairs, cluster_hessian, fiml
 from simstudy.engines.sem.observed.patterns import patterns_of
 
 

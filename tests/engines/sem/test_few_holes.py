@@ -9,8 +9,9 @@ from simstudy.core import Batch
 from simstudy.engines.sem.fitting import imputed_search, reference
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.structure import structure_of
-from simstudy.engines.sem.objectives import curvature, few_holes, fiml, saturated_scoring
+from simstudy.engines.sem.objectives import curvature, saturated_scoring
 from simstudy.engines.sem.objectives.densities import Incomplete, Scores
+from simstudy.engines.sem.objectives.missing import few_holes, fiml
 from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.numerics.optimise.query import End, Query

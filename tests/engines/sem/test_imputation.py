@@ -9,7 +9,8 @@ from simstudy.core import Batch
 from simstudy.engines.sem.fitting import imputed_search
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.structure import structure_of
-from simstudy.engines.sem.objectives import fiml, saturated_scoring
+from simstudy.engines.sem.objectives import saturated_scoring
+from simstudy.engines.sem.objectives.missing import fiml
 from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.numerics.optimise.query import Query

@@ -16,8 +16,8 @@ from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.densities import Complete
-from simstudy.engines.sem.objectives.few_holes import Expansion, has_few_holes
-from simstudy.engines.sem.objectives.imputation import imputed
+from simstudy.engines.sem.objectives.missing.few_holes import Expansion, has_few_holes
+from simstudy.engines.sem.objectives.missing.imputation import imputed
 from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.objective import Objective, minimise_within, reset
 from simstudy.engines.sem.observed.holes import imputable

@@ -12,7 +12,7 @@ from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.packing import square
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.objectives.few_holes import has_few_holes, verified_trace
+from simstudy.engines.sem.objectives.missing.few_holes import has_few_holes, verified_trace
 from simstudy.engines.sem.objectives.objective import chunks
 from simstudy.engines.sem.objectives.saturated_scoring import score_saturated, suits
 from simstudy.engines.sem.observed.sample import Sample

@@ -5,7 +5,7 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.engines.sem.fitting.normal_fit import NormalFit
 from simstudy.engines.sem.model.moments import Moments
-from simstudy.engines.sem.objectives import fiml
+from simstudy.engines.sem.objectives.missing import fiml
 from simstudy.engines.sem.objectives.three_levels import incomplete
 from simstudy.engines.sem.observed.sites import ThreeLevelSample
 from simstudy.models.lavaan import ram

@@ -12,8 +12,8 @@ from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.packing import pack, packed_gradient
 from simstudy.engines.sem.model.structure import structure_of
-from simstudy.engines.sem.objectives import fiml
 from simstudy.engines.sem.objectives.chain_rule import add_chained
+from simstudy.engines.sem.objectives.missing import fiml
 from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
 from simstudy.engines.sem.objectives.normal_scores import score_fits
 from simstudy.engines.sem.objectives.objective import chunks, reset

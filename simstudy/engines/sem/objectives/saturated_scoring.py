@@ -12,8 +12,8 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.moments import Moments
-from simstudy.engines.sem.objectives.fiml import DOOMED
-from simstudy.engines.sem.objectives.imputation import imputed
+from simstudy.engines.sem.objectives.missing.fiml import DOOMED
+from simstudy.engines.sem.objectives.missing.imputation import imputed
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.engines.sem.observed.holes import holes_of, imputable
 from simstudy.engines.sem.observed.sample import Sample

@@ -18,7 +18,7 @@ from simstudy.engines.sem.model.packing import (
     triangle,
     unpack,
 )
-from simstudy.engines.sem.objectives.fiml import DOOMED
+from simstudy.engines.sem.objectives.missing.fiml import DOOMED
 from simstudy.engines.sem.objectives.normal import LOG_2PI
 from simstudy.engines.sem.objectives.normal_scores import common_basis
 from simstudy.engines.sem.objectives.three_levels import blocks

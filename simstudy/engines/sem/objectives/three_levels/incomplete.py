@@ -12,8 +12,8 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.packing import copies, pack, packed_products, square, unpack
-from simstudy.engines.sem.objectives import fiml
-from simstudy.engines.sem.objectives.cluster_hessian import traces, within_change
+from simstudy.engines.sem.objectives.missing import fiml
+from simstudy.engines.sem.objectives.missing.cluster_hessian import traces, within_change
 from simstudy.engines.sem.observed.patterns import Cells
 from simstudy.engines.sem.observed.sites import SitePatterns
 from simstudy.numerics.compiled import kernel

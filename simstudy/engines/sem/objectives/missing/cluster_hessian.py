@@ -15,7 +15,7 @@ from simstudy.engines.sem.model.packing import (
     square,
     triangle,
 )
-from simstudy.engines.sem.objectives.cell_pairs import Posterior, add_within_rows
+from simstudy.engines.sem.objectives.missing.cell_pairs import Posterior, add_within_rows
 from simstudy.engines.sem.observed.patterns import Cells
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 

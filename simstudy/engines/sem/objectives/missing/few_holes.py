@@ -15,8 +15,8 @@ from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.packing import unpack
 from simstudy.engines.sem.objectives.curvature import Curvature, Spectrum, folded
 from simstudy.engines.sem.objectives.densities import Incomplete, Scores
-from simstudy.engines.sem.objectives.fiml import DOOMED
-from simstudy.engines.sem.objectives.imputation import imputed
+from simstudy.engines.sem.objectives.missing.fiml import DOOMED
+from simstudy.engines.sem.objectives.missing.imputation import imputed
 from simstudy.engines.sem.objectives.saturated_scoring import diagonalised, suits
 from simstudy.engines.sem.observed.holes import Located, holes_of, imputable, located
 from simstudy.engines.sem.observed.sample import Sample

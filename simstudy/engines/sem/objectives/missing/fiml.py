@@ -18,8 +18,8 @@ from simstudy.engines.sem.model.packing import (
     copies,
     square,
 )
-from simstudy.engines.sem.objectives.cell_pairs import Posterior
-from simstudy.engines.sem.objectives.cluster_hessian import (
+from simstudy.engines.sem.objectives.missing.cell_pairs import Posterior
+from simstudy.engines.sem.objectives.missing.cluster_hessian import (
     add_block,
     cluster_hessian,
     mean_hessian,

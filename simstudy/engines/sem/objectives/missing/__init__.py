@@ -1,0 +1,1 @@
+"""The likelihood of data with missing values."""
