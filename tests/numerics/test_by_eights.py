@@ -8,7 +8,7 @@ from simstudy.numerics.linalg.sandwiches import relative_trace, sandwich
 from simstudy.numerics.optimise.systems import Systems, invert_systems, solve_again, solve_systems
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH
-from simstudy.numerics.simd.transposing import add_to_rows, from_rows
+from simstudy.numerics.simd.transposing import from_rows, to_rows
 
 SIZES = [1, 2, 7, 8, 9, 47, 48]
 
@@ -21,7 +21,7 @@ def definite(count, q, seed):
 @compact_kernel
 def there_and_back(source, rows, cells, places, target):
     from_rows(source, rows, source.shape[1], cells)
-    add_to_rows(cells, places, source.shape[1], target)
+    to_rows(cells, places, source.shape[1], target, True)
 
 
 @compact_kernel

@@ -2,17 +2,17 @@
 
 import math
 
-import numpy as np
-
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper
+from simstudy.numerics.compiled import helper_in_place
 
 
-@helper
-def principal_axis(matrix: Floats, floor: float) -> Floats:
-    """Return v such that v v' is close to `matrix` off its diagonal, by power iteration."""
+@helper_in_place
+def principal_axis(matrix: Floats, floor: float, axis: Floats, product: Floats) -> None:
+    """Write v to `axis`, such that v v' is close to `matrix` off its diagonal, by power iteration.
+
+    `product` is room for as many numbers.
+    """
     k = len(matrix)
-    axis, product = np.empty(k), np.empty(k)
     best, most = 0, -1.0
     for i in range(k):
         reach = 0.0
@@ -41,4 +41,3 @@ def principal_axis(matrix: Floats, floor: float) -> Floats:
         gain = math.sqrt(max(value / norm, floor) / length)
         for i in range(k):
             axis[i] = gain * product[i]
-    return axis

@@ -6,8 +6,9 @@ from simstudy.core import Floats
 from simstudy.numerics.compiled import compact_kernel
 from simstudy.numerics.linalg.batched import inverse, trace_of
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.cholesky import factor_lanes, invert_factored_lanes
 from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read, splat, write
-from simstudy.numerics.simd.transposing import add_to_rows, from_rows
+from simstudy.numerics.simd.transposing import from_rows, to_rows
 
 LARGE = 48  # rows, from which numpy is the faster
 
@@ -16,8 +17,8 @@ def sandwich(bread: Floats, meat: Floats) -> Floats:
     """Return each A B A, for symmetric matrices."""
     if bread.shape[1] >= LARGE:
         return bread @ meat @ bread
-    out = np.zeros(bread.shape)
-    _add_sandwiches(np.ascontiguousarray(bread), np.ascontiguousarray(meat), _room(3, bread), out)
+    out = np.empty(bread.shape)
+    _fill_sandwiches(np.ascontiguousarray(bread), np.ascontiguousarray(meat), _room(3, bread), out)
     return out
 
 
@@ -35,7 +36,7 @@ def _room(count: int, like: Floats) -> Floats:
 
 
 @compact_kernel
-def _add_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> None:
+def _fill_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> None:
     q, a, b, half = bread.shape[1], room[0], room[1], room[2]
     fits = np.empty(WIDTH, np.int64)
     for first in range(0, len(out), WIDTH):
@@ -58,7 +59,7 @@ def _add_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> N
         for i in range(q):
             for k in range(i):
                 write(b, k * q + i, read(b, i * q + k))
-        add_to_rows(b, fits[: len(out) - first], q * q, out)
+        to_rows(b, fits[: len(out) - first], q * q, out, np.bool_(False))
 
 
 @compact_kernel
@@ -72,7 +73,9 @@ def _fill_traces(information: Floats, meat: Floats, room: Floats, out: Floats) -
         from_rows(meat, fits, q * q, b)
         for k in range(q):
             write(a, k * q + k, read(a, k * q + k) * (1 + 1e-12) + 1e-150)
-        trace = 0.0 * lanes.invert(a, q)  # NaN unless it is definite
+        factor_lanes(a, q, q)
+        invert_factored_lanes(a, q)
+        trace = splat(0.0)
         for cell in range(q * q):
             trace = multiply_add(read(a, cell), read(b, cell), trace)
         write(out, first // WIDTH, trace)

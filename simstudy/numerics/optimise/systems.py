@@ -8,8 +8,9 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.arrow import Arrow, factor, invert, solve
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.cholesky import factor_lanes, invert_factored_lanes
 from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read, write
-from simstudy.numerics.simd.transposing import add_to_rows, from_rows
+from simstudy.numerics.simd.transposing import from_rows, to_rows
 
 BY_LAPACK = 48  # rows of a full matrix, from which LAPACK is the faster
 
@@ -39,29 +40,16 @@ class Systems(NamedTuple):
 
 @helper_in_place
 def _solve_in_lanes(systems: Systems) -> None:
-    """Find L, where L L' = A, with its diagonal inverted. A last row b' turns into (L^-1 b)'."""
     a, q = systems.cells, systems.sides.shape[1]
     from_rows(systems.matrices, systems.slots, q * q, a)
     from_rows(systems.sides, systems.slots, q, a[q])
-    inverse = lanes.splat(1.0)
-    for j in range(q):
-        for pair in range(j, q + 1, 2):  # two rows at a time keep the processor busy
-            i, other = pair, min(pair + 1, q)
-            first, second = 0.0 - read(a, i * q + j), 0.0 - read(a, other * q + j)
-            for k in range(j):
-                entry = read(a, j * q + k)
-                first = multiply_add(read(a, i * q + k), entry, first)
-                second = multiply_add(read(a, other * q + k), entry, second)
-            if i == j:
-                inverse = 1.0 / lanes.sqrt(0.0 - first)
-            write(a, i * q + j, inverse if i == j else (0.0 - first) * inverse)
-            write(a, other * q + j, (0.0 - second) * inverse)
+    factor_lanes(a, q, q + 1)
     for i in range(q - 1, -1, -1):
         x = read(a, q * q + i) * read(a, i * q + i)
         write(a, q * q + i, x)
         for k in range(i):
             write(a, q * q + k, multiply_add(0.0 - x, read(a, i * q + k), read(a, q * q + k)))
-    for slot in range(WIDTH):  # a pivot that is not positive spoils all after it
+    for slot in range(WIDTH):
         systems.definite[slot] = q == 0 or lanes.get(a, q * q - 1, slot) < np.inf
         for i in range(q):
             systems.sides[slot, i] = lanes.get(a, q * q + i, slot)
@@ -86,11 +74,8 @@ def invert_systems(systems: Systems, arrow: Arrow | None) -> None:
     if arrow is not None or len(systems.slots) == 1:
         invert(arrow, systems.matrices[0], systems.inverses[0])
     elif not systems.inverted[0]:
-        from_rows(systems.matrices, systems.slots, q * q, systems.cells)
-        lanes.invert(systems.cells, q)
-        for place in range(systems.inverses.size):
-            lanes.put(systems.inverses, 0, place, 0.0)
-        add_to_rows(systems.cells, systems.slots, q * q, systems.inverses)
+        invert_factored_lanes(systems.cells, q)
+        to_rows(systems.cells, systems.slots, q * q, systems.inverses, np.bool_(False))
     systems.inverted[0] = True
 
 

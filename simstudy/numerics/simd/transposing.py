@@ -48,16 +48,16 @@ def from_rows(source: Floats, rows: Ints, length: int, target: Lanes) -> None:
 
 
 @helper_in_place
-def add_to_rows(source: Lanes, rows: Ints, length: int, target: Floats) -> None:
-    """Add the first lanes to as many rows of a contiguous array."""
+def to_rows(source: Lanes, rows: Ints, length: int, target: Floats, adds: bool) -> None:
+    """Write the first lanes to as many rows of a contiguous array, or add them."""
     whole = length - length % WIDTH
     for first in range(0, whole, WIDTH):
         square = transposed(source, first)
         for lane in range(WIDTH):
             if lane < len(rows):
-                place = rows[lane] * length + first
-                write_from(target, place, read_from(target, place) + square[lane])
+                place, own = rows[lane] * length + first, square[lane]
+                write_from(target, place, own + read_from(target, place) if adds else own)
     for lane in range(len(rows)):
         for i in range(whole, length):
-            place = rows[lane] * length + i
-            put(target, 0, place, get(target, 0, place) + get(source, i, lane))
+            place, number = rows[lane] * length + i, get(source, i, lane)
+            put(target, 0, place, number + get(target, 0, place) if adds else number)

@@ -13,7 +13,7 @@ from simstudy.engines.sem.observed.sample import Targets
 from simstudy.models.lavaan.ram import COVARIANCE, PATH, Ram, variables
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.order import ordered
-from simstudy.numerics.compiled import compact_kernel, helper
+from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.principal_axis import principal_axis
 
 
@@ -25,19 +25,19 @@ class Factors(NamedTuple):
     variance: Ints  # the place of each factor's variance, -1 if that is fixed at 0
 
 
-@helper
+@helper_in_place
 def current(cell: np.record, theta: Floats) -> float:
     """Return a cell's value, or NaN if it has none yet."""
     return theta[cell.parameter] if cell.parameter >= 0 else cell.value
 
 
-@helper
+@helper_in_place
 def offer(cell: np.record, theta: Floats, value: float) -> None:
     if math.isnan(current(cell, theta)):
         theta[cell.parameter] = value
 
 
-@helper
+@helper_in_place
 def start_factor(
     ram: Ram,
     loadings: Ints,
@@ -46,13 +46,16 @@ def start_factor(
     rest: Floats,
     unit: Floats,
     theta: Floats,
+    items: Ints,
+    room: Floats,
 ) -> None:
     """Start one factor from `rest`, the covariances that earlier factors left, and update them.
 
-    `whole` gains the factor's covariances with all variables, and `unit` its typical size.
+    `whole` gains the factor's covariances with all variables, and `unit` its typical size. `items`
+    and `room` are only worked in.
     """
     k, factor = len(loadings), ram.cells[loadings[0]].b
-    items, given, block = np.empty(k, np.int64), np.empty(k), np.empty((k, k))
+    given, axis, product, block = room[0], room[1], room[2], room[3 : 3 + k, :k]
     for i in range(k):
         items[i] = ram.cells[loadings[i]].a
         given[i] = current(ram.cells[loadings[i]], theta) / unit[items[i]]
@@ -62,7 +65,7 @@ def start_factor(
             block[i, j] = rest[items[i], items[j]] / (unit[items[i]] * unit[items[j]])
         trace += whole[items[i], items[i]] / unit[items[i]] ** 2
     floor = 0.02 * trace / k
-    axis = principal_axis(block, floor)
+    principal_axis(block, floor, axis, product)
 
     along = length = 0.0
     for i in range(k):
@@ -102,17 +105,19 @@ def start_level(
     starts at its sample value times its cell's entry in `covary`.
     """
     p = target.shape[1]
+    whole, rest = np.empty((ram.size, ram.size)), np.empty((ram.size, ram.size))
+    unit, items = np.empty(ram.size), np.empty(ram.size, np.int64)
+    room = np.empty((ram.size + 3, ram.size))
     for r in range(len(theta)):
-        whole, rest = np.zeros((ram.size, ram.size)), np.zeros((ram.size, ram.size))
-        unit = np.empty(ram.size)
         for i in range(ram.size):
             unit[i] = units[r, i] if i < p else 1.0
-        for i in range(p):
-            for k in range(p):
-                whole[i, k] = rest[i, k] = target[r, i, k]
+            for k in range(ram.size):
+                whole[i, k] = rest[i, k] = target[r, i, k] if max(i, k) < p else 0.0
         for i in range(len(factors.variance)):
             loadings = factors.cells[factors.offsets[i] : factors.offsets[i + 1]]
-            start_factor(ram, loadings, factors.variance[i], whole, rest, unit, theta[r])
+            start_factor(
+                ram, loadings, factors.variance[i], whole, rest, unit, theta[r], items, room
+            )
         for i in range(len(ram.cells)):
             cell = ram.cells[i]
             a, b = cell.a, cell.b

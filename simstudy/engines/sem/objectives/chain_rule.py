@@ -9,12 +9,13 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.directions import Model
+from simstudy.engines.sem.objectives.objective import clear_numbers
 from simstudy.models.lavaan.ram import COVARIANCE, PATH, Implied, imply
 from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
-from simstudy.numerics.simd.transposing import add_to_rows
+from simstudy.numerics.simd.transposing import to_rows
 
 
 class RamGradient(NamedTuple):
@@ -150,17 +151,26 @@ def add_levels(
 
 
 @helper_in_place
-def deliver(places: Ints, gradient: Lanes, half_hessian: Lanes, fits: Ints, query: Query) -> None:
-    """Add the first lanes' derivatives to the gradients and Hessians of `fits`, and clear them."""
+def deliver(
+    places: Ints, gradient: Lanes, half_hessian: Lanes, fits: Ints, query: Query, adds: bool
+) -> None:
+    """Add the first lanes' derivatives to the gradients and Hessians of `fits`, and clear them.
+
+    Unless it `adds`, they replace what was there.
+    """
     q = len(places)
     for k in range(q):
         for m in range(k + 1):
             half_hessian[k, m] = half_hessian[m, k] = half_hessian[k, m] + half_hessian[m, k]
     has_all = q == query.gradient.shape[1]
     if has_all:
-        add_to_rows(half_hessian, fits, q * q, query.hessian)
+        to_rows(half_hessian, fits, q * q, query.hessian, adds)
     for lane in range(len(fits)):
         f = np.uint64(fits[lane])
+        if not adds:
+            clear_numbers(query.gradient[f])
+        if not (adds or has_all):
+            clear_numbers(query.hessian[f])
         for k in range(q):
             row = np.uint64(places[k])
             query.gradient[f, row] += lanes.get(gradient, k, lane)
@@ -192,4 +202,6 @@ def add_chained(model: Model, theta: Floats, by_moments: Floats, fits: Ints, que
             lanes.put(flag, 0, lane, 1.0 * query.exact[fits[rows[lane]]])
         imply_levels(model, point, implied)
         add_levels(model, implied, g, flag[0], work, gradient, half_hessian)
-        deliver(model.places, gradient, half_hessian, fits[first : first + used], query)
+        deliver(
+            model.places, gradient, half_hessian, fits[first : first + used], query, np.bool_(True)
+        )

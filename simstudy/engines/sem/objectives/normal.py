@@ -22,7 +22,6 @@ from simstudy.engines.sem.objectives.chain_rule import (
     imply_levels,
     level_in,
 )
-from simstudy.engines.sem.objectives.objective import begin
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.models.lavaan.ram import COVARIANCE, MEAN, Implied
 from simstudy.numerics.compiled import (
@@ -288,8 +287,8 @@ def evaluate(
                 add_pairs(model.directions, counts[1], by_a, by_u, slot + 1, half_hessian)
         add_levels(model, implied, g, own.exact[0], by_ram, gradient, half_hessian)
         for lane in range(used if len(base) else 0):
-            begin(query, fits[lane], base[data[lane]])
-        deliver(model.places, gradient, half_hessian, fits[:used], query)
+            query.value[fits[lane]], query.doomed[fits[lane]] = base[data[lane]], False
+        deliver(model.places, gradient, half_hessian, fits[:used], query, len(base) == 0)
         for lane in range(used):
             query.value[fits[lane]] += lanes.get(own.value, 0, lane)
             query.doomed[fits[lane]] |= lanes.get(own.spike, 0, lane) > 1

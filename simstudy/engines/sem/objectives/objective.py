@@ -138,18 +138,15 @@ def minimise_within(
 
 
 @helper_in_place
-def begin(query: Query, f: int, value: float) -> None:
-    """Begin one fit's answer, with F at this value."""
-    query.value[f], query.doomed[f] = value, False
-    gradient, hessian = query.gradient[f], query.hessian[f]
-    for k in range(len(gradient)):
-        gradient[k] = 0.0
-    for place in range(hessian.size):
-        put(hessian, 0, place, 0.0)
+def clear_numbers(array: Floats) -> None:
+    for place in range(array.size):
+        put(array, 0, place, 0.0)
 
 
 @kernel
 def reset(query: Query, base: Floats, sets: Ints) -> None:
     """Begin the answers of the active fits, with F at its data set's `base`."""
     for f in query.active:
-        begin(query, f, base[sets[f]])
+        query.value[f], query.doomed[f] = base[sets[f]], False
+        clear_numbers(query.gradient[f])
+        clear_numbers(query.hessian[f])
