@@ -83,13 +83,18 @@ def block_count(arrow: Arrow | None) -> int:
 
 
 @helper_in_place
-def scale(arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats) -> None:
-    """Write diag(units) A diag(units) + v v' to `out`, without v v' outside the diagonal blocks."""
+def scale(
+    arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats, whole: bool
+) -> None:
+    """Write diag(units) A diag(units) + v v' to `out`, without v v' outside the diagonal blocks.
+
+    Unless the `whole` of a full matrix is wanted, only its lower triangle is sure to be written.
+    """
     q, width = a.shape
     for k in range(q):
         if arrow is None and q >= WIDTH:
             unit, along = units[k], v[k]
-            for cell in range((q + WIDTH - 1) >> SHIFT):
+            for cell in range(((q - 1 if whole else k) >> SHIFT) + 1):
                 m = min(cell * WIDTH, q - WIDTH)  # the last numbers may be written twice
                 scaled = read_from(a, k * q + m) * unit * read_from(units, m)
                 write_from(out, k * q + m, multiply_add(along, read_from(v, m), scaled))
@@ -124,7 +129,8 @@ def hold(arrow: Arrow | None, a: Floats, b: Floats, given: Floats) -> None:
         for k in range(len(b)):
             if given[k] < np.inf:
                 for m in range(len(b)):
-                    b[m] = given[m] if given[m] < np.inf else b[m] - a[m, k] * given[k]
+                    entry = a[max(k, m), min(k, m)]
+                    b[m] = given[m] if given[m] < np.inf else b[m] - entry * given[k]
                     a[k, m] = a[m, k] = 1.0 * (k == m)
         return
     for k in range(len(b)):

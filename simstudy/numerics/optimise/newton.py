@@ -210,7 +210,7 @@ def verify(query: Query, state: State, f: int, inverse: Floats, arrow: Arrow | N
             fit.culprit, worst = k, inflation
         inside = state.bounds[0, k] < state.theta[f, k] < state.bounds[1, k]
         loose[k], nothing[k] = math.sqrt(2) * state.unit[f, ACCEPTED, k] * inside, 0.0
-    scale(arrow, inverse, loose, nothing, query.hessian[f])
+    scale(arrow, inverse, loose, nothing, query.hessian[f], np.bool_(True))
     definite = fit.damping == 0 and worst * SINGULAR < 1
     return bool(definite and fit.settled and worst * fit.steepest < 0.01)
 

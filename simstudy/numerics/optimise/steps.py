@@ -117,7 +117,7 @@ def pose(
     fit, h, side = state.memory[f], systems.matrices[slot], systems.sides[slot]
     free, pinned = state.free[f, fit.origin], slots.pinned[slot]
     hessian = query.hessian[f] if fit.origin == TRIAL else state.hessian[f]
-    scale(arrow, hessian, free, slots.spring[slot], h)
+    scale(arrow, hessian, free, slots.spring[slot], h, np.bool_(False))
     damping = _damping(fit)
     for k in range(len(side)):
         side[k] = -state.gradient[f, fit.origin, k]

@@ -10,13 +10,13 @@ from simstudy.numerics.linalg.arrow import Arrow, factor, invert, solve
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.cholesky import factor_lanes, invert_factored_lanes
 from simstudy.numerics.simd.lanes import WIDTH, multiply_add, read, write
-from simstudy.numerics.simd.transposing import from_rows, to_rows
+from simstudy.numerics.simd.transposing import from_rows, to_rows, triangles_from_rows
 
 BY_LAPACK = 48  # rows of a full matrix, from which LAPACK is the faster
 
 
 class Systems(NamedTuple):
-    """Each slot has a system A x = b. The caller writes A to `matrices`, and b to `sides`."""
+    """Each slot has a system A x = b. The caller writes b, and A or its lower triangle."""
 
     matrices: Floats  # (slots, q, width)
     sides: Floats  # (slots, q)
@@ -41,7 +41,10 @@ class Systems(NamedTuple):
 @helper_in_place
 def _solve_in_lanes(systems: Systems) -> None:
     a, q = systems.cells, systems.sides.shape[1]
-    from_rows(systems.matrices, systems.slots, q * q, a)
+    if q >= WIDTH:
+        triangles_from_rows(systems.matrices, systems.slots, a)
+    else:
+        from_rows(systems.matrices, systems.slots, q * q, a)
     from_rows(systems.sides, systems.slots, q, a[q])
     factor_lanes(a, q, q + 1)
     for i in range(q - 1, -1, -1):

@@ -6,7 +6,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from simstudy.core import Floats, Ints
-from simstudy.numerics.compiled import helper_in_place
+from simstudy.numerics.compiled import helper_in_place, helper_inlined
 from simstudy.numerics.simd.instructions import GAPS, INDEX, LANES, VECTOR, shuffled, start_of
 from simstudy.numerics.simd.lanes import WIDTH, Lanes, get, put, read_from, write, write_from
 
@@ -32,16 +32,30 @@ def _transpose(context: Any, builder: Any, signature: Any, arguments: Any) -> An
 transposed: Any = intrinsic(lambda _, array, cell: (_SQUARE(array, types.intp), _transpose))
 
 
+@helper_inlined
+def _square_from_rows(source: Floats, rows: Ints, length: int, first: int, target: Lanes) -> None:
+    for lane in range(WIDTH):
+        write(target, first + lane, read_from(source, rows[lane] * length + first))
+    square = transposed(target, first)
+    for i in range(WIDTH):
+        write(target, first + i, square[i])
+
+
+@helper_in_place
+def triangles_from_rows(source: Floats, rows: Ints, target: Lanes) -> None:
+    """Fill the lanes with at least the lower triangles of WIDTH matrices, of WIDTH rows or more."""
+    q = source.shape[1]
+    for k in range(q):
+        for cell in range(k // WIDTH + 1):
+            _square_from_rows(source, rows, q * q, k * q + min(cell * WIDTH, q - WIDTH), target)
+
+
 @helper_in_place
 def from_rows(source: Floats, rows: Ints, length: int, target: Lanes) -> None:
     """Fill the lanes from WIDTH rows of a contiguous array, whose rows have this length."""
     whole = length - length % WIDTH
     for first in range(0, whole, WIDTH):
-        for lane in range(WIDTH):
-            write(target, first + lane, read_from(source, rows[lane] * length + first))
-        square = transposed(target, first)
-        for i in range(WIDTH):
-            write(target, first + i, square[i])
+        _square_from_rows(source, rows, length, first, target)
     for lane in range(WIDTH):
         for i in range(whole, length):
             put(target, i, lane, get(source, 0, rows[lane] * length + i))

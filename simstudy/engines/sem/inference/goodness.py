@@ -13,9 +13,9 @@ from simstudy.engines.sem.fitting.normal_fit import NormalFit
 from simstudy.engines.sem.model.cautions import why_untestable
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
-from simstudy.engines.sem.model.packing import pack
+from simstudy.engines.sem.model.packing import pack, triangle
 from simstudy.models.lavaan.syntax.parameters import LEVELS
-from simstudy.numerics.linalg.batched import correlations, diagonal
+from simstudy.numerics.linalg.batched import diagonal
 from simstudy.numerics.statistics import chi_square, scaled, scaling_factor
 
 
@@ -200,7 +200,18 @@ def _srmr(
         return {"srmr": np.where(with_means, root_mean_square(both), plain)}
     found = {}
     for k, name in enumerate(LEVELS[: layout.levels], 1):
-        cells = np.ix_(range(len(with_means)), layout.places(k), layout.places(k))
-        first, second = (correlations(own.covariances[k - 1][cells]) for own in (wanted, implied))
-        found[f"srmr_{name}"] = root_mean_square(pack(first - second))
+        first, second = (
+            _packed_correlations(own.covariances[k - 1], layout.places(k))
+            for own in (wanted, implied)
+        )
+        found[f"srmr_{name}"] = root_mean_square(first - second)
     return found
+
+
+def _packed_correlations(matrices: Floats, places: list[int]) -> Floats:
+    """Return those of some items, NaN where a variance is not positive."""
+    p, flat = matrices.shape[1], matrices.reshape(len(matrices), -1)
+    rows, columns = (np.array(places, np.int64)[own] for own in triangle(len(places)))
+    variances = flat[:, :: p + 1]
+    sd = np.sqrt(np.where((variances > 0) & (variances < np.inf), variances, np.nan))
+    return flat.take(rows * p + columns, 1) / (sd.take(rows, 1) * sd.take(columns, 1))

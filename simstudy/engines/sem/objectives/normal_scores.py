@@ -31,6 +31,7 @@ class Room(NamedTuple):
     own: Floats  # the scores by the model's parameters
     columns: Floats
     block: Floats
+    rows: Ints
 
 
 @helper
@@ -43,7 +44,8 @@ def _zeros(memory: Floats, rows: int, columns: int) -> Floats:
 @helper
 def common_basis(within: Floats, between: Floats, p: int, varying: int) -> tuple[Floats, Floats]:
     """Return T' and d. The first `varying` items have a within part; the rest are given."""
-    root, b = np.zeros((p, p)), np.zeros((p, p))
+    room = np.zeros((4, p, p))
+    root, b, basis, d = room[0], room[1], room[2], room[3, 0]
     for i in range(p):
         for k in range(p):
             b[i, k] = between[i, k]
@@ -58,7 +60,7 @@ def common_basis(within: Floats, between: Floats, p: int, varying: int) -> tuple
                 for m in range(k + 1):
                     root[k, i] += b[i, m] * whiten[m, k]
         root, b = b, root
-    basis, rest, d = np.zeros((p, p)), root, np.zeros(p)
+    rest = root
     for i in range(p):
         for k in range(p):
             basis[i, k] = whiten[k, i]
@@ -199,7 +201,7 @@ def times_information(information: Floats, jacobian: Floats, out: Floats) -> Non
 def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: Room) -> None:
     """Add the symmetric L R' to these rows and columns of `out`, eight columns at a time."""
     count, length = right.shape
-    columns, rows = _zeros(room.columns, length, WIDTH), np.empty(WIDTH, np.int64)
+    columns, rows = room.columns[: length * WIDTH].reshape(length, WIDTH), room.rows
     for first in range(0, count, WIDTH):
         for m in range(WIDTH):
             rows[m] = min(first + m, count - 1)
@@ -243,6 +245,7 @@ def score_fits(
         unfilled_numbers(len(places) * most),
         unfilled_numbers(max(moments, most) * WIDTH),
         unfilled_numbers(max(p, len(places)) * WIDTH),
+        np.empty(WIDTH, np.int64),
     )
     summed = _zeros(unfilled_numbers(moments * WIDTH), moments, WIDTH)
     jacobian = np.zeros((len(places) if meat.shape[1] else 0, moments))
