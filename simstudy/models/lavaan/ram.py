@@ -14,6 +14,7 @@ from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place, 
 from simstudy.numerics.linalg.dense import is_semidefinite
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.transposing import to_rows
 
 PATH, COVARIANCE, MEAN = 0, 1, 2
 KINDS = {"~": PATH, "~~": COVARIANCE, "~1": MEAN}
@@ -177,9 +178,9 @@ def _implied(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
         lanes.take(every, first, fits)
         lanes.load(theta, fits, point)
         imply(ram, point, own)
-        lanes.store(own.total, fits, total)
-        lanes.store(own.covariance, fits, covariance)
-        lanes.store(own.mean, fits, mean)
+        to_rows(own.total, fits, cells, total, np.bool_(False))
+        to_rows(own.covariance, fits, cells, covariance, np.bool_(False))
+        to_rows(own.mean, fits, ram.size, mean, np.bool_(False))
     return total, covariance, mean
 
 

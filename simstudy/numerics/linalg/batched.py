@@ -28,12 +28,23 @@ def is_definite(matrices: Floats) -> Bools:
     return np.linalg.eigvalsh(scaled)[:, 0] > 1e-11
 
 
+def _scaled(hessians: Floats) -> tuple[Floats, Floats]:
+    """Return units, and the matrices in them with a little added to their unit diagonals."""
+    curvature = diagonal(hessians)
+    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))[..., None]
+    return scale, hessians * (scale * scale.mT) + 1e-12 * np.eye(hessians.shape[-1])
+
+
 def inverse(hessians: Floats) -> Floats:
     """Invert semidefinite matrices. What has no curvature gets a large but finite variance."""
-    curvature = diagonal(hessians)
-    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))
-    outer = scale[..., :, None] * scale[..., None, :]
-    return np.linalg.inv(hessians * outer + 1e-12 * np.eye(hessians.shape[-1])) * outer
+    scale, scaled = _scaled(hessians)
+    return np.linalg.inv(scaled) * (scale * scale.mT)
+
+
+def solved(hessians: Floats, sides: Floats) -> Floats:
+    """Return the products of their `inverse` and `sides` (R, q, k)."""
+    scale, scaled = _scaled(hessians)
+    return scale * np.linalg.solve(scaled, scale * sides)
 
 
 def inverse_forms(hessian: Floats, vectors: Floats) -> Floats:

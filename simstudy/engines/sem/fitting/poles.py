@@ -16,7 +16,7 @@ from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.jacobian import moment_slopes, moment_units, packed_moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.settings import Search
-from simstudy.numerics.linalg.batched import diagonal, inverse, least_squares
+from simstudy.numerics.linalg.batched import diagonal, least_squares, solved
 from simstudy.numerics.optimise.newton import MAX_ITERATIONS
 from simstudy.numerics.optimise.query import End, Minimum
 from simstudy.numerics.statistics import ROUNDING
@@ -82,7 +82,8 @@ def _scoring_step(problem: Problem, sets: Ints, theta: Floats) -> Step:
     runs to infinity or to zero, and so gives the share.
     """
     space, at = problem.structure.space(False), problem.derivatives(sets, theta)
-    step = -(space.widen(inverse(space.narrow(at.hessian))) @ at.gradient[..., None])[..., 0]
+    basis = np.eye(theta.shape[1]) if space.basis is None else space.basis
+    step = -(basis @ solved(space.narrow(at.hessian), basis.T @ at.gradient[..., None]))[..., 0]
     divided, linear = _kinds(problem.structure)
     pull = np.abs(step) * np.sqrt(diagonal(at.hessian))
     leader = divided[pull[:, divided].argmax(axis=1), None]

@@ -29,12 +29,13 @@ def fill_jacobian(model: Model, implied: Levels, f: int, basis: Floats, out: Flo
     for column in range(out.shape[0]):
         for moment in range(out.shape[1]):
             out[column, moment] = 0.0
+    means = np.uint64(len(implied) * pairs)
     for cell in model.directions:
         u, v, column, pair = cell.u, cell.v, cell.column, np.uint64(cell.level * pairs)
-        for i in range(p):
+        for i in range(np.uint64(p)):
             x, y = cell.weight * vectors[u, i], cell.weight * vectors[v, i]
-            out[column, len(implied) * pairs + i] += x * vectors[v, p]
-            for k in range(i + 1):
+            out[column, means + i] += x * vectors[v, p]
+            for k in range(i + np.uint64(1) if cell.kind != MEAN else np.uint64(0)):
                 out[column, pair] += x * vectors[v, k] + y * vectors[u, k]
                 pair += np.uint64(1)
 

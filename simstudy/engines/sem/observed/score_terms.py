@@ -16,7 +16,7 @@ from simstudy.engines.sem.observed.classes import BySize, Classes, Clusters, by_
 from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky_semidefinite
 from simstudy.numerics.simd import lanes
-from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add
 from simstudy.numerics.simd.special import total
 
 CHUNK = 4  # times eight clusters
@@ -80,12 +80,12 @@ def _load(clusters: Clusters, mean: Floats, members: Ints, out: Lanes) -> None:
     if len(members) < WIDTH:
         lanes.clear(out)
     for lane in range(len(members)):
-        j = np.uint64(members[lane])
+        j, first = np.uint64(members[lane]), members[lane] * pairs
         lanes.put(out, 0, lane, 1.0)
         for i in range(p):
             lanes.put(out, 1 + i, lane, clusters.mean[j, i] - mean[i])
         for i in range(pairs):
-            lanes.put(out, 1 + p + pairs + i, lane, clusters.scatter[j, i])
+            lanes.put(out, 1 + p + pairs + i, lane, lanes.get(clusters.scatter, 0, first + i))
     for i in range(p):
         for k in range(i + 1):
             out[1 + p + pair] = out[1 + i] * out[1 + k]
@@ -103,7 +103,8 @@ def _add_products(
     for i in range(chunk.shape[1]):
         a, b, c, d = chunk[0, i], chunk[1, i], chunk[2, i], chunk[3, i]
         for k in range(i + 1):
-            sums[pair] += (a * chunk[0, k] + b * chunk[1, k]) + (c * chunk[2, k] + d * chunk[3, k])
+            own = multiply_add(a, chunk[0, k], multiply_add(b, chunk[1, k], sums[pair]))
+            sums[pair] = multiply_add(c, chunk[2, k], multiply_add(d, chunk[3, k], own))
             pair += np.uint64(1)
 
 
