@@ -27,7 +27,7 @@ def keep_freed_memory() -> None:
 def rare_collections() -> Iterator[None]:
     """Look for garbage cycles less often, while many small objects are made and kept."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(50_000, *thresholds[1:])
+    gc.set_threshold(200_000, *thresholds[1:])
     try:
         yield
     finally:

@@ -17,7 +17,11 @@ from simstudy.design.study import Study
 from simstudy.numerics.compiled import watching_compilation
 from simstudy.numerics.kernel_cache import awaited
 
-SCRIPT = "import sys; from simstudy.runner.compiling import rehearse; rehearse(*sys.argv[1:])"
+# The process is short-lived, and looking for garbage would take a tenth of its time.
+SCRIPT = (
+    "import gc, sys; gc.disable(); "
+    "from simstudy.runner.compiling import rehearse; rehearse(*sys.argv[1:])"
+)
 
 
 def _rehearsals(names: Iterable[str]) -> dict[str, Callable[[], None]]:

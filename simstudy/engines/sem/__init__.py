@@ -7,7 +7,6 @@ from simstudy.engines import WITHHOLDS_PVALUES
 from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.methods import method_of
 from simstudy.engines.sem.model.presets import item_lists
-from simstudy.engines.sem.objectives.densities import rehearse_scores
 from simstudy.engines.sem.population.presets import population_syntax
 from simstudy.engines.sem.population.settings import (
     ConfiguralPopulation,
@@ -18,10 +17,10 @@ from simstudy.engines.sem.population.settings import (
     schema_of,
 )
 from simstudy.engines.sem.population.source import SemPopulation
+from simstudy.engines.sem.rehearsals import REHEARSALS
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.specification import ONE_SOURCE, checked_settings
 from simstudy.models.lavaan.syntax.parser import tidy
-from simstudy.numerics.optimise.newton import rehearse_minimising
 
 
 def _with_listed_items(model: Settings, population: Population) -> Settings:
@@ -39,7 +38,7 @@ CAPABILITIES = Capabilities(
     has_paths=True,
     adapted=_with_listed_items,
     withholds_pvalues=WITHHOLDS_PVALUES["sem"],
-    rehearsals={"advance": rehearse_minimising, "score_fits": rehearse_scores},
+    rehearsals=REHEARSALS,
 )
 POPULATION_DEFAULTS = SharedPopulation.defaults()
 MODEL_DEFAULTS = ModelSettings.defaults()

@@ -180,7 +180,7 @@ def _implied(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
         imply(ram, point, own)
         to_rows(own.total, fits, cells, total, np.bool_(False))
         to_rows(own.covariance, fits, cells, covariance, np.bool_(False))
-        to_rows(own.mean, fits, ram.size, mean, np.bool_(False))
+        to_rows(own.mean.reshape(1, ram.size), fits, ram.size, mean, np.bool_(False))
     return total, covariance, mean
 
 

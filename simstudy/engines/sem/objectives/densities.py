@@ -11,7 +11,6 @@ from simstudy.engines.sem.model.jacobian import jacobians
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.packing import pack, packed_gradient
-from simstudy.engines.sem.model.structure import structure_of
 from simstudy.engines.sem.objectives.chain_rule import add_chained
 from simstudy.engines.sem.objectives.missing import fiml
 from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
@@ -98,16 +97,6 @@ class Complete(Density[Sample]):
         out.statistic[fits], out.saturated_trace[fits] = score_fits(
             self.model, levels, gaps, kinds, *terms, sets, fits, out.meat, out.information
         )
-
-
-def rehearse_scores() -> None:
-    """Compile the score test, by asking for it at no fit."""
-    structure = structure_of("y ~~ y")
-    (levels,), none = structure.implied(np.ones((1, structure.size))), np.empty(0, np.int64)
-    terms, room = no_terms(1), np.empty((0, 1, 1))
-    score_fits(
-        structure.models[0], levels, np.empty((0, 1)), (0, 1), terms, terms, none, none, room, room
-    )
 
 
 class Derivatives(NamedTuple):
