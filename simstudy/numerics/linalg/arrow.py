@@ -84,7 +84,7 @@ def block_count(arrow: Arrow | None) -> int:
 
 @helper_in_place
 def scale(
-    arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats, whole: bool
+    arrow: Arrow | None, a: Floats, units: Floats, v: Floats, out: Floats, whole: bool | np.bool_
 ) -> None:
     """Write diag(units) A diag(units) + v v' to `out`, without v v' outside the diagonal blocks.
 

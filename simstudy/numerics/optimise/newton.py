@@ -202,7 +202,10 @@ def verify(query: Query, state: State, f: int, inverse: Floats, arrow: Arrow | N
     else that curvature may be only an effect of not having arrived, as on a ridge or a flat floor.
     """
     fit, worst = state.memory[f], 0.0
-    loose, nothing = state.free[f, TRIAL], state.gradient[f, TRIAL]  # which are no longer needed
+    loose, nothing = (
+        state.free[f, TRIAL],
+        state.gradient[f, TRIAL],
+    )  # as room: their values are spent
     fit.culprit = 0
     for k in range(len(loose)):
         inflation = abs(inverse[k, diagonal(arrow, k)])  # rounding may turn a singular one negative

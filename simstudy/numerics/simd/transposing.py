@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
@@ -62,7 +63,7 @@ def from_rows(source: Floats, rows: Ints, length: int, target: Lanes) -> None:
 
 
 @helper_in_place
-def to_rows(source: Lanes, rows: Ints, length: int, target: Floats, adds: bool) -> None:
+def to_rows(source: Lanes, rows: Ints, length: int, target: Floats, adds: bool | np.bool_) -> None:
     """Write the first lanes to as many rows of a contiguous array, or add them."""
     whole = length - length % WIDTH
     for first in range(0, whole, WIDTH):

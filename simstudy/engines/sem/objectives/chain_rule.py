@@ -152,7 +152,12 @@ def add_levels(
 
 @helper_in_place
 def deliver(
-    places: Ints, gradient: Lanes, half_hessian: Lanes, fits: Ints, query: Query, adds: bool
+    places: Ints,
+    gradient: Lanes,
+    half_hessian: Lanes,
+    fits: Ints,
+    query: Query,
+    adds: bool | np.bool_,
 ) -> None:
     """Add the first lanes' derivatives to the gradients and Hessians of `fits`, and clear them.
 
