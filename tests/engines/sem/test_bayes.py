@@ -133,8 +133,8 @@ def test_with_much_data_the_posterior_is_that_of_ml(case):
 
 def test_units_change_no_conclusion_and_signs_never_mix():
     data = draw(**TEAMS, clusters=12)
-    fit = bayes("unconstrained", data, ess=1500)
-    other = bayes("unconstrained", data.assign(y1=data["y1"] * 1000 + 5000), ess=1500)
+    fit = bayes("unconstrained", data, ess=6000)
+    other = bayes("unconstrained", data.assign(y1=data["y1"] * 1000 + 5000), ess=6000)
     before, after = table(fit), table(other)
     assert after["est"]["fb=~y1.l2"] == pytest.approx(
         1000 * before["est"]["fb=~y1.l2"], abs=0.2 * after["se"]["fb=~y1.l2"]
@@ -145,6 +145,14 @@ def test_units_change_no_conclusion_and_signs_never_mix():
     loadings = fit.draws().filter(like="fb=~")
     assert (loadings @ loadings.mean() > 0).mean() > 0.95  # about half, if they mixed
     assert loadings.mean().sum() > 0
+
+
+def test_every_draw_of_a_weak_factor_lies_on_the_side_of_their_mean():
+    data = draw(**TEAMS, clusters=12)
+    data[[f"y{i}" for i in range(1, 6)]] /= data.filter(like="y").std()
+    loadings = bayes("unconstrained", data).draws().filter(like="fb=~")
+    mean = loadings.mean()
+    assert (loadings @ mean / np.linalg.norm(mean)).min() > -0.01  # the units are nearly 1
 
 
 def test_what_cannot_change_its_sign_has_no_pvalue():

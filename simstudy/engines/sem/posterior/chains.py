@@ -20,6 +20,7 @@ ACCEPTANCE = 0.8
 TRAVEL = 1.7  # the mean length of a trajectory, in posterior SDs
 MOST_STEPS = 64
 WINDOWS = np.array([0, 2, 4, 8, 14, 24, 40, 60, 88, 94, 100]) / 100  # shares of the warm-up
+REALIGNMENTS = 100
 DECISIVE = math.log(20)  # the log odds at which the loadings' priors choose a factor's sign
 CHECKED = 256  # draws behind the predictive p-value
 
@@ -135,6 +136,23 @@ class Chains:
         theta = self._iterate(sweeps).theta
         flat = theta.reshape(-1, theta.shape[2])
         return (flat * aligning_signs(self.reflections, flat, self.side)).reshape(theta.shape).T
+
+    def on_their_own_side(self, draws: Floats) -> Floats:
+        """Turn all draws (parameters, chains, sweeps) towards their own mean, until it settles.
+
+        The warm-up's few draws leave a weak factor's side uncertain, however long the chains run.
+        Where a prior holds on that side, the side is part of the model, and stays.
+        """
+        if any(self.target.prior.mean[own.parameters].any() for own in self.reflections):
+            return draws
+        flat = draws.reshape(len(draws), -1).T
+        for _ in range(REALIGNMENTS):
+            self._refer_to(flat.mean(axis=0))
+            signs = aligning_signs(self.reflections, flat, self.side)
+            if (signs > 0).all():
+                break
+            flat = flat * signs
+        return flat.T.reshape(draws.shape)
 
     def _iterate(self, count: int) -> Draws:
         rng, shape = self.rng, (count, *self.x.shape)

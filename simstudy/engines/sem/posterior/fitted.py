@@ -106,6 +106,7 @@ class BayesFit(Fitted):
         chains.start_at(start[0], problem.derivatives(np.array([r]), start).hessian[0] / 2)
         posterior = sample_posterior([chains], structure.names, settings)
         if not posterior.fault:
+            posterior = posterior._replace(draws=chains.on_their_own_side(posterior.draws))
             self.predictive[:, r] = chains.predictive_check(posterior.draws)
 
         self.draws = self._as_stated(r, posterior.draws.reshape(structure.free, -1).T)
