@@ -28,10 +28,15 @@ def is_definite(matrices: Floats) -> Bools:
     return np.linalg.eigvalsh(scaled)[:, 0] > 1e-11
 
 
+def _units(hessians: Floats) -> Floats:
+    """Return those that give each matrix a unit diagonal, and 0 for what has no curvature."""
+    curvature = diagonal(hessians)
+    return 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))
+
+
 def _scaled(hessians: Floats) -> tuple[Floats, Floats]:
     """Return units, and the matrices in them with a little added to their unit diagonals."""
-    curvature = diagonal(hessians)
-    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))[..., None]
+    scale = _units(hessians)[..., None]
     return scale, hessians * (scale * scale.mT) + 1e-12 * np.eye(hessians.shape[-1])
 
 
@@ -51,8 +56,7 @@ def inverse_forms(hessian: Floats, vectors: Floats) -> Floats:
     """Return v' H^-1 v for each row v and one matrix H, as its `inverse` would give them."""
     from scipy.linalg import blas, lapack
 
-    curvature = diagonal(hessian)
-    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, np.inf))
+    scale = _units(hessian)
     scaled = hessian * scale
     scaled *= scale[:, None]
     scaled.flat[:: len(scale) + 1] += 1e-12

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from simstudy.core import Floats
-from simstudy.numerics.compiled import compact_kernel
+from simstudy.core import Floats, Ints
+from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.batched import inverse, trace_of
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.cholesky import factor_lanes, invert_factored_lanes
@@ -35,15 +35,21 @@ def _room(count: int, like: Floats) -> Floats:
     return lanes.aligned(count, *like.shape[1:])
 
 
+@helper_in_place
+def _load_eight(left: Floats, right: Floats, first: int, fits: Ints, room: Floats) -> None:
+    """List the `fits` from `first` on, the last for any left over, and load their two matrices."""
+    for lane in range(WIDTH):
+        fits[lane] = min(first + lane, len(left) - 1)
+    from_rows(left, fits, left[0].size, room[0])
+    from_rows(right, fits, left[0].size, room[1])
+
+
 @compact_kernel
 def _fill_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> None:
     q, a, b, half = bread.shape[1], room[0], room[1], room[2]
     fits = np.empty(WIDTH, np.int64)
     for first in range(0, len(out), WIDTH):
-        for lane in range(WIDTH):
-            fits[lane] = min(first + lane, len(out) - 1)
-        from_rows(bread, fits, q * q, a)
-        from_rows(meat, fits, q * q, b)
+        _load_eight(bread, meat, first, fits, room)
         for left, right, product, is_last in ((a, b, half, False), (half, a, b, True)):
             for top in range(0, q, 2):  # two rows at a time keep the processor busy
                 other = min(top + 1, q - 1)
@@ -67,10 +73,7 @@ def _fill_traces(information: Floats, meat: Floats, room: Floats, out: Floats) -
     q, a, b = meat.shape[1], room[0], room[1]
     fits = np.empty(WIDTH, np.int64)
     for first in range(0, len(meat), WIDTH):
-        for lane in range(WIDTH):
-            fits[lane] = min(first + lane, len(meat) - 1)
-        from_rows(information, fits, q * q, a)
-        from_rows(meat, fits, q * q, b)
+        _load_eight(information, meat, first, fits, room)
         for k in range(q):
             write(a, k * q + k, read(a, k * q + k) * (1 + 1e-12) + 1e-150)
         factor_lanes(a, q, q)

@@ -64,6 +64,7 @@ class Chains:
         self.led_by_priors = [
             own for own in self.reflections if prior.mean[list(own.loadings.values())].any()
         ]
+        self.prior_has_sides = any(prior.mean[own.parameters].any() for own in self.reflections)
         self.warm, self.length = False, 0.3
 
     def _favoured_signs(self, theta: Floats, information: Floats) -> Floats:
@@ -116,8 +117,8 @@ class Chains:
         typical = theta * aligning_signs(others, theta[None], self.truth)[0]
         typical /= prior.unit**2  # so that no item counts more for its units
         self.side = {n: typical[k] for own in self.reflections for n, k in own.loadings.items()}
-        if not any(prior.mean[own.parameters].any() for own in self.reflections):
-            return  # the prior is the same on every side
+        if not self.prior_has_sides:
+            return
         shape = len(self.reflections), len(theta)
         sides = Sides(np.zeros(shape), np.zeros(shape, bool))
         for f, (parameters, loadings) in enumerate(self.reflections):
@@ -143,7 +144,7 @@ class Chains:
         The warm-up's few draws leave a weak factor's side uncertain, however long the chains run.
         Where a prior holds on that side, the side is part of the model, and stays.
         """
-        if any(self.target.prior.mean[own.parameters].any() for own in self.reflections):
+        if self.prior_has_sides:
             return draws
         flat = draws.reshape(len(draws), -1).T
         for _ in range(REALIGNMENTS):
