@@ -12,7 +12,7 @@ import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import EnumMeta
 from functools import cache
@@ -20,15 +20,19 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import platformdirs
 from numba.core import compiler, serialize
+from numba.core.runtime import _nrt_python
 
 from simstudy.core import try_writing
 from simstudy.numerics import linking
 from simstudy.numerics.simd import instructions
 
+PLAIN = {str, bytes, int, float, bool, type(None)}
+_source = cache(inspect.getsource)
 # By a kernel's name, what waits until another process has compiled it.
 awaited: dict[str, Callable[[], object]] = {}
 
@@ -44,7 +48,6 @@ class KernelCache:
         return str(cache_folder())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         file = self._file(signature, context.codegen())
         if wait := awaited.get(self.function.__name__):
             wait()
@@ -52,7 +55,7 @@ class KernelCache:
             saved = file.read_bytes()
         except OSError:
             return None
-        return compiler.CompileResult._rebuild(context, *pickle.loads(saved))
+        return _rebuilt(context, *pickle.loads(saved))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:
@@ -68,46 +71,66 @@ class KernelCache:
     def _file(self, signature: Any, codegen: Any) -> Path:
         tools = sys.version_info[:2], numba.__version__, np.__version__, codegen.magic_tuple()
         checks = vars(numba.config)["BOUNDSCHECK"]
-        parts = _contents(
-            (tools, checks, inspect.getsource(linking), self.function, tuple(signature)), set()
+        texts: list[str] = []
+        _describe(
+            [(tools, checks, _source(linking), self.function, tuple(signature))], set(), texts
         )
-        digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()
+        digest = hashlib.sha256("\0".join(texts).encode()).hexdigest()
         return cache_folder() / f"{self.function.__name__}-{digest[:24]}.nbc"
 
 
-def _contents(value: Any, seen: set[Any]) -> Iterator[str]:
-    """Yield texts that change whenever the machine code made from `value` would."""
-    value = getattr(value, "py_func", value)  # a kernel that another one calls
-    if isinstance(value, FunctionType) and hasattr(value, "compiled_with"):
-        yield f"{value.__module__}.{value.__qualname__}"
-        if value not in seen:
-            seen.add(value)
-            yield from _contents(_ingredients(value), seen)
-    elif isinstance(value, CodeType):
-        yield from _contents((value.co_code, value.co_names, value.co_consts), seen)
-    elif isinstance(value, tuple | list | dict):
-        yield f"{type(value).__name__} {len(value)} {getattr(value, '_fields', '')}"
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from _contents(item, seen)
-    elif isinstance(value, set | frozenset):
-        yield repr(sorted(map(repr, value)))
-    elif isinstance(value, np.ndarray):
-        yield f"{value.dtype} {value.shape} {value.tobytes().hex()}"
-    elif isinstance(value, numba.types.Type):
-        inner = [getattr(value, name, None) for name in ("instance_class", "types", "dtype")]
-        yield from _contents([getattr(value, "symbol", str(value)), *inner], seen)
-    elif isinstance(value, type):
-        members = list(value) if isinstance(value, EnumMeta) else getattr(value, "_fields", None)
-        yield f"{value.__module__}.{value.__qualname__} {members}"
-    elif isinstance(value, ModuleType) or callable(value):
-        yield value.__name__
-        if hasattr(value, "_defn"):  # an intrinsic, whose module also defines types and operators
-            modules = sys.modules[value._defn.__module__], instructions
-            unseen = [module for module in modules if module not in seen]
-            seen.update(unseen)
-            yield from map(inspect.getsource, unseen)
-    else:
-        yield repr(value)
+def _rebuilt(context: Any, code: Any, description: Any, *rest: Any) -> Any:
+    """Load a kernel without what numba needs only to compile, which takes ten times as long.
+
+    That is its registries, its runtime's library (a kernel has a copy), and the kernel's bitcode,
+    which is read only if a kernel that calls this one is compiled.
+    """
+    for name, address in _nrt_python.c_helpers.items():
+        llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+    name, kind, (machine_code, bitcode) = code
+    outline = f'define void @"{description.llvm_cpython_wrapper_name}"() {{ ret void }}'
+    code = name, kind, (machine_code, llvm.parse_assembly(outline).as_bitcode())
+    result = compiler.CompileResult._rebuild(context, code, description, *rest)
+    result.library._get_module_for_linking = lambda: llvm.parse_bitcode(bitcode)
+    return result
+
+
+def _describe(values: Iterable[Any], seen: set[Any], texts: list[str]) -> None:
+    """Add texts that change whenever the machine code made from `values` would."""
+    for given in values:
+        if type(given) in PLAIN:
+            texts.append(repr(given))
+            continue
+        value = getattr(given, "py_func", given)  # a kernel that another one calls
+        if isinstance(value, (tuple, list, dict)):
+            texts.append(f"{type(value).__name__} {len(value)} {getattr(value, '_fields', '')}")
+            _describe(value.items() if isinstance(value, dict) else value, seen, texts)
+        elif isinstance(value, FunctionType) and hasattr(value, "compiled_with"):
+            texts.append(f"{value.__module__}.{value.__qualname__}")
+            if value not in seen:
+                seen.add(value)
+                _describe([_ingredients(value)], seen, texts)
+        elif isinstance(value, CodeType):
+            _describe([(value.co_code, value.co_names, value.co_consts)], seen, texts)
+        elif isinstance(value, set | frozenset):
+            texts.append(repr(sorted(map(repr, value))))
+        elif isinstance(value, np.ndarray):
+            texts.append(f"{value.dtype} {value.shape} {value.tobytes().hex()}")
+        elif isinstance(value, type):
+            fields = list(value) if isinstance(value, EnumMeta) else getattr(value, "_fields", None)
+            texts.append(f"{value.__module__}.{value.__qualname__} {fields}")
+        elif isinstance(value, numba.types.Type):
+            inner = [getattr(value, name, None) for name in ("instance_class", "types", "dtype")]
+            _describe([[getattr(value, "symbol", str(value)), *inner]], seen, texts)
+        elif isinstance(value, ModuleType) or callable(value):
+            texts.append(value.__name__)
+            if hasattr(value, "_defn"):  # an intrinsic, whose module also has types and operators
+                modules = sys.modules[value._defn.__module__], instructions
+                unseen = [module for module in modules if module not in seen]
+                seen.update(unseen)
+                texts += map(_source, unseen)
+        else:
+            texts.append(repr(value))
 
 
 def _ingredients(function: Any) -> list[Any]:

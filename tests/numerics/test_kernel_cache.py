@@ -64,6 +64,31 @@ def test_a_kernel_is_compiled_again_when_what_it_holds_changes_and_only_then(tmp
     assert edit_and_run("constants.py", *fields) == "22222 0"
 
 
+CALLS = """
+import sys
+import numpy as np
+from simstudy.numerics.compiled import kernel
+@kernel
+def squares(n):
+    return np.arange(n) ** 2
+@kernel
+def total(n):
+    return squares(n).sum()
+print(squares(4)[-1], len(squares.stats.cache_hits), "numba.np.polynomial" in sys.modules)
+if sys.argv[1:]:
+    print(total(4))
+"""
+
+
+def test_a_cached_kernel_loads_without_the_compiler_and_can_be_called_by_a_new_one(tmp_path):
+    (tmp_path / "main.py").write_text(CALLS)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    command = [sys.executable, "-B", tmp_path / "main.py"]
+    assert subprocess.check_output(command, env=environment).split() == [b"9", b"0", b"True"]
+    printed = subprocess.check_output([*command, "more"], env=environment)
+    assert printed.split() == [b"9", b"1", b"False", b"14"]
+
+
 @pytest.fixture
 def folder_for(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
