@@ -1,4 +1,9 @@
-"""The results of a study, read from its folder."""
+"""The results of a study, read from its folder.
+
+Each table imports what it needs: pandas takes longer to import than a small study to run.
+"""
+
+from __future__ import annotations
 
 import os
 import warnings
@@ -7,19 +12,17 @@ from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-import pandas as pd
-
 from simstudy.api.progress import Progress
-from simstudy.api.summarising import LAYOUT, Request, summary_text
 from simstudy.core import InputError
 from simstudy.design.study import Study
 from simstudy.store.snapshot import Snapshot
-from simstudy.summary import effects, estimates, frames, paired, rates
-from simstudy.summary.selection import Common, Names, Selection, Where, listed
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from simstudy.api.replay import Replay
     from simstudy.report.plots import Plots
+    from simstudy.summary.selection import Common, Names, Selection, Where
 
 
 Options = ParamSpec("Options")
@@ -28,12 +31,12 @@ ATTEMPTS = 4
 
 
 def _rereading(
-    method: Callable[Concatenate["Results", Options], Answer],
-) -> Callable[Concatenate["Results", Options], Answer]:
+    method: Callable[Concatenate[Results, Options], Answer],
+) -> Callable[Concatenate[Results, Options], Answer]:
     """Start again if another process tidies a part away in the middle of the reading."""
 
     @wraps(method)
-    def patient(self: "Results", /, *args: Options.args, **kwargs: Options.kwargs) -> Answer:
+    def patient(self: Results, /, *args: Options.args, **kwargs: Options.kwargs) -> Answer:
         for _ in range(ATTEMPTS - 1):
             try:
                 return method(self, *args, **kwargs)
@@ -46,12 +49,12 @@ def _rereading(
 
 
 def _summary(
-    method: Callable[Concatenate["Results", Options], pd.DataFrame],
-) -> Callable[Concatenate["Results", Options], pd.DataFrame]:
+    method: Callable[Concatenate[Results, Options], pd.DataFrame],
+) -> Callable[Concatenate[Results, Options], pd.DataFrame]:
     """Give a summary the design's labels, which tables show in place of its names."""
 
     @wraps(method)
-    def labelled(self: "Results", /, *args: Options.args, **kwargs: Options.kwargs) -> pd.DataFrame:
+    def labelled(self: Results, /, *args: Options.args, **kwargs: Options.kwargs) -> pd.DataFrame:
         summary = method(self, *args, **kwargs)
         if labels := self._opened.study.labels:
             summary.attrs["labels"] = labels
@@ -95,41 +98,51 @@ class Results:
     @cached_property
     def cells(self) -> pd.DataFrame:
         """One row per cell; `cell` is its key in the raw Parquet files."""
-        return frames.cell_frame(self._opened.study).reset_index()
+        from simstudy.summary.frames import cell_frame
+
+        return cell_frame(self._opened.study).reset_index()
+
+    @_rereading
+    def _table(self, name: str) -> pd.DataFrame:
+        from simstudy.summary.frames import table_frame
+
+        return table_frame(self._snapshot, name)
 
     @cached_property
-    @_rereading
     def fits(self) -> pd.DataFrame:
-        return frames.table_frame(self._snapshot, "fits")
+        return self._table("fits")
 
     @cached_property
-    @_rereading
     def tests(self) -> pd.DataFrame:
-        return frames.table_frame(self._snapshot, "tests")
+        return self._table("tests")
 
     @cached_property
-    @_rereading
     def estimates(self) -> pd.DataFrame:
-        return frames.table_frame(self._snapshot, "estimates")
+        return self._table("estimates")
 
     @cached_property
-    @_rereading
     def indices(self) -> pd.DataFrame:
-        return frames.table_frame(self._snapshot, "indices")
+        return self._table("indices")
 
     def _select(
         self, include: Names = None, common: Common = False, where: Where = None
     ) -> Selection:
+        from simstudy.summary.selection import Selection
+
         return Selection(self._snapshot, include, common, where)
 
     @_summary
     def convergence(self, by: Names = None, *, where: Where = None) -> pd.DataFrame:
         """Return the shares of converged and of admissible fits, and the count of each status."""
+        from simstudy.summary import rates
+
         return rates.convergence(self._select(where=where), by)
 
     @_summary
     def messages(self, by: Names = None, *, where: Where = None) -> pd.DataFrame:
         """Return each distinct status, message and warning with its count."""
+        from simstudy.summary import rates
+
         return rates.messages(self._select(where=where), by)
 
     @_summary
@@ -147,6 +160,8 @@ class Results:
 
         `bradley`, "liberal" or "stringent", adds the column `outside_bradley`.
         """
+        from simstudy.summary import rates
+
         return rates.rejection_rates(self._select(include, common, where), alpha, by, bradley)
 
     @_summary
@@ -163,6 +178,8 @@ class Results:
 
         `alpha` is the level for `power`. Coverage is that of the stored intervals.
         """
+        from simstudy.summary import estimates
+
         return estimates.performance(self._select(include, common, where), alpha, by)
 
     @_summary
@@ -175,7 +192,7 @@ class Results:
         where: Where = None,
     ) -> pd.DataFrame:
         """Return each statistic's mean, variance and quantiles, and those of its reference."""
-        from simstudy.summary import distributions  # scipy is slow to import
+        from simstudy.summary import distributions
 
         return distributions.test_statistics(self._select(include, common, where), by)
 
@@ -197,7 +214,7 @@ class Results:
     @_summary
     def model_selection(
         self,
-        criterion: Names = paired.CRITERIA,
+        criterion: Names = ("aic", "bic"),
         by: Names = None,
         include: Names = None,
         *,
@@ -210,6 +227,8 @@ class Results:
         loses to those that did not.
         """
         from simstudy.api.likelihoods import check_same_data, refits_within_bounds
+        from simstudy.summary import paired
+        from simstudy.summary.selection import listed
 
         selection = self._select(include, common, where)
         check_same_data(selection, self._live)
@@ -229,6 +248,8 @@ class Results:
         where: Where = None,
     ) -> pd.DataFrame:
         """Return each model's "estimates" or "tests" against the reference's, on the same data."""
+        from simstudy.summary import paired
+
         return paired.differences(self._select(include, common, where), reference, of, alpha, by)
 
     @_summary
@@ -247,6 +268,8 @@ class Results:
         `measure` is "converged", "admissible", "rate" or a column of `performance`. Each model,
         and each level of `by`, has an analysis of its own.
         """
+        from simstudy.summary import effects
+
         return effects.eta_squared(self._select(include, common, where), measure, alpha, by)
 
     def summary(
@@ -268,6 +291,8 @@ class Results:
         `options` are those of the table's own method, such as `where` or `reference`, and those
         of `simstudy.table`, such as `percent` or `to`.
         """
+        from simstudy.api.summarising import LAYOUT, Request, summary_text
+
         options |= {"alpha": None if alpha == 0.05 else alpha, "by": by, "include": include}
         layout = {"format": format, "wide": wide, "rounded": rounded or None}
         layout |= {name: options.pop(name, None) for name in LAYOUT}
@@ -276,7 +301,7 @@ class Results:
         return summary_text(self, self._opened.study, request)
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Figures of these results, such as `results.plot.rejection_rates()`."""
         from simstudy.report.plots import Plots  # matplotlib is slow to import
 
@@ -299,7 +324,7 @@ class Results:
         )
         return path
 
-    def _replay(self, cell: Mapping[str, Any]) -> "Replay":
+    def _replay(self, cell: Mapping[str, Any]) -> Replay:
         from simstudy.api.replay import Replay  # which imports numba, as no summary should
 
         return Replay(self._opened.study, cell, self._live)

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simstudy.api import precision
 from simstudy.api.notebook import meter_for
 from simstudy.api.progress import check_shards
+from simstudy.api.results import Results
 from simstudy.core import InputError, rare_collections
 from simstudy.design.reader import Design
 from simstudy.design.resolve import resolve
@@ -24,9 +25,6 @@ from simstudy.store import folder as store
 from simstudy.store.files import write_beside, writing
 from simstudy.store.snapshot import Snapshot
 from simstudy.store.tenure import Displaced
-
-if TYPE_CHECKING:
-    from simstudy.api.results import Results
 
 Folder = str | os.PathLike[str]
 
@@ -59,7 +57,7 @@ def run(
     overwrite: bool = False,
     mcse: float | None = None,
     progress: bool = True,
-) -> "Results":
+) -> Results:
     """Run what `out` still lacks of a design, which is a TOML file or a dict of the same shape.
 
     `workers` defaults to the CPUs that this process was given. `shard="I/N"` does one of N shares.
@@ -110,11 +108,11 @@ def run(
                 store.clear(folder)  # so that the corrected design is not taken for another study
             raise
 
-    from simstudy.api.results import Results  # pandas is slow to import, and the work comes first
-    from simstudy.summary.printing.labels import idle_labels, stored_names
+    if not share and snapshot.study.labels:
+        from simstudy.summary.printing.labels import idle_labels, stored_names  # needs pandas
 
-    for fault in () if share else idle_labels(snapshot.study, stored_names(snapshot)):
-        warnings.warn(f"{study.name}: {fault}", stacklevel=2)
+        for fault in idle_labels(snapshot.study, stored_names(snapshot)):
+            warnings.warn(f"{study.name}: {fault}", stacklevel=2)
     return Results(snapshot, snapshot.study)
 
 
@@ -157,10 +155,8 @@ def submit(
     return f"Submitted job {job} with {len(unfinished)} of {shards} shards. Logs: {logs}"
 
 
-def merge(*folders: Folder, out: Folder | None = None) -> "Results":
+def merge(*folders: Folder, out: Folder | None = None) -> Results:
     """Copy the results of all folders into `out`, by default the first, and leave each row once."""
-    from simstudy.api.results import Results
-
     if not folders:
         raise InputError("name at least one results folder to merge.")
     target = Path(folders[0] if out is None else out).absolute()

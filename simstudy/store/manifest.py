@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from simstudy.core import InputError, rare_collections
 from simstudy.design.study import Cell, Spec, Study
+from simstudy.store.arrays import array_of
 from simstudy.store.files import atomic
 
 FORMAT = 1
@@ -133,7 +134,7 @@ def write_manifest(folder: Path, study: Study, more_versions: list[dict[str, str
 def cell_table(study: Study) -> pa.Table:
     """Return one row per cell: its key, population, factor levels and facts."""
     columns: dict[str, Any] = {
-        "cell": pa.array([cell.key for cell in study.cells], pa.int64()),
+        "cell": [cell.key for cell in study.cells],
         "population": [cell.population for cell in study.cells],
     }
     for name, levels in study.factors.items():
@@ -145,4 +146,4 @@ def cell_table(study: Study) -> pa.Table:
     for name in dict.fromkeys(name for cell in study.cells for name in cell.facts):
         values = [cell.facts.get(name) for cell in study.cells]
         columns[name] = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
-    return pa.table(columns)
+    return pa.table({name: array_of(values) for name, values in columns.items()})

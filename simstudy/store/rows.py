@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.core import MEASURES, BatchFit, Comparison, Ints, Outcome, Status, Texts, Truth
+from simstudy.store.arrays import number_array, text_array
 
 TEXT, REAL = pa.dictionary(pa.int32(), pa.string()), pa.float64()
 # Every table has the fit's status, so that a summary needs no join.
@@ -79,28 +80,18 @@ class _Table:
     def finish(self) -> pa.Table:
         arrays = []
         for name, kind in zip(self.schema.names, self.schema.types, strict=True):
-            dtype: Any = (
-                np.int32 if kind == TEXT else kind.to_pandas_dtype() if name in KEYS else float
-            )
+            dtype = np.int32 if kind == TEXT else str(kind) if name in KEYS else float
             values = self._joined((columns[name] for _, columns, _ in self.blocks), dtype)
             if kind == TEXT:
-                words = pa.array(list(self.words[name]), pa.string())
-                arrays.append(
-                    pa.DictionaryArray.from_arrays(_arrow(values, values >= 0), words, safe=False)
-                )
+                codes = number_array(values, values >= 0)
+                words = text_array(list(self.words[name]))
+                arrays.append(pa.DictionaryArray.from_arrays(codes, words, safe=False))
             else:
-                arrays.append(_arrow(values, values == values).cast(kind, safe=False))
+                arrays.append(number_array(values, values == values).cast(kind, safe=False))
         table = pa.Table.from_arrays(arrays, schema=self.schema)
         if all(keep is True for _, _, keep in self.blocks):
             return table
         return table.filter(self._joined((keep for _, _, keep in self.blocks), bool))
-
-
-def _arrow(values: np.ndarray, valid: np.ndarray) -> pa.Array:
-    bitmap = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)]
-    )
 
 
 def tables_of(outcomes: Iterable[Outcome]) -> dict[str, pa.Table]:

@@ -53,6 +53,14 @@ from simstudy.sampling.shapes import Cubic, fleishman, normal_correlations
 MOST_LEVELS = 300  # of a level that can be a factor
 
 
+def _categories(labels: list[str]) -> Any:
+    if labels == sorted(labels):
+        return np.array(labels, object)
+    import pandas as pd
+
+    return pd.Categorical(labels, labels)  # which keeps their order
+
+
 class MixedPopulation:
     """An outcome around X b + Z u, with independent effects for the units of each grouping."""
 
@@ -271,14 +279,8 @@ class MixedPopulation:
 
     @cached_property
     def labels(self) -> dict[str, Any]:
-        """What the codes of each text stand for. Categories keep an order that is not sorted."""
-        import pandas as pd
-
-        levels = {name: list(self.sources[name].labels) for name in self.columns.texts}
-        return {
-            name: np.array(own, object) if own == sorted(own) else pd.Categorical(own, own)
-            for name, own in levels.items()
-        }
+        """What the codes of each text stand for."""
+        return {name: _categories(list(self.sources[name].labels)) for name in self.columns.texts}
 
     def lay_out(self, streams: Streams) -> tuple[DesignTable, Batch]:
         """Draw the design table; return it as data too, with the outcome left at zero."""
