@@ -33,12 +33,12 @@ def _positive_counts(information: Floats, points: Floats) -> Floats:
     """
     count, k, _ = information.shape
     shares, rows = np.zeros((count, k + 1)), np.empty(WIDTH, np.int64)
-    z, score, x, every = lanes.zeros(k), lanes.zeros(k), lanes.zeros(k), np.arange(len(points))
+    z, score, x = lanes.zeros(k), lanes.zeros(k), lanes.zeros(k)
     for r in range(count):
         own, root = information[r], information[r].copy()
         cholesky(root)
         for first in range(0, len(points), WIDTH):
-            lanes.take(every, first, rows)
+            lanes.take(first, len(points), rows)
             lanes.load(points, rows, z)
             for i in range(k):
                 score[i] = x[i] = lanes.splat(0.0)
@@ -71,10 +71,8 @@ def mixture_weights(covariance: Floats) -> Floats:
 
 def chi_bar_square(test: Test, covariance: Floats) -> Test:
     """Refer a test to its mixture, when k of its df hold variances with these covariances at 0."""
-    k, known = (
-        covariance.shape[1],
-        ~np.isnan(test.pvalue) & np.isfinite(covariance).all(axis=(1, 2)),
-    )
+    k = covariance.shape[1]
+    known = ~np.isnan(test.pvalue) & np.isfinite(covariance).all(axis=(1, 2))
     statistic, pvalue = test.statistic[known, None], np.full(len(known), np.nan)
     df = test.df[known, None] - k + np.arange(k + 1)
     tails = np.where(df > 0, special.chdtrc(np.maximum(df, 1), statistic), statistic <= 0)

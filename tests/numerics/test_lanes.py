@@ -6,6 +6,7 @@ import pytest
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.simd import lanes, rows
 from simstudy.numerics.simd.lanes import WIDTH, read, write
+from simstudy.numerics.simd.transposing import to_rows
 
 
 @kernel
@@ -19,13 +20,13 @@ def arithmetic(given, out):
 
 @kernel
 def inverses(flat, n, out, logs):
-    chosen, members = np.empty(WIDTH, np.int64), np.arange(len(flat))
+    chosen = np.empty(WIDTH, np.int64)
     a = lanes.matrix(n, n)
     for first in range(0, len(flat), WIDTH):
-        count = lanes.take(members, first, chosen)
+        count = lanes.take(first, len(flat), chosen)
         lanes.load(flat, chosen, a)
         write(logs[first:], 0, lanes.invert(a, n))
-        lanes.store(a, chosen, out)
+        to_rows(a, chosen, n * n, out, False)
     return count
 
 

@@ -1,4 +1,7 @@
-"""A parameter table as RAM matrices: v = A v + e, with Cov(e) = S and E(e) = alpha, per level."""
+"""A parameter table as RAM matrices: v = A v + e, with Cov(e) = S and E(e) = alpha, per level.
+
+Derivation: docs/methods/sem.md, "Implied moments".
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -173,9 +176,9 @@ def _implied(ram: Ram, theta: Floats) -> tuple[Floats, Floats, Floats]:
     count, cells, own = len(theta), ram.size * ram.size, blank(ram)
     total, covariance = np.empty((count, cells)), np.empty((count, cells))
     mean, point = np.empty((count, ram.size)), lanes.zeros(theta.shape[1])
-    every, fits = np.arange(count), np.empty(WIDTH, np.int64)
+    fits = np.empty(WIDTH, np.int64)
     for first in range(0, count, WIDTH):
-        lanes.take(every, first, fits)
+        lanes.take(first, count, fits)
         lanes.load(theta, fits, point)
         imply(ram, point, own)
         to_rows(own.total, fits, cells, total, np.bool_(False))

@@ -115,9 +115,8 @@ def scaled_row(
         total += (a[k, m] * units[k] * units[i] * (times > 0) + (times == 1) * v[k] * v[i]) * x[i]
     if arrow is not None:
         m = arrow.diagonal[k]
-        for i in range(
-            len(a) if arrow.copies[0, m] == 2 else 0
-        ):  # a shared row is stored by others
+        is_shared = arrow.copies[0, m] == 2  # and so is stored by the other rows
+        for i in range(len(a) if is_shared else 0):
             total += (arrow.copies[i, m] == 2) * a[i, m] * units[k] * units[i] * x[i]
     return total
 

@@ -1,6 +1,6 @@
 """Linear algebra for a small matrix of each fit, with the fits' axis first."""
 
-from contextlib import suppress
+import math
 
 import numpy as np
 
@@ -18,12 +18,19 @@ def correlations(matrices: Floats) -> Floats:
     return matrices / (sd[:, :, None] * sd[:, None, :])
 
 
+def all_have_roots(matrices: Floats) -> bool:
+    """Say whether every one has a Cholesky factor."""
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
 def is_definite(matrices: Floats) -> Bools:
     if not matrices.shape[1]:
         return np.ones(len(matrices), bool)
     scaled = np.nan_to_num(correlations(matrices))
-    with suppress(np.linalg.LinAlgError):  # a quicker proof that all are, by a wide margin
-        np.linalg.cholesky(scaled - 1e-9 * np.eye(scaled.shape[1]))
+    if all_have_roots(scaled - 1e-9 * np.eye(scaled.shape[1])):  # a quicker proof, by a wide margin
         return np.ones(len(matrices), bool)
     return np.linalg.eigvalsh(scaled)[:, 0] > 1e-11
 
@@ -64,6 +71,12 @@ def inverse_forms(hessian: Floats, vectors: Floats) -> Floats:
     if failed:  # singular, and rounded to below zero
         return quadratic(vectors, inverse(hessian))
     return (blas.dtrsm(1.0, root, (vectors * scale).T, lower=True) ** 2).sum(axis=0)
+
+
+def totals(arrays: Floats) -> Floats:
+    """Return the sum of each fit's entries, in an order that is the same in any batch."""
+    shape = len(arrays), math.prod(arrays.shape[1:])
+    return np.ascontiguousarray(arrays).reshape(shape).sum(axis=1)
 
 
 def quadratic(vectors: Floats, matrices: Floats) -> Floats:

@@ -5,7 +5,6 @@ blocks plus U K U', where K is the shared parameters' covariance and U the regre
 is kept in that form, and so is a sandwich, until some of their entries are asked for.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.linalg.arrow import Arrow
-from simstudy.numerics.linalg.batched import diagonal, inverse
+from simstudy.numerics.linalg.batched import diagonal, inverse, totals
 
 MANY_PARAMETERS = 200  # with fewer, full matrices cost next to nothing
 
@@ -143,12 +142,12 @@ class Blocks(NamedTuple):
         """Return each tr(I^-1 B), for two such matrices."""
         given, slopes, corner = self._eliminated(information)
         inside, _, middle = self._projected(meat, slopes)
-        return _totals(given * inside) + _totals(corner * middle)
+        return totals(given * inside) + totals(corner * middle)
 
     def trace(self, first: Parts, meat: Parts) -> Floats:
         """Return the trace of each product of a symmetric matrix with such a one."""
         pairs = zip(first, meat, strict=True)
-        blocks, across, corner = (_totals(left * right) for left, right in pairs)
+        blocks, across, corner = (totals(left * right) for left, right in pairs)
         return blocks + 2 * across + corner
 
     def sandwich(self, bread: Parts, meat: Parts) -> Factored:
@@ -194,7 +193,3 @@ class Blocks(NamedTuple):
         group, slot = places = np.full((2, self.size), -1)
         places[:, self.own[self.own >= 0]] = np.nonzero(self.own >= 0)
         return Factored(group, slot, blocks, left, right)
-
-
-def _totals(arrays: Floats) -> Floats:
-    return arrays.reshape(len(arrays), math.prod(arrays.shape[1:])).sum(axis=1)

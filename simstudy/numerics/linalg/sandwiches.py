@@ -18,7 +18,8 @@ def sandwich(bread: Floats, meat: Floats) -> Floats:
     if bread.shape[1] >= LARGE:
         return bread @ meat @ bread
     out = np.empty(bread.shape)
-    _fill_sandwiches(np.ascontiguousarray(bread), np.ascontiguousarray(meat), _room(3, bread), out)
+    room = lanes.aligned(3, *bread.shape[1:])
+    _fill_sandwiches(np.ascontiguousarray(bread), np.ascontiguousarray(meat), room, out)
     return out
 
 
@@ -27,19 +28,15 @@ def relative_trace(information: Floats, meat: Floats) -> Floats:
     if information.shape[1] >= LARGE:
         return trace_of(inverse(information), meat)
     out = np.empty(len(meat) + WIDTH)
-    _fill_traces(np.ascontiguousarray(information), np.ascontiguousarray(meat), _room(2, meat), out)
+    room = lanes.aligned(2, *meat.shape[1:])
+    _fill_traces(np.ascontiguousarray(information), np.ascontiguousarray(meat), room, out)
     return out[: len(meat)]
-
-
-def _room(count: int, like: Floats) -> Floats:
-    return lanes.aligned(count, *like.shape[1:])
 
 
 @helper_in_place
 def _load_eight(left: Floats, right: Floats, first: int, fits: Ints, room: Floats) -> None:
-    """List the `fits` from `first` on, the last for any left over, and load their two matrices."""
-    for lane in range(WIDTH):
-        fits[lane] = min(first + lane, len(left) - 1)
+    """Take the `fits` from `first` on, and load their two matrices."""
+    lanes.take(first, len(left), fits)
     from_rows(left, fits, left[0].size, room[0])
     from_rows(right, fits, left[0].size, room[1])
 
@@ -56,10 +53,9 @@ def _fill_sandwiches(bread: Floats, meat: Floats, room: Floats, out: Floats) -> 
                 for k in range(other + 1 if is_last else q):
                     upper = lower = splat(0.0)
                     for m in range(q):
-                        upper = multiply_add(read(left, top * q + m), read(right, k * q + m), upper)
-                        lower = multiply_add(
-                            read(left, other * q + m), read(right, k * q + m), lower
-                        )
+                        entry = read(right, k * q + m)
+                        upper = multiply_add(read(left, top * q + m), entry, upper)
+                        lower = multiply_add(read(left, other * q + m), entry, lower)
                     write(product, top * q + k, upper)
                     write(product, other * q + k, lower)
         for i in range(q):

@@ -6,7 +6,7 @@ step that leaves the floor of a curved valley is corrected by scoring steps acro
 is judged, which follows a ridge in tens of evaluations where damping alone takes hundreds.
 
 Each step needs a linear system solved, and some need several. Fits wait in slots for that, so that
-small systems are solved eight at a time.
+small systems are solved eight at a time. See docs/methods/sem.md, "The search".
 """
 
 import math
@@ -72,7 +72,8 @@ def minimise(
     unit, free, gradient = np.zeros((3, count, 2, q))
     query = Query.at(start, arrow)
     hessian = np.empty_like(query.hessian)
-    state = State(memory, start, reach, bounds, start.copy(), hessian, step, unit, free, gradient)
+    accepted = start.copy(), hessian, step, unit, free, gradient
+    state = State(memory, start, reach, bounds, *accepted, max_iterations, tolerance)
     systems = Systems.of(q, hessian.shape[2], arrow)
     slots = Slots.of(len(systems.slots), bounds)
     query.exact[:] = arrived
@@ -83,7 +84,7 @@ def minimise(
             unit[:, ACCEPTED] = np.abs(query.hessian[:, np.arange(q), places]) ** -0.5
             arrived = False
         active = np.empty_like(query.active)
-        going = advance(query, state, slots, systems, (max_iterations, tolerance), arrow, active)
+        going = advance(query, state, slots, systems, arrow, active)
         query = query._replace(active=active[:going])
     value, end, iterations, culprit = (
         memory[name].copy() for name in ("value", "end", "iterations", "culprit")
@@ -97,11 +98,9 @@ def rehearse_minimising() -> None:
     """Compile the optimiser, by minimising a square."""
 
     def square(query: Query) -> None:
-        query.value[:], query.gradient[:], query.hessian[:] = (
-            query.point[:, 0] ** 2,
-            2 * query.point,
-            2,
-        )
+        query.value[:] = query.point[:, 0] ** 2
+        query.gradient[:] = 2 * query.point
+        query.hessian[:] = 2
 
     minimise(square, np.ones((1, 1)), np.full(1, -np.inf), np.ones(1))
 
@@ -141,12 +140,15 @@ def accept(query: Query, state: State, f: int) -> None:
         lanes.put(kept, 0, place, lanes.get(answered, 0, place))
     on_ridge = runaway and fit.length > 1 and fit.promised < RIDGE_CURVATURE * fit.length
     fit.outward = fit.outward + 1 if on_ridge else 0
-    fit.value, fit.exact, fit.growth, fit.settled = query.value[f], query.exact[f], 2.0, settled
+    fit.value = query.value[f]
+    fit.exact = query.exact[f]
+    fit.growth = 2.0
+    fit.settled = settled
     fit.steepest = abs(state.gradient[f, ACCEPTED, largest(state.gradient[f, ACCEPTED])])
 
 
 @helper_in_place
-def judge(query: Query, state: State, slots: Slots, slot: int, tolerance: float) -> bool:
+def judge(query: Query, state: State, slots: Slots, slot: int) -> bool:
     """Accept the trial point or reject it. Unless that ends the fit, ask for a step and say so."""
     f = slots.fit[slot]
     fit = state.memory[f]
@@ -167,7 +169,7 @@ def judge(query: Query, state: State, slots: Slots, slot: int, tolerance: float)
         fit.end, fit.culprit = End.ridge.value, largest(state.step[f])
     elif not fit.damping < 1e10:
         fit.end = End.stalled.value
-    elif fit.steepest < tolerance and fit.growth == 2:  # not after a failed step
+    elif fit.steepest < state.tolerance and fit.growth == 2:  # not after a failed step
         fit.damping = 0.0
     fit.origin = ACCEPTED
     for k in range(slots.spring.shape[1]):
@@ -177,9 +179,7 @@ def judge(query: Query, state: State, slots: Slots, slot: int, tolerance: float)
 
 
 @helper_in_place
-def receive(
-    query: Query, state: State, slots: Slots, slot: int, tolerance: float, arrow: Arrow | None
-) -> bool:
+def receive(query: Query, state: State, slots: Slots, slot: int, arrow: Arrow | None) -> bool:
     """Take in the answer at a fit's trial point; say whether the fit needs a step."""
     f = slots.fit[slot]
     fit = state.memory[f]
@@ -191,7 +191,7 @@ def receive(
         if off_floor and fit.corrections < CORRECTIONS:
             begin_correction(query, state, slots, slot)
             return True
-    return judge(query, state, slots, slot, tolerance)
+    return judge(query, state, slots, slot)
 
 
 @helper_in_place
@@ -202,10 +202,8 @@ def verify(query: Query, state: State, f: int, inverse: Floats, arrow: Arrow | N
     else that curvature may be only an effect of not having arrived, as on a ridge or a flat floor.
     """
     fit, worst = state.memory[f], 0.0
-    loose, nothing = (
-        state.free[f, TRIAL],
-        state.gradient[f, TRIAL],
-    )  # as room: their values are spent
+    loose = state.free[f, TRIAL]  # these two are only room: their values are spent
+    nothing = state.gradient[f, TRIAL]
     fit.culprit = 0
     for k in range(len(loose)):
         inflation = abs(inverse[k, diagonal(arrow, k)])  # rounding may turn a singular one negative
@@ -220,20 +218,14 @@ def verify(query: Query, state: State, f: int, inverse: Floats, arrow: Arrow | N
 
 @helper_in_place
 def propose(
-    query: Query,
-    state: State,
-    slots: Slots,
-    slot: int,
-    systems: Systems,
-    tolerance: float,
-    arrow: Arrow | None,
+    query: Query, state: State, slots: Slots, slot: int, systems: Systems, arrow: Arrow | None
 ) -> int:
     """Set the next trial point by the solved step, or return why there is none."""
     f = slots.fit[slot]
     fit, step = state.memory[f], state.step[f]
     for k in range(len(step)):
         step[k] = systems.sides[slot, k]
-    if fit.exact and max(fit.promised, fit.steepest**2) < tolerance**2:
+    if fit.exact and max(fit.promised, fit.steepest**2) < state.tolerance**2:
         invert_systems(systems, arrow)
         if verify(query, state, f, systems.inverses[slot], arrow):
             return End.minimum.value
@@ -243,7 +235,7 @@ def propose(
             return End.stalled.value if saddle else End.flat.value
         if saddle:
             leave_saddle(systems, slot, step, arrow)
-    elif fit.promised > 100 * tolerance**2:
+    elif fit.promised > 100 * state.tolerance**2:
         fit.stationary = 0
 
     unit = state.unit[f, ACCEPTED]
@@ -261,17 +253,11 @@ def propose(
 
 @helper_in_place
 def use_solution(
-    query: Query,
-    state: State,
-    slots: Slots,
-    slot: int,
-    systems: Systems,
-    limits: tuple[int, float],
-    arrow: Arrow | None,
+    query: Query, state: State, slots: Slots, slot: int, systems: Systems, arrow: Arrow | None
 ) -> bool:
     """Take a fit's solved step if it will do; say whether the fit needs another."""
-    max_iterations, tolerance = limits
-    f, step, fall = slots.fit[slot], systems.sides[slot], np.nan
+    f, step = slots.fit[slot], systems.sides[slot]
+    fall = np.nan
     fit, point = state.memory[f], query.point[f]
     if systems.definite[slot]:
         if slots.bounded and pin(step, slots, slot):
@@ -280,7 +266,7 @@ def use_solution(
 
     if fit.origin == TRIAL:
         if not fall > 0:
-            return judge(query, state, slots, slot, tolerance)
+            return judge(query, state, slots, slot)
         move(point, step, state.unit[f, TRIAL], slots.room[slot], state.bounds, point)
         fit.corrections += 1
         query.exact[f] = fall < 0.05
@@ -288,14 +274,14 @@ def use_solution(
 
     fit.promised = fall
     if fall >= 0:
-        fit.end = propose(query, state, slots, slot, systems, tolerance, arrow)
+        fit.end = propose(query, state, slots, slot, systems, arrow)
     else:
         fit.damping = max(4 * fit.damping, 1e-6 * min(fit.steepest, 1.0), 1e-13)
         if fit.damping < 1e10:
             begin_step(state.theta[f], state.unit[f, ACCEPTED], state.bounds, slots, slot)
             return True
         fit.end = End.stalled.value
-    if fit.end == End.running.value and fit.iterations >= max_iterations:
+    if fit.end == End.running.value and fit.iterations >= state.max_iterations:
         fit.end = End.limit.value
     fit.iterations += fit.end == End.running.value
     return False
@@ -303,13 +289,7 @@ def use_solution(
 
 @compact_kernel
 def advance(
-    query: Query,
-    state: State,
-    slots: Slots,
-    systems: Systems,
-    limits: tuple[int, float],
-    arrow: Arrow | None,
-    active: Ints,
+    query: Query, state: State, slots: Slots, systems: Systems, arrow: Arrow | None, active: Ints
 ) -> int:
     """Move each active fit on. List those with a new trial point in `active`, and count them."""
     received, waiting = 0, True
@@ -319,7 +299,7 @@ def advance(
             while slots.fit[slot] < 0 and received < len(query.active):
                 slots.fit[slot] = query.active[received]
                 received += 1
-                if not receive(query, state, slots, slot, limits[1], arrow):
+                if not receive(query, state, slots, slot, arrow):
                     slots.fit[slot] = -1
             if slots.fit[slot] >= 0:
                 pose(query, state, slots, slot, systems, arrow)
@@ -327,9 +307,7 @@ def advance(
         if waiting:
             solve_systems(systems, arrow)
         for slot in range(len(slots.fit)):
-            if slots.fit[slot] >= 0 and not use_solution(
-                query, state, slots, slot, systems, limits, arrow
-            ):
+            if slots.fit[slot] >= 0 and not use_solution(query, state, slots, slot, systems, arrow):
                 slots.fit[slot] = -1
     going = 0
     for f in query.active:

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.numerics.linalg.arrow import (
-    Arrow,
-)
+from simstudy.numerics.linalg.arrow import Arrow
 
 
 class End(IntEnum):

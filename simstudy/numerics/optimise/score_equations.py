@@ -22,6 +22,8 @@ class Search(NamedTuple):
     """A parameter whose scores are all zero stays where it is."""
 
     trial: Floats  # where the caller evaluates next; in the end, the solution
+    score: Floats  # there, which the caller writes
+    outer: Floats  # and likewise the sum of the outer products of its units' scores
     lower: Floats  # bounds, which the caller may move between steps
     upper: Floats
     point: Floats  # the last trial that was accepted
@@ -34,19 +36,21 @@ class Search(NamedTuple):
 
 
 @helper
-def begin(n: int) -> Search:
-    """Return a search of n parameters. The caller sets `trial` and the bounds."""
-    vectors = np.zeros((8, n))
-    matrices = np.zeros((2, n, n))
-    vectors[4, 0] = -np.inf
-    return Search(
-        vectors[0], vectors[1], vectors[2], vectors[3], vectors[4], vectors[5],
-        matrices[0], matrices[1], vectors[6], vectors[7],
-    )  # fmt: skip
+def begin(start: Floats) -> Search:
+    """Return a search from `start`, with no bounds yet."""
+    v = np.zeros((9, len(start)))
+    m = np.zeros((3, len(start), len(start)))
+    search = Search(v[0], v[1], m[0], v[2], v[3], v[4], v[5], v[6], m[1], m[2], v[7], v[8])
+    for k in range(len(start)):
+        search.trial[k] = start[k]
+        search.lower[k], search.upper[k] = -np.inf, np.inf
+    search.loglik[0] = -np.inf
+    return search
 
 
 @helper_in_place
-def update_curvature(search: Search, gradient: Floats, outer: Floats, first: bool) -> None:
+def update_curvature(search: Search, first: bool) -> None:
+    gradient, outer = search.score, search.outer
     n = len(gradient)
     pushed = search.step
     secant = 0.0
@@ -103,18 +107,18 @@ def propose(search: Search) -> None:
 
 
 @helper_in_place
-def advance(search: Search, loglik: float, gradient: Floats, outer: Floats) -> float:
+def advance(search: Search, loglik: float) -> float:
     """Take the answers at `trial` and move it on. Return how far, in standard errors."""
-    n = len(gradient)
+    n = len(search.trial)
     if not loglik > search.loglik[0] - ROUGHNESS:
         for k in range(n):
             search.trial[k] = search.point[k] + 0.3 * (search.trial[k] - search.point[k])
         return math.inf
-    update_curvature(search, gradient, outer, search.loglik[0] == -np.inf)
+    update_curvature(search, search.loglik[0] == -np.inf)
     search.loglik[0] = loglik
     for k in range(n):
         search.point[k] = search.trial[k]
-        search.gradient[k] = gradient[k]
+        search.gradient[k] = search.score[k]
     propose(search)
     squared = 0.0
     steepest = 0.0
@@ -123,6 +127,6 @@ def advance(search: Search, loglik: float, gradient: Floats, outer: Floats) -> f
             moves = (search.trial[k] - search.point[k]) * (search.trial[m] - search.point[m])
             squared += search.curvature[k, m] * moves
         if not search.held[k]:
-            steepest = max(steepest, gradient[k] ** 2 / outer[k, k])
+            steepest = max(steepest, search.score[k] ** 2 / search.outer[k, k])
     # A curvature that was learnt on a steep slope would make any step look like the last.
     return math.sqrt(max(squared, 0.1 * steepest) if squared > 1e-14 else abs(squared))

@@ -52,6 +52,8 @@ class State(NamedTuple):
     unit: Floats  # (R, 2, q), at the accepted and at the trial point
     free: Floats  # the same, but 0 for what is held on a bound
     gradient: Floats
+    max_iterations: int
+    tolerance: float
 
 
 class Slots(NamedTuple):
@@ -65,10 +67,8 @@ class Slots(NamedTuple):
 
     @classmethod
     def of(cls, count: int, bounds: Floats) -> "Slots":
-        spring, pinned = (
-            np.zeros((count, bounds.shape[1])),
-            np.full((count, bounds.shape[1]), np.inf),
-        )
+        spring = np.zeros((count, bounds.shape[1]))
+        pinned = np.full((count, bounds.shape[1]), np.inf)
         room = np.tile(bounds, (count, 1, 1))
         return cls(np.full(count, -1), spring, room, pinned, bool(np.isfinite(bounds).any()))
 
@@ -165,9 +165,8 @@ def move(
 ) -> None:
     for k in range(len(theta)):
         inside = min(max(theta[k] + step[k] * unit[k], bounds[0, k]), bounds[1, k])
-        to[k] = (
-            inside if room[0, k] < step[k] < room[1, k] else bounds[int(step[k] >= room[1, k]), k]
-        )
+        side = int(step[k] >= room[1, k])
+        to[k] = inside if room[0, k] < step[k] < room[1, k] else bounds[side, k]
 
 
 @helper_in_place

@@ -32,10 +32,9 @@ class Systems(NamedTuple):
         count = WIDTH if in_lanes else 1
         matrices, inverses = np.zeros((2, count, q, width))
         cells = lanes.aligned((q + 1) * in_lanes, q)
-        flags = np.zeros(count, bool), np.zeros(1, bool)
-        return cls(
-            matrices, np.zeros((count, q)), flags[0], inverses, flags[1], np.arange(count), cells
-        )
+        sides = np.zeros((count, q))
+        definite, inverted = np.zeros(count, bool), np.zeros(1, bool)
+        return cls(matrices, sides, definite, inverses, inverted, np.arange(count), cells)
 
 
 @helper_in_place

@@ -146,20 +146,11 @@ def load(source: Floats, rows: Ints, target: Lanes) -> None:
 
 
 @helper_in_place
-def store(source: Lanes, rows: Ints, target: Floats) -> None:
-    """Write each lane of `source` to one of the `rows` of `target`."""
+def take(first: int, count: int, chosen: Ints) -> int:
+    """Choose the next of `count` rows for the lanes, the last for any left over; say how many."""
     for lane in range(WIDTH):
-        row = np.uint64(rows[lane])
-        for i in range(target.shape[1]):
-            target[row, i] = get(source, i, lane)
-
-
-@helper_in_place
-def take(members: Ints, first: int, chosen: Ints) -> int:
-    """Choose the next members for the lanes, the last for any left over; return how many."""
-    for lane in range(WIDTH):
-        chosen[lane] = members[min(first + lane, len(members) - 1)]
-    return min(WIDTH, len(members) - first)
+        chosen[lane] = min(first + lane, count - 1)
+    return min(WIDTH, count - first)
 
 
 @helper_in_place

@@ -1,4 +1,7 @@
-"""The derivatives of the packed moments by the parameters, in any basis of the items."""
+"""The derivatives of the packed moments by the parameters, in any basis of the items.
+
+Derivation: docs/methods/sem.md, "Directions".
+"""
 
 import numpy as np
 

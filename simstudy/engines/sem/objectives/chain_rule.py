@@ -196,17 +196,15 @@ def add_chained(model: Model, theta: Floats, by_moments: Floats, fits: Ints, que
     g = lanes.matrix(p, levels * p + 1)
     gradient = lanes.zeros(len(model.places))
     half_hessian = lanes.matrix(len(gradient), len(gradient))
-    every = np.arange(len(theta))
     rows = np.empty(WIDTH, np.int64)
     flag = lanes.zeros(1)
     for first in range(0, len(theta), WIDTH):
-        used = lanes.take(every, first, rows)
+        used = lanes.take(first, len(theta), rows)
         lanes.load(theta, rows, point)
         lanes.load(by_moments, rows, g)
         for lane in range(WIDTH):
             lanes.put(flag, 0, lane, 1.0 * query.exact[fits[rows[lane]]])
         imply_levels(model, point, implied)
         add_levels(model, implied, g, flag[0], work, gradient, half_hessian)
-        deliver(
-            model.places, gradient, half_hessian, fits[first : first + used], query, np.bool_(True)
-        )
+        own = fits[first : first + used]
+        deliver(model.places, gradient, half_hessian, own, query, np.bool_(True))

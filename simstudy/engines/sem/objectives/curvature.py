@@ -13,6 +13,7 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.packing import copies, square, triangle
+from simstudy.numerics.linalg.batched import all_have_roots
 
 MAX_STEPS = 60  # of conjugate gradients
 TOGETHER = 36  # systems that are solved at once
@@ -169,13 +170,7 @@ class Curvature:
             rest = self.rows - share * complete
             rest[item, cell] = rest[item, :, cell] = 0.0
             rest[item, cell, cell] = 1.0
-            if _has_root(rest) and _has_root((share - MARGIN) * np.eye(len(taken)) - taken):
+            left = (share - MARGIN) * np.eye(len(taken)) - taken
+            if all_have_roots(rest) and all_have_roots(left):
                 return True
-        return False
-
-
-def _has_root(matrices: Floats) -> bool:
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
-    except np.linalg.LinAlgError:
         return False

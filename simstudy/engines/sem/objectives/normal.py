@@ -24,12 +24,7 @@ from simstudy.engines.sem.objectives.chain_rule import (
 )
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.models.lavaan.ram import COVARIANCE, MEAN, Implied
-from simstudy.numerics.compiled import (
-    compact_kernel,
-    helper,
-    helper_in_place,
-    helper_inlined,
-)
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place, helper_inlined
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add, read
@@ -160,9 +155,8 @@ def fill_vectors(model: Model, implied: Implied, count: int, roots: Lanes, out: 
             if i < p:
                 out[x, i] = root * source[i, vector.variable]
             else:
-                out[x, i] = (
-                    lanes.splat(1.0) if vector.kind == MEAN else mean[vector.variable]
-                ) / root
+                last = lanes.splat(1.0) if vector.kind == MEAN else mean[vector.variable]
+                out[x, i] = last / root
 
 
 @helper_in_place
@@ -255,12 +249,14 @@ def evaluate(
             paddings[level, i] *= paddings[level - 1, i]
 
     for first in range(0, len(active), WIDTH):
-        used, most = lanes.take(active, first, fits), 0
+        used = lanes.take(first, len(active), fits)
+        most = 0
         lanes.clear(own.weights)
         lanes.clear(own.value)
         lanes.clear(own.spike)
         lanes.clear(g)
         for lane in range(WIDTH):
+            fits[lane] = active[fits[lane]]
             data[lane] = sets[fits[lane]]
             lanes.put(own.exact, 0, lane, 1.0 * query.exact[fits[lane]])
             most = max(most, classes.offsets[data[lane] + 1] - classes.offsets[data[lane]])

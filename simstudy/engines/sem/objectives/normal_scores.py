@@ -18,8 +18,8 @@ from simstudy.engines.sem.model.packing import packed_product
 from simstudy.engines.sem.observed.score_terms import DEVIATION, SIZE, WEIGHT, Terms
 from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose
-from simstudy.numerics.simd import padded
-from simstudy.numerics.simd.lanes import SHIFT, WIDTH, clear, read, splat, unfilled_numbers, write
+from simstudy.numerics.simd import lanes, padded
+from simstudy.numerics.simd.lanes import SHIFT, WIDTH, read, splat, unfilled_numbers, write
 from simstudy.numerics.simd.special import maximum, total
 from simstudy.numerics.simd.transposing import from_rows
 
@@ -37,7 +37,7 @@ class Room(NamedTuple):
 @helper
 def _zeros(memory: Floats, rows: int, columns: int) -> Floats:
     out = memory[: rows * columns].reshape(rows, columns)
-    clear(out)
+    lanes.clear(out)
     return out
 
 
@@ -162,7 +162,9 @@ def information_form(information: Floats, kinds: tuple[int, int], scores: Floats
     `kinds` counts the items of the within level only, and all with a within part.
     """
     (only_within, varying), pairs = kinds, len(scores) - information.shape[1]
-    sums, pair, cells = splat(0.0), 0, scores.shape[1] >> SHIFT
+    cells = scores.shape[1] >> SHIFT
+    sums = splat(0.0)
+    pair = 0
     for i in range(information.shape[1] - pairs):
         weight = 1 / information[0, pairs + i]
         for cell in range((2 * pairs + i) * cells, (2 * pairs + i + 1) * cells):
@@ -203,8 +205,7 @@ def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: R
     count, length = right.shape
     columns, rows = room.columns[: length * WIDTH].reshape(length, WIDTH), room.rows
     for first in range(0, count, WIDTH):
-        for m in range(WIDTH):
-            rows[m] = min(first + m, count - 1)
+        lanes.take(first, count, rows)
         from_rows(right, rows, length, columns)
         block = _zeros(room.block, count - first, WIDTH)
         padded.add_matrix_product(block, 1.0, left[first:], columns)

@@ -76,7 +76,9 @@ def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
 @helper_in_place
 def _load(clusters: Clusters, mean: Floats, members: Ints, out: Lanes) -> None:
     """Write the statistics (1, d, d d', S) of up to eight clusters; other lanes get zeros."""
-    p, pairs, pair = len(mean), clusters.scatter.shape[1], 0
+    p = len(mean)
+    pairs = clusters.scatter.shape[1]
+    pair = 0
     if len(members) < WIDTH:
         lanes.clear(out)
     for lane in range(len(members)):
@@ -122,10 +124,8 @@ def _condense(clusters: Clusters, mean: Floats, runs: BySize, terms: Terms) -> N
         members = runs.order[runs.bounds[s] : runs.bounds[s + 1]]
         done *= s > 0 and runs.owners[s - 1] == r
         columns = terms.offsets[r + 1] - terms.offsets[r]
-        out, count = (
-            terms.values[terms.offsets[r] * terms.height + done :],
-            min(len(members), width),
-        )
+        out = terms.values[terms.offsets[r] * terms.height + done :]
+        count = min(len(members), width)
         done += count
         for t in range(count):
             out[SIZE * columns + t] = runs.size[s]

@@ -19,6 +19,7 @@ from simstudy.models.lavaan.ram import COVARIANCE, PATH, Implied
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.transposing import to_rows
 
 
 class Target(NamedTuple):
@@ -167,9 +168,9 @@ def advance(target: Target, start: Floats, moves: Moves, out: Draws) -> None:
     # The rows of a state are x, the energy's gradient, theta, and in its first cell the energy.
     now, then = lanes.matrix(4, q), lanes.matrix(4, q)
     momentum, length, change = lanes.zeros(q), lanes.zeros(1), lanes.zeros(1)
-    every, chains = np.arange(len(start)), np.empty(WIDTH, np.int64)
+    chains = np.empty(WIDTH, np.int64)
     for first in range(0, len(start), WIDTH):
-        lanes.take(every, first, chains)
+        lanes.take(first, len(start), chains)
         lanes.load(start, chains, now[0])
         for t in range(-1, len(moves.steps)):  # the first pass only evaluates the start
             steps = moves.steps[t] if t >= 0 else 1
@@ -197,5 +198,5 @@ def advance(target: Target, start: Floats, moves: Moves, out: Draws) -> None:
                 if t < 0 or rise < moves.threshold[t, chains[lane]]:
                     _copy_lane(then, lane, now)
                 out.acceptance[t, chains[lane]] = math.exp(-max(rise, 0.0)) if rise < 50 else 0.0
-            lanes.store(now[0], chains, out.x[t])
-            lanes.store(now[2], chains, out.theta[t])
+            to_rows(now[0], chains, q, out.x[t], np.bool_(False))
+            to_rows(now[2], chains, q, out.theta[t], np.bool_(False))

@@ -13,6 +13,7 @@ from simstudy.numerics.quadrature import gauss_hermite, gauss_legendre
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd import special as vectors
 from simstudy.numerics.simd.gram import gram
+from simstudy.numerics.simd.transposing import to_rows
 
 BOTH, WITHIN, BETWEEN = (1, 2), (1,), (2,)
 
@@ -258,7 +259,7 @@ def _of_lanes(x, out):
     found[0] = vectors.exp(given[0])
     found[1] = vectors.log(given[0] * given[0])
     found[2] = vectors.step(given[0]) - vectors.signed_tail(given[0])
-    lanes.store(found, rows, out)
+    to_rows(found, rows, 3, out, False)
     return vectors.total(given[0]), vectors.largest(given[0])
 
 

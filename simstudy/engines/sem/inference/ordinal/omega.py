@@ -20,7 +20,7 @@ from simstudy.engines.sem.inference.reliability import Share, Shares
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.numerics.compiled import kernel
-from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.batched import diagonal, totals
 from simstudy.sampling import hermite
 
 NEGLIGIBLE = 1e-17  # a power of a correlation at which the series ends
@@ -52,7 +52,7 @@ class Parts(NamedTuple):
         if same:
             items = np.arange(found.shape[1])
             found[:, items, items] = self.variances
-        return _total(found)
+        return totals(found)
 
 
 @kernel
@@ -73,10 +73,6 @@ def _mehler(terms: Floats, correlations: Floats) -> Floats:
                 out[r, i, j] = total
                 out[r, j, i] = total
     return out
-
-
-def _total(matrices: Floats) -> Floats:
-    return np.ascontiguousarray(matrices).reshape(len(matrices), -1).sum(axis=1)
 
 
 class OrdinalShares(Shares):
@@ -159,5 +155,5 @@ class OrdinalShares(Shares):
             terms[:, item] = np.transpose(sum(steps[:, :, k] for k in own))
             above = special.ndtr(-cuts[:, own, None])
             both = np.minimum(above, above.swapaxes(1, 2)) - above * above.swapaxes(1, 2)
-            variances[:, item] = _total(both * np.outer(self._rises[own], self._rises[own]))
+            variances[:, item] = totals(both * np.outer(self._rises[own], self._rises[own]))
         return Parts(terms, variances, sds)

@@ -3,6 +3,7 @@
 Differences cost a gradient for each parameter. So a search begins with the outer product of the
 clusters' scores, goes on with secant updates (BFGS), and takes differences once it has all but
 arrived, or if it is slow. Only differences are passed off as exact, so they judge convergence.
+See docs/methods/slopes.md, "The search".
 """
 
 from collections.abc import Callable

@@ -10,16 +10,15 @@ Neither D nor F is inverted, so both may be singular and D indefinite. The resul
 the cluster's covariance matrix is positive definite. See "A cluster" in docs/methods/slopes.md.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.engines.sem.objectives.normal import LOG_2PI
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.lanes import Lanes
 
-LOG_2PI = math.log(2 * math.pi)
 RIDGE = 1e-12  # the share by which F's diagonal is raised, so that a singular one has a root
 TINY = 1e-200
 ONE = np.uint64(1)  # numba checks a signed index for being negative at every use

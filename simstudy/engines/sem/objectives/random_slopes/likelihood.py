@@ -1,4 +1,7 @@
-"""The deviance of a model with random slopes, its gradient, and the clusters' scores."""
+"""The deviance of a model with random slopes, its gradient, and the clusters' scores.
+
+Derivation: docs/methods/slopes.md, "A cluster" and "Integrals".
+"""
 
 from typing import NamedTuple
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.engines.sem.objectives.random_slopes.effects import LOG_2PI, ONE, Effects
+from simstudy.engines.sem.objectives.normal import LOG_2PI
+from simstudy.engines.sem.objectives.random_slopes.effects import ONE, Effects
 from simstudy.engines.sem.objectives.random_slopes.levels import Regression
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes

@@ -18,6 +18,7 @@ from simstudy.engines.sem.model.packing import (
     triangle,
     unpack,
 )
+from simstudy.engines.sem.objectives.densities import Derivatives
 from simstudy.engines.sem.objectives.missing.fiml import DOOMED
 from simstudy.engines.sem.objectives.normal import LOG_2PI
 from simstudy.engines.sem.objectives.normal_scores import common_basis
@@ -42,11 +43,9 @@ class Varying(NamedTuple):
 @helper
 def basis_of(moments: Moments, f: int, counts: Floats, varying: Varying) -> tuple[Basis, float]:
     """Return fit f's basis, and what it and the constants add to F: NaN if there is none."""
-    within, between, top = (
-        moments.covariances[0][f],
-        moments.covariances[1][f],
-        moments.covariances[2][f],
-    )
+    within = moments.covariances[0][f]
+    between = moments.covariances[1][f]
+    top = moments.covariances[2][f]
     p = len(top)
     root = np.zeros((varying.sites, varying.sites))
     for i in range(varying.sites):
@@ -163,7 +162,7 @@ def differentiate(
     sets: Ints,
     exact: Bools,
     packing: tuple[Ints, Ints, Floats],
-    out: tuple[Floats, Bools, Floats, Floats],
+    out: Derivatives,
     by_site: Floats,
 ) -> None:
     """Write each fit's F, whether it is doomed, and its gradient and Hessian over packed moments.
@@ -206,26 +205,22 @@ def differentiate(
             gradient[i] = across(sums.gradient, i)
         rest, shrunk = add_rows_and_clusters(classes, r, basis, own, gradient, sums)
         gather_hessian(sums, varying.sites, place, shares, hessian)
-        out[0][f] = value + rest + across(sums.value, 0)
-        out[1][f] = max(spike, shrunk) > DOOMED
-        turn_vector(basis.matrix, product, gradient * copies, out[2][f])
-        turn_hessian(basis.matrix, product, hessian, out[3][f])
+        out.value[f] = value + rest + across(sums.value, 0)
+        out.doomed[f] = max(spike, shrunk) > DOOMED
+        turn_vector(basis.matrix, product, gradient * copies, out.gradient[f])
+        turn_hessian(basis.matrix, product, hessian, out.hessian[f])
 
 
 def derivatives(
     sample: ThreeLevelSample, moments: Moments, sets: Ints, exact: Bools, by_site: Floats
-) -> tuple[Floats, Bools, Floats, Floats]:
+) -> Derivatives:
     """Return what `differentiate` writes, with the gradients unpacked."""
     count, p = moments.mean.shape
     cells = np.r_[np.tile(copies(p), 3), np.ones(p)]
     packing = square(p), np.stack(triangle(p), axis=1), cells
     gradient = np.empty((count, len(cells)))
-    out = (
-        np.empty(count),
-        np.empty(count, bool),
-        gradient,
-        np.empty((count, len(cells), len(cells))),
-    )
+    hessian = np.empty((count, len(cells), len(cells)))
+    out = Derivatives(np.empty(count), np.empty(count, bool), gradient, hessian)
     varying = Varying(sample.layout.varying, sample.in_sites)
     assert sample.sites is not None
     moments = moments.map(np.ascontiguousarray)
@@ -234,7 +229,7 @@ def derivatives(
     )
     *levels, mean = np.hsplit(gradient / cells, len(copies(p)) * np.arange(1, 4))
     unpacked = np.concatenate([*(unpack(own, p) for own in levels), mean[..., None]], axis=2)
-    return out[0], out[1], unpacked, out[3]
+    return out._replace(gradient=unpacked)
 
 
 def site_scores(sample: ThreeLevelSample, moments: Moments, r: int) -> Floats:

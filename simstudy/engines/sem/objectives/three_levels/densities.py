@@ -14,20 +14,18 @@ from simstudy.engines.sem.objectives.three_levels.equal_scores import (
     Whitened,
     pooled_scores,
     site_scores,
-    squared,
     whitened,
     whitened_slopes,
 )
 from simstudy.engines.sem.observed.sites import ThreeLevelSample
 from simstudy.models.lavaan.ram import Implied
+from simstudy.numerics.linalg.batched import totals
 from simstudy.numerics.optimise.query import Query
 
 
 class CompleteSites(OverMoments[ThreeLevelSample]):
     def derivatives(self, moments: Moments, sets: Ints, exact: Bools) -> Derivatives:
-        return Derivatives(
-            *complete.derivatives(self.sample, moments, sets, exact, np.empty((0, 0)))
-        )
+        return complete.derivatives(self.sample, moments, sets, exact, np.empty((0, 0)))
 
     def unit_scores(self, moments: Moments, r: int) -> Floats:
         return complete.site_scores(self.sample, moments, r)
@@ -48,7 +46,7 @@ class EqualSites(CompleteSites):
                 implied = tuple(Implied(*(array[own] for array in level)) for level in levels)
                 moments = self.moments(implied, sets[own])
                 strata = whitened(self.sample, moments, sets[own])
-                out.statistic[own] = squared(pooled_scores(self.sample, strata, sets[own]))
+                out.statistic[own] = totals(pooled_scores(self.sample, strata, sets[own]) ** 2)
                 if robust:
                     self._add_products(implied, strata, sets[own], own, out)
 
@@ -59,7 +57,7 @@ class EqualSites(CompleteSites):
         self, implied: Levels, strata: Whitened, sets: Ints, fits: Ints, out: Scores
     ) -> None:
         scores = site_scores(self.sample, strata, sets)
-        out.saturated_trace[fits] = squared(scores)
+        out.saturated_trace[fits] = totals(scores**2)
         if out.meat.size:
             cells = np.ix_(fits, self.model.places, self.model.places)
             slopes = whitened_slopes(strata, jacobians(self.model, implied))

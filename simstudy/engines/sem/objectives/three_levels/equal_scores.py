@@ -81,10 +81,6 @@ def whitened_slopes(at: Whitened, jacobian: Floats) -> Floats:
     return np.concatenate([*parts, jacobian[..., 3 * pairs :] @ at.of_means.swapaxes(1, 2)], axis=2)
 
 
-def squared(scores: Floats) -> Floats:
-    return np.square(scores).reshape(len(scores), -1).sum(axis=1)
-
-
 def _squares(vectors: Floats) -> Floats:
     rows, columns = triangle(vectors.shape[-1])
     return vectors[..., rows] * vectors[..., columns]

@@ -48,10 +48,6 @@ class State(NamedTuple):
     sites: Level
 
 
-def _t(matrices: Floats) -> Floats:
-    return matrices.swapaxes(1, 2)
-
-
 def _times(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[..., None])[..., 0]
 
@@ -78,7 +74,7 @@ def state_at(data: SitePatterns, moments: Moments) -> State | None:
     n = np.asarray(np.linalg.inv(growth), float)
     m = n @ (top - lent)
     effect = _times(m, pull)
-    sites = Level(m, n, summed @ n, _times(_t(n), pull), np.zeros_like(m))
+    sites = Level(m, n, summed @ n, _times(n.mT, pull), np.zeros_like(m))
     deviance = lower.deviance + np.log(roots).sum() - np.vdot(pull, effect)
 
     effect, above = (np.repeat(x, np.diff(data.bounds), axis=0) for x in (effect, m))
@@ -94,7 +90,7 @@ def _cell_terms(data: SitePatterns, state: State) -> tuple[Floats, Floats, Float
     cells, clusters = data.clusters.cells, state.clusters
     precision = state.precisions[cells.pattern]
     count = cells.rows[:, None, None]
-    spread = clusters.m + clusters.n @ clusters.above @ _t(clusters.n)
+    spread = clusters.m + clusters.n @ clusters.above @ clusters.n.mT
     shared = precision @ np.repeat(spread, np.diff(cells.bounds), axis=0) @ precision
     squares = precision @ unpack(data.clusters.scatter, len(data.lent)) @ precision
     return count * precision, count * shared, squares + count * _outer(state.residual)
@@ -164,9 +160,7 @@ def _add_units(units: Level, change: Floats, pull: Floats, exact: bool, hessian:
         return left.reshape(-1, left.shape[2]).T @ right.reshape(-1, right.shape[2])
 
     weighted = signed * change
-    hessian[below, below] += summed(
-        weighted, packed_products(m + 2 * n @ above @ _t(n), m) @ change
-    )
+    hessian[below, below] += summed(weighted, packed_products(m + 2 * n @ above @ n.mT, m) @ change)
     cross = summed(weighted, packed_products(n, n - 2 * n @ above @ h))
     hessian[own, own] += signed * packed_products(h - 2 * h @ above @ h, h).sum(axis=0)
     if exact:
@@ -179,14 +173,12 @@ def _add_units(units: Level, change: Floats, pull: Floats, exact: bool, hessian:
 
 
 def _pull_passed_on(units: Level, pull: Floats) -> Floats:
-    return np.concatenate(
-        [_t(units.n) @ pull, units.precision @ _acting_on(units.residual)], axis=2
-    )
+    return np.concatenate([units.n.mT @ pull, units.precision @ _acting_on(units.residual)], axis=2)
 
 
 def _passed_on(units: Level, change: Floats, pull: Floats) -> tuple[Floats, Floats]:
     """Return what units add to the `change` and the `pull` of the level above."""
-    turned = np.ascontiguousarray(_t(units.n))
+    turned = np.ascontiguousarray(units.n.mT)
     parts = (
         packed_products(turned, turned) @ change,
         packed_products(units.precision, units.precision),

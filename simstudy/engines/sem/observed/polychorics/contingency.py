@@ -2,6 +2,7 @@
 
 Thresholds and their influence then have a closed form, and a pair's table has the same corners at
 every step. This gives what `probit` would, in a third of the time, and compiles none of it.
+Derivation: docs/methods/ordinal.md, "Cells".
 """
 
 import math
@@ -21,6 +22,7 @@ from simstudy.engines.sem.observed.polychorics.rectangles import (
 from simstudy.engines.sem.observed.polychorics.scores import Items
 from simstudy.engines.sem.observed.polychorics.starts import polychoric_guess
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.linalg.vectors import fill
 from simstudy.numerics.optimise import score_equations
 from simstudy.numerics.quadrature import MOST_LEGENDRE, Rules
 from simstudy.numerics.simd import lanes
@@ -127,12 +129,13 @@ def lay_out(items: Items, a: int, c: int, table: Contingency) -> float:
 
 @helper_in_place
 def evaluate(
-    first: Floats, second: Floats, rule: Plackett, table: Contingency, kind: int
+    shares: tuple[Floats, Floats], rule: Plackett, table: Contingency, kind: int
 ) -> tuple[float, float, float]:
     """Return the sums of ln P, its slope and that squared, over the cells' counts or weights.
 
-    `first` and `second` are the items' shares of their categories.
+    `shares` are those of the two items' categories.
     """
+    first, second = shares
     rows = len(first)
     columns = len(second)
     corners = table.corners
@@ -223,16 +226,13 @@ def fit_tables(items: Items, pairs: Pairs, rules: Rules) -> None:
     )
     cell_of_row = np.empty(items.codes.shape[1], np.uint16)
     memory = np.empty((3, MOST_LEGENDRE))
-    search = score_equations.begin(2)  # the second, a between covariance, has no scores
-    gradient = np.zeros(2)
-    outer = np.zeros((2, 2))
+    search = score_equations.begin(np.zeros(2))  # the second, a between covariance, has no scores
     for f in range(len(pairs.items)):
         a = pairs.items[f, 0]
         c = pairs.items[f, 1]
         first = items.codes[a]
         second = items.codes[c]
-        for cell in range(len(counts)):
-            counts[cell] = 0.0
+        fill(counts, 0.0)
         for row in range(len(cell_of_row)):
             cell_of_row[row] = (first[row] + 1) * (most + 1) + second[row] + 1
         for own in cell_of_row:
@@ -249,16 +249,16 @@ def fit_tables(items: Items, pairs: Pairs, rules: Rules) -> None:
         for _ in range(score_equations.MAX_EVALUATIONS):
             kind = COUNT if pairs.ends[f] == probit.SOLVED else WEIGHT
             rule = plackett(search.trial[0], rules, memory)
-            loglik, gradient[0], outer[0, 0] = evaluate(shares[0], shares[1], rule, table, kind)
+            loglik, search.score[0], search.outer[0, 0] = evaluate(shares, rule, table, kind)
             if kind == COUNT:  # the scores of the real rows, at the halved table's fit
                 break
             probit.bound_pair(search, 1.0, 0.0)
-            if score_equations.advance(search, loglik, gradient, outer) < probit.TOLERANCES[0]:
+            if score_equations.advance(search, loglik) < probit.TOLERANCES[0]:
                 pairs.ends[f] = probit.SOLVED
                 if get(table.cells, WEIGHT, 0) == get(table.cells, COUNT, 0):
                     break
         pairs.values[f, 0] = search.trial[0]
-        to_influence(items, a, c, margins, rule.correlation, outer[0, 0] or 1.0, table)
+        to_influence(items, a, c, margins, rule.correlation, search.outer[0, 0] or 1.0, table)
         out = pairs.influence[f, 0]
         for row in range(len(cell_of_row)):
             out[row] = counts[cell_of_row[row]]

@@ -1,4 +1,7 @@
-"""The first two stages for continuous items: each alone, in pairs, and with an ordinal item."""
+"""The first two stages for continuous items: each alone, in pairs, and with an ordinal item.
+
+Derivation: docs/methods/ordinal.md, "Continuous items".
+"""
 
 import math
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.observed.polychorics import probit
-from simstudy.engines.sem.observed.polychorics.influence import Scores
+from simstudy.engines.sem.observed.polychorics.influence import UnitScores, blank_scores
 from simstudy.engines.sem.observed.polychorics.normal import (
     BETWEEN,
     MEAN,
@@ -18,13 +21,13 @@ from simstudy.engines.sem.observed.polychorics.normal import (
     rows_of,
 )
 from simstudy.engines.sem.observed.polychorics.polyserial import polyserial, table_of
-from simstudy.engines.sem.observed.polychorics.probit import Pairs
+from simstudy.engines.sem.observed.polychorics.probit import Fit, Pairs
 from simstudy.engines.sem.observed.polychorics.scores import OWN, Items, summarise
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.linalg.dense import cholesky, solve_cholesky
-from simstudy.numerics.linalg.vectors import assign, dot, fill
+from simstudy.numerics.linalg.vectors import assign, dot
 from simstudy.numerics.optimise import score_equations
-from simstudy.numerics.optimise.score_equations import MAX_EVALUATIONS, Search
+from simstudy.numerics.optimise.score_equations import MAX_EVALUATIONS
 from simstudy.numerics.quadrature import Rules
 
 
@@ -94,31 +97,15 @@ def start_pair(rows: Rows, sds: tuple[float, float], free: Bools, out: Floats) -
     out[1] = free[1] * sds[1] * between
 
 
-@helper_in_place
-def bound_item(search: Search) -> None:
-    fill(search.lower, -np.inf)
-    fill(search.upper, np.inf)
-    search.lower[WITHIN] = 0.2 * search.trial[WITHIN]
-    search.lower[BETWEEN] = probit.LEAST_VARIANCE
-
-
 @helper
 def solve(
-    items: Items,
-    chosen: Ints,
-    columns: Floats,
-    rows: Rows,
-    free: Bools,
-    estimates: Floats,
-    clusters: Ints | None,
-    rules: Rules,
-    scores: Scores,
-) -> bool:
-    """Move `estimates` to the maximum, and leave the `scores` there. Say whether they got there."""
-    a = chosen[0]
-    c = chosen[1]
+    items: Items, fit: Fit, columns: Floats, rows: Rows, clusters: Ints | None, rules: Rules
+) -> tuple[bool, UnitScores]:
+    """Move the estimates to the maximum. Return whether they got there, and the scores there."""
+    chosen, alone, free, estimates, _ = fit
+    a, c = chosen[0], chosen[1]
     size = items.values.shape[1]
-    alone = items.categories[c] == 1
+    scores = blank_scores(OWN + 2 * size, len(rows.units))
     ordinal = items.categories[a] > 0
     own = OWN if alone else 0
     point = np.zeros(OWN + 2 * size)
@@ -139,15 +126,13 @@ def solve(
             put_residuals(items, columns[a], items.values[a], rows, 0)
         start_pair(rows, (within, between), free, estimates)
 
-    search = score_equations.begin(len(free))
-    gradient = np.empty(len(free))
-    outer = np.empty((len(free), len(free)))
-    assign(search.trial, 1.0, estimates)
+    search = score_equations.begin(estimates)
     for _ in range(MAX_EVALUATIONS):
         assign(point[own : own + len(free)], 1.0, search.trial)
         if alone:
             put_residuals(items, columns[a], search.trial, rows, 0)
-            bound_item(search)
+            search.lower[WITHIN] = 0.2 * search.trial[WITHIN]
+            search.lower[BETWEEN] = probit.LEAST_VARIANCE
         else:
             probit.bound_pair(search, within, between)
         if ordinal:
@@ -156,11 +141,11 @@ def solve(
             )
         else:
             loglik = normal(items, point, rows, scores.values)
-        summarise(scores, own, free, gradient, outer)
-        if score_equations.advance(search, loglik, gradient, outer) < probit.TOLERANCES[0]:
+        summarise(scores, own, free, search)
+        if score_equations.advance(search, loglik) < probit.TOLERANCES[0]:
             assign(estimates, 1.0, search.trial)
-            return True
-    return False
+            return True, scores
+    return False, scores
 
 
 @kernel
@@ -173,22 +158,19 @@ def fit_continuous(
     """
     kind_of_unit = np.empty(items.influence.shape[2], np.int64)
     for f in range(len(pairs.items)):
-        chosen = pairs.items[f]
-        alone = items.categories[chosen[1]] == 1
-        rows = rows_of(items, chosen, columns, clusters)
+        fit = probit.fit_of(items, pairs, f)
+        rows = rows_of(items, fit.chosen, columns, clusters)
         kinds = len(rows.units)
         if kinds == 0:
             continue
         pairs.ends[f] = probit.SINGULAR
-        if alone and not start_item(items, chosen[0], columns[chosen[0]], rows):
+        if fit.alone and not start_item(items, fit.chosen[0], columns[fit.chosen[0]], rows):
             continue
-        free = items.free[chosen[0]] if alone else pairs.free[f]
-        estimates = items.values[chosen[0]] if alone else pairs.values[f]
-        scores = Scores(np.empty((OWN + 2 * items.values.shape[1], kinds + 1)), np.zeros(kinds + 1))
+        solved, scores = solve(items, fit, columns, rows, clusters, rules)
         pairs.ends[f] = probit.UNSOLVED
-        if solve(items, chosen, columns, rows, free, estimates, clusters, rules, scores):
+        if solved:
             for unit in range(len(kind_of_unit)):
                 kind_of_unit[unit] = kinds
             for j, unit in enumerate(rows.units):
                 kind_of_unit[unit] = j
-            pairs.ends[f] = probit.conclude(items, pairs, f, scores, kind_of_unit)
+            pairs.ends[f] = probit.conclude(items, fit, scores, kind_of_unit)

@@ -12,18 +12,25 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky, invert_cholesky
-from simstudy.numerics.linalg.vectors import add
+from simstudy.numerics.linalg.vectors import add, fill
 
 
-class Scores(NamedTuple):
+class UnitScores(NamedTuple):
     """The scores of each kind of unit. A last kind, of weight 0, is for units without any."""
 
     values: Floats  # (parameters, kinds + 1)
     weights: Floats  # (kinds + 1,), the number of units
 
 
+@helper
+def blank_scores(parameters: int, kinds: int) -> UnitScores:
+    weights = np.zeros(kinds + 1)
+    fill(weights[:kinds], 1.0)
+    return UnitScores(np.empty((parameters, kinds + 1)), weights)
+
+
 @helper_in_place
-def product(scores: Scores, k: int, m: int) -> float:
+def product(scores: UnitScores, k: int, m: int) -> float:
     out = 0.0
     for t in range(len(scores.weights)):
         out += scores.weights[t] * scores.values[k, t] * scores.values[m, t]
@@ -32,7 +39,7 @@ def product(scores: Scores, k: int, m: int) -> float:
 
 @helper
 def write_influence(
-    scores: Scores, own: int, kind_of_unit: Ints, given: tuple[Floats, Floats], out: Floats
+    scores: UnitScores, own: int, kind_of_unit: Ints, given: tuple[Floats, Floats], out: Floats
 ) -> bool:
     """Fill `out` (n, units) for the n parameters from `own` on. Say whether A_own is definite.
 
@@ -53,8 +60,7 @@ def write_influence(
     invert_cholesky(root, inverse)
     solved = np.empty(len(scores.weights))
     for k in range(n):
-        for t in range(len(solved)):
-            solved[t] = 0.0
+        fill(solved, 0.0)
         for m in range(n):
             add(solved, inverse[k, m] / sizes[k] / sizes[m], scores.values[own + m])
         for unit in range(len(kind_of_unit)):

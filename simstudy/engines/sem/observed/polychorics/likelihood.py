@@ -113,16 +113,6 @@ def span_at(pair: Pair, item: int, entry: np.record, alone: bool, u: Lanes, work
     return Span(count, 1 if first == 0 else 0, count - (first + count == categories))
 
 
-@helper
-def cells_at(
-    pair: Pair, own: np.ndarray, by_row: bool, axes: Axes, nodes: Lanes, slopes: int, work: Corners
-) -> Lanes:
-    """Return the cells (vectors, 6, cells) of a cluster with the entries `own`, at every node."""
-    cells = unfilled(len(nodes), LOG + 1, len(own) if by_row else pair.shape[0] * pair.shape[1])
-    fill_nodes(pair, own, by_row, axes, nodes, slopes, work, cells)
-    return cells
-
-
 @helper_in_place
 def fill_nodes(
     pair: Pair,
@@ -134,6 +124,7 @@ def fill_nodes(
     work: Corners,
     cells: Lanes,
 ) -> None:
+    """Write the cells (vectors, 6, cells) of a cluster with the entries `own`, at every node."""
     for v in range(len(nodes)):
         z1 = nodes[v, grid.FIRST, 0]
         z2 = nodes[v, grid.SECOND, 0]
@@ -256,8 +247,10 @@ def of_clusters(
             second = grid.axis_of(information[1], centre[1], reach[1])
             nodes = grid.nodes_of(first, second, rules)
             own = table.entries[table.bounds[j] : table.bounds[j + 1]]
-            cells = cells_at(pair, own, table.by_row, axes, nodes, slopes, work)
-            scratch = unfilled(len(nodes) + slopes * cells.shape[2])
+            count = len(own) if table.by_row else pair.shape[0] * pair.shape[1]
+            cells = unfilled(len(nodes), LOG + 1, count)
+            fill_nodes(pair, own, table.by_row, axes, nodes, slopes, work, cells)
+            scratch = unfilled(len(nodes) + slopes * count)
             while j < last:
                 if table.sizes[j]:
                     found = posterior(table, j, axes, nodes, cells, slopes, scratch, out)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.sem.observed.polychorics.scores import OWN, Items
+from simstudy.engines.sem.observed.polychorics.scores import OWN, Items, predicted
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import fill
 
@@ -57,15 +57,6 @@ def rows_of(items: Items, chosen: Ints, columns: Floats, clusters: Ints | None) 
             j += 1
             bounds[j] = n
     return Rows(used[:n], bounds[: j + 1], units[:j], np.zeros((2, n)), np.zeros((2, j)))
-
-
-@helper_in_place
-def predicted(items: Items, values: Floats, row: int) -> float:
-    """Return what the covariates add to the item that has these parameters."""
-    out = 0.0
-    for x in range(len(items.covariates)):
-        out += values[len(values) - 1 - len(items.covariates) + x] * items.covariates[x, row]
-    return out
 
 
 @helper_in_place

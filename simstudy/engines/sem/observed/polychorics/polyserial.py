@@ -25,10 +25,9 @@ from simstudy.engines.sem.observed.polychorics.normal import (
     WITHIN,
     Rows,
     add_to_slopes,
-    predicted,
 )
 from simstudy.engines.sem.observed.polychorics.rectangles import FAR, FOR_FIRST
-from simstudy.engines.sem.observed.polychorics.scores import OWN, Items
+from simstudy.engines.sem.observed.polychorics.scores import OWN, Items, predicted
 from simstudy.engines.sem.observed.polychorics.tables import Table, tabulate
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import assign

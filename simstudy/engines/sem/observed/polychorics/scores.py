@@ -10,15 +10,13 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.observed.polychorics import rectangles
-from simstudy.engines.sem.observed.polychorics.influence import Scores, product
-from simstudy.engines.sem.observed.polychorics.likelihood import (
-    Answers,
-    Pair,
-)
+from simstudy.engines.sem.observed.polychorics.influence import UnitScores, product
+from simstudy.engines.sem.observed.polychorics.likelihood import Answers, Pair
 from simstudy.engines.sem.observed.polychorics.rectangles import FAR, Corners
 from simstudy.engines.sem.observed.polychorics.tables import Codes, Table
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import fill
+from simstudy.numerics.optimise.score_equations import Search
 from simstudy.numerics.quadrature import MOST_LEGENDRE
 from simstudy.numerics.simd.lanes import Lanes, unfilled
 
@@ -68,6 +66,15 @@ def blank_work(items: Items, clusters: int) -> Work:
 
 
 @helper_in_place
+def predicted(items: Items, values: Floats, row: int) -> float:
+    """Return what the covariates add to the item that has these parameters."""
+    out = 0.0
+    for x in range(len(items.covariates)):
+        out += values[len(values) - 1 - len(items.covariates) + x] * items.covariates[x, row]
+    return out
+
+
+@helper_in_place
 def place_items(items: Items, chosen: Ints, work: Work) -> None:
     """Write the two items' edges and shifts, and the first one's variance, at `work.point`."""
     size = items.values.shape[1]
@@ -83,10 +90,7 @@ def place_items(items: Items, chosen: Ints, work: Work) -> None:
         for k in range(1, categories):
             edges[side, k] = own[k - 1]
         for row in range(shifts.shape[1]):
-            shifts[side, row] = 0.0
-            for x in range(len(items.covariates)):
-                slope = own[size - 1 - len(items.covariates) + x]
-                shifts[side, row] += slope * items.covariates[x, row]
+            shifts[side, row] = predicted(items, own, row)
 
 
 @helper_in_place
@@ -96,8 +100,7 @@ def collect(
     """Sum the entries' slopes into the scores `out` of clusters, or at one level of entries."""
     size = items.values.shape[1]
     for k in range(OWN + slopes // 2 * size):
-        for kind in range(out.shape[1]):
-            out[k, kind] = 0.0
+        fill(out[k], 0.0)
     for j in range(len(table.sizes)):
         for e in range(np.uint64(table.bounds[j]), np.uint64(table.bounds[j + 1])):
             entry = table.entries[e]
@@ -121,19 +124,17 @@ def collect(
 
 
 @helper_in_place
-def summarise(scores: Scores, own: int, free: Bools, gradient: Floats, outer: Floats) -> None:
-    """Weigh the scores, blank those of what is not free, and sum them and their products."""
+def summarise(scores: UnitScores, own: int, free: Bools, search: Search) -> None:
+    """Blank the scores of what is not free, and give the search their sums and their products."""
     kinds = len(scores.weights) - 1
-    for t in range(len(scores.weights)):
-        scores.weights[t] = 1.0 * (t < kinds)
     for k in range(len(free)):
-        gradient[k] = 0.0
+        search.score[k] = 0.0
         for t in range(kinds):
             if not free[k]:
                 scores.values[own + k, t] = 0.0
-            gradient[k] += scores.weights[t] * scores.values[own + k, t]
+            search.score[k] += scores.weights[t] * scores.values[own + k, t]
         for m in range(k + 1):
-            outer[k, m] = outer[m, k] = product(scores, own + k, own + m)
+            search.outer[k, m] = search.outer[m, k] = product(scores, own + k, own + m)
 
 
 @helper_in_place

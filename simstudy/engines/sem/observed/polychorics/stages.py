@@ -266,11 +266,7 @@ def _of_one(
 
 
 def _fit_all(
-    variables: Variables,
-    items: Items,
-    pairs: Pairs,
-    columns: Floats,
-    clusters: Ints | None,
+    variables: Variables, items: Items, pairs: Pairs, columns: Floats, clusters: Ints | None
 ) -> None:
     """`columns` has the continuous items in their places, or no row if there are none."""
     plan = _plan(variables)
