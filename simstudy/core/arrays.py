@@ -37,6 +37,17 @@ class Texts:
             return self
         return Texts(np.where(where, len(self.labels), self.codes), (*self.labels, text))
 
+    def put_all(self, others: Texts, suffix: str = "") -> Texts:
+        """Return a copy that says what `others` do, with `suffix`, wherever they have a text."""
+        out = self
+        for code, text in enumerate(others.labels):
+            out = out.put(others.codes == code, text + suffix)
+        return out
+
+    def spread(self, sets: Ints, count: int) -> Texts:
+        """Place the texts of some data sets among all `count`."""
+        return Texts(spread(self.codes + 1, sets, count) - 1, self.labels)
+
     def add(self, where: Bools, text: str) -> Texts:
         """Return a copy with `text` appended wherever `where` holds."""
         out = self

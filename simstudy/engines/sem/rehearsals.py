@@ -1,5 +1,9 @@
 """Tiny calls of the kernels that a study meets last, so that idle cores can compile them ahead."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from simstudy.engines.sem.model.structure import structure_of
@@ -18,18 +22,10 @@ def _score_no_fit() -> None:
     )
 
 
-def _sandwich_one_number() -> None:
-    sandwich(np.ones((1, 1, 1)), np.ones((1, 1, 1)))
-
-
-def _trace_one_number() -> None:
-    relative_trace(np.ones((1, 1, 1)), np.ones((1, 1, 1)))
-
-
 # Together they take about as long as what a study compiles itself meanwhile.
-REHEARSALS = {
+REHEARSALS: dict[str, Callable[[], Any]] = {
     "advance": rehearse_minimising,
     "score_fits": _score_no_fit,
-    "_fill_sandwiches": _sandwich_one_number,
-    "_fill_traces": _trace_one_number,
+    "_fill_sandwiches": partial(sandwich, *np.ones((2, 1, 1, 1))),
+    "_fill_traces": partial(relative_trace, *np.ones((2, 1, 1, 1))),
 }

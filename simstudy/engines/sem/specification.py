@@ -28,6 +28,7 @@ PRESET_ONLY = (
     "site_residuals",
     "site_icc",
 )
+TABLES = "factors", "categories", "derive", "wald", "truth"  # the settings that have keys
 ONE_SOURCE = "give either 'preset' or 'syntax', and not both."
 
 LAVAANS_OPTIONS = {
@@ -152,13 +153,7 @@ def _check_lavaans_options(table: Settings) -> None:
     """Explain an option that is spelled as in R. TOML reads `std.lv` as a table `std`."""
     keys = list(table)
     for key, value in table.items():
-        if isinstance(value, dict) and key not in (
-            "factors",
-            "categories",
-            "derive",
-            "wald",
-            "truth",
-        ):
+        if isinstance(value, dict) and key not in TABLES:
             keys += [f"{key}.{inner}" for inner in value]
     for key in keys:
         if key not in ModelSettings.model_fields:
@@ -171,14 +166,11 @@ def _check_lavaans_options(table: Settings) -> None:
 def _check_names(settings: ModelSettings) -> None:
     for kind in settings.equal:
         check_known(kind, EQUAL, f"group_equal cannot tie '{kind}'.")
-    if settings.equal and not settings.group:
-        raise InputError("group_equal needs groups. Set group to the column that holds them.")
-    if settings.partial and not settings.group:
-        raise InputError("group_partial needs groups. Set group to the column that holds them.")
-    if settings.group and settings.group in (
-        settings.cluster and settings.cluster_column,
-        settings.site_column,
-    ):
+    for key, given in (("group_equal", settings.equal), ("group_partial", settings.partial)):
+        if given and not settings.group:
+            raise InputError(f"{key} needs groups. Set group to the column that holds them.")
+    clusters = settings.cluster and settings.cluster_column, settings.site_column
+    if settings.group and settings.group in clusters:
         raise InputError(f"'{settings.group}' is both the group and the cluster. Change one.")
     for key, names in (("derive", settings.derive), ("wald", settings.wald)):
         for name in names:

@@ -70,7 +70,8 @@ def space_of(
 ) -> Space:
     """Return what the table's constraints allow, above `floor`. `values` maps theta to its rows."""
     q = len(floor)
-    lower, upper, equations = floor.copy(), np.full(q, np.inf), []
+    lower, upper = floor.copy(), np.full(q, np.inf)
+    equations = []
     for row, k in zip(table.rows, numbers.tolist(), strict=True):
         if 0 <= k < q and (row.lower is not None or row.upper is not None):
             lower[k] = max(lower[k], -np.inf if row.lower is None else row.lower)

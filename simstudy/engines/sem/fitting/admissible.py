@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
+from simstudy.engines.sem.fitting.causes import dependent_means
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.objective import Objective
 from simstudy.engines.sem.settings import Search
@@ -106,8 +107,8 @@ def are_proper(problem: Objective, sets: Ints, free: Floats) -> Bools:
 def fall_back(problem: Objective, sets: Ints, found: Minimum, search: Search) -> Bools:
     """Put bounded fits into `found` where it is unbounded. Return which of them end on a bound."""
     on_bound, fits = np.zeros(len(sets), bool), np.flatnonzero(found.end == End.unbounded)
-    if len(fits):
-        fits = fits[problem.bounds_can_help(sets[fits])]
+    if len(fits):  # cluster means that do not vary are a fault of the data or the model
+        fits = fits[dependent_means(problem, sets[fits]).codes < 0]
     if len(fits):
         bounded, on_bound[fits] = maximise_admissible(problem, sets[fits], search)
         bounded.iterations[:] += found.iterations[fits]

@@ -57,23 +57,19 @@ def baseline(sample: Sample, predictors: Predictors, variances: str, robust: boo
         apart = layout.levels == 2 and len(layout.both) == len(layout.items) and not any(predictors)
         if apart and len(sets := np.flatnonzero(sample.estimable & ~sample.complete)):
             # Independent items are fitted one by one, and an item's own values have no holes.
-            each = _fit(items_apart(sample, sets), predictors, variances == "bounded", robust)
+            alone = "free" if variances == "auto" else variances
+            each = _fit(items_apart(sample, sets), predictors, alone, robust, True)
             deviance[sets], trace[sets] = (sum(own.reshape(-1, len(sets))) for own in each)
         if (left := sample.estimable & np.isnan(deviance)).any():
-            given = variances == "bounded", robust, variances == "auto", left
-            deviance[left], trace[left] = (own[left] for own in _fit(sample, predictors, *given))
+            found = _fit(sample, predictors, variances, robust, left)
+            deviance[left], trace[left] = (own[left] for own in found)
         return Baseline(deviance, trace, structure.df)
 
     return sample.once((structure, variances, robust), fit)
 
 
 def _fit(
-    sample: Sample,
-    predictors: Predictors,
-    bounded: bool,
-    robust: bool,
-    falling_back: bool = False,
-    wanted: Bools | bool = True,
+    sample: Sample, predictors: Predictors, variances: str, robust: bool, wanted: Bools | bool
 ) -> tuple[Floats, Floats]:
     """Return the deviances and the traces."""
     structure = _baseline_structure(sample.layout, predictors)
@@ -85,9 +81,9 @@ def _fit(
     start = as_theta(structure, Moments(mean, covariances))[sets]
     latent = predictors != sample.layout.covariates  # their moment estimates may be improper
     problem = Problem(structure, [sample])
-    found = problem.maximise(sets, Search(bounded), None if latent else start)
-    if falling_back:
-        fall_back(problem, sets, found, Search(bounded))
+    found = problem.maximise(sets, Search(variances == "bounded"), None if latent else start)
+    if variances == "auto":
+        fall_back(problem, sets, found, Search())
     good = found.end == End.minimum
     sets = sets[good]
     trace = np.full(len(sets), np.nan)

@@ -1,15 +1,13 @@
 """What in the data or the start makes a fit fail, with the variables that it concerns."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from simstudy.core import InputError, Ints, Status, Texts
+from simstudy.engines.sem.fitting.fitted import Ending
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.objective import Objective
-from simstudy.engines.sem.observed.sample import Sample, name_dependent
+from simstudy.engines.sem.observed.sample import name_dependent, name_items
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.optimise.endings import name_marked
 from simstudy.numerics.optimise.query import End, Minimum
 
 
@@ -26,29 +24,24 @@ def check_variances(structure: Structure) -> None:
                 )
 
 
-def _in_group(message: Texts, own: Texts, label: str) -> Texts:
-    """Return `message` with one group's `own` texts put over it."""
-    for code, text in enumerate(own.labels):
-        place = f" (This is in the group {label}.)" if label else ""
-        message = message.put(own.codes == code, text + place)
-    return message
+def in_group(label: str) -> str:
+    """Return what follows a message about one group."""
+    return f" (This is in the group {label}.)" if label else ""
 
 
-def dependent_means(structure: Structure, samples: Sequence[Sample], sets: Ints) -> Texts:
+def dependent_means(problem: Objective, sets: Ints) -> Texts:
     """Say for each of `sets` which items' cluster means are constant, or determine each other."""
+    layout = problem.structure.layout
     message = Texts.none(len(sets))
-    for label, sample in zip(structure.labels, samples, strict=True):
+    for label, sample in zip(problem.structure.labels, problem.samples, strict=True):
         own = Texts.none(len(sets))
-        for level, (unit, places, scatter, count) in reversed(
-            list(enumerate(sample.unit_means(), 2))
-        ):
-            names = structure.layout.at(level)
+        levels = list(enumerate(sample.unit_means(), 2))
+        for level, (unit, places, scatter, count) in reversed(levels):
+            names = layout.at(level)
             scatter, count = scatter[sets][:, places][:, :, places], count[sets]
-            where = " of a site" * (level < structure.layout.levels)
+            where = " of a site" * (level < layout.levels)
             remedy = (
-                f"Take it out of level {level}"
-                if structure.layout.levels > 2
-                else "Name it at level 1 only"
+                f"Take it out of level {level}" if layout.levels > 2 else "Name it at level 1 only"
             )
             own = name_dependent(
                 own,
@@ -57,14 +50,10 @@ def dependent_means(structure: Structure, samples: Sequence[Sample], sets: Ints)
                 f"The {unit} means of {{}} are linearly dependent. Take one of them out of "
                 f"level {level}.",
             )
-            own = name_marked(
-                own,
-                diagonal(scatter) / count[:, None]
-                < 1e-8 * diagonal(sample.moments.within)[sets][:, places],
-                [f"'{name}'" for name in names],
-                f"Every {unit}{where} has the same mean of {{}}, as after centring. {remedy}.",
-            )
-        message = _in_group(message, own, label)
+            least = 1e-8 * diagonal(sample.moments.within)[sets][:, places]
+            text = f"Every {unit}{where} has the same mean of {{}}, as after centring. {remedy}."
+            own = name_items(own, diagonal(scatter) / count[:, None] < least, names, text)
+        message = message.put_all(own, in_group(label))
     return message
 
 
@@ -82,28 +71,25 @@ def _without_variance(problem: Objective, found: Minimum, fits: Ints, message: T
             "Check the fixed values and start()."
         )
         named = name_dependent(Texts.none(len(within)), within, names, text)
-        named = name_marked(named, diagonal(within) <= 0, [f"'{name}'" for name in names], text)
-        message = _in_group(message, named, label)
+        named = name_items(named, diagonal(within) <= 0, names, text)
+        message = message.put_all(named, in_group(label))
     return message
 
 
-def with_causes(
-    problem: Objective, samples: Sequence[Sample], found: Minimum, status: Ints, message: Texts
-) -> tuple[Ints, Texts]:
-    """Return the statuses and messages, with a failure's cause in place of its symptom."""
+def with_causes(problem: Objective, ending: Ending) -> Ending:
+    """Put a failure's cause in place of its symptom, in the statuses and messages."""
+    found, status, message = ending.found, ending.status, ending.message
     failed = (status > Status.inadmissible) & (found.end != End.limit)
     started = np.isfinite(found.start).all(axis=1)
     if len(fits := np.flatnonzero((found.end == End.infeasible) & started)):
         message = _without_variance(problem, found, fits, message)
     fits = np.flatnonzero(failed & problem.usable)
     if problem.structure.layout.levels > 1 and len(fits):
-        own = dependent_means(problem.structure, samples, fits)
-        codes = np.full(len(status), -1)
-        codes[fits] = own.codes
-        message = _in_group(message, Texts(codes, own.labels), "")
-    for label, sample in zip(problem.structure.labels, samples, strict=True):
+        own = dependent_means(problem, fits)
+        message = message.put_all(own.spread(fits, len(status)))
+    for label, sample in zip(problem.structure.labels, problem.samples, strict=True):
         status[failed & ~sample.estimable] = Status.not_identified
         message = message.put(failed & ~sample.estimable, sample.singletons)
-        message = _in_group(message, sample.faults, label)
+        message = message.put_all(sample.faults, in_group(label))
     status[~problem.usable] = Status.error
-    return status, message
+    return ending._replace(message=message)

@@ -38,9 +38,7 @@ class NormalFit(Fitted):
         self.centred = ending.theta
         self.deviance = np.where(self.converged, self.found.value, np.nan)
         columns = self.structure.size * settings.robust
-        self._groups = problem.scores_by_group(
-            self.sets, self.implied, settings.robust, columns, True
-        )
+        self._groups = problem.scores_by_group(self.sets, self.implied, settings.robust, columns)
         trace, self.covariance = self._trace_and_covariance()
         self.score, self.trace = map(self.spread, self._from_scores(trace))
         self._uncentring: Floats | None = None  # the stated parameters' slopes by the centred ones
@@ -160,6 +158,11 @@ class NormalFit(Fitted):
             added[:, :, :q] = added[:, :, :q] @ self._uncentring.swapaxes(1, 2)
         return added
 
+    def free_covariance(self) -> Floats:
+        """Return the inverse information, with no parameter held on its bound."""
+        at = self.problem.derivatives(self.sets, self.found.theta[self.sets])
+        return self.spread(self.expected_covariance(at.hessian))
+
     def unbounded_covariance(self) -> Floats:
         q = self.structure.free
         out = super().unbounded_covariance()
@@ -248,7 +251,7 @@ def fit_structure(
     fell_back = np.zeros(len(sets), bool)
     warned = Texts.none(len(sets))
     if only_bounded is None:
-        given = np.array([truth.get(name, np.nan) for name in structure.names])
+        given = structure.in_order(truth)
         start = problem.start(sets, given) if settings.start == "population" else None
         found, warned = _search(problem, sets, settings, start)
         if settings.variances == "auto":
@@ -256,7 +259,5 @@ def fit_structure(
     else:
         found, fell_back = maximise_admissible(problem, sets, settings.search)
     end = concluded(problem, sets, found, settings.search, truth, fell_back)
-    status, message = with_causes(problem, samples, end.found, end.status, end.message)
-    warnings = Texts(spread(warned.codes + 1, sets, len(status)) - 1, warned.labels)
-    warnings = warnings.add(end.fell_back, FELL_BACK)
-    return kind(problem, settings, end._replace(status=status, message=message, warnings=warnings))
+    warnings = warned.spread(sets, len(end.status)).add(end.fell_back, FELL_BACK)
+    return kind(problem, settings, with_causes(problem, end)._replace(warnings=warnings))

@@ -5,19 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from simstudy.core import Bools, Floats, Status, Texts
+from simstudy.engines.sem.fitting.causes import in_group
 from simstudy.engines.sem.fitting.fitted import Ending, Fitted, concluded
 from simstudy.engines.sem.fitting.ordinal_problem import OrdinalProblem
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.model.standardised import standardised
-from simstudy.engines.sem.objectives.sandwich import (
-    Products,
-    Traces,
-    Weighted,
-    breads,
-    model_traces,
-    products_of,
-    weighted_traces,
-)
+from simstudy.engines.sem.objectives.sandwich import Sandwich, Traces, Weighted, weighted_traces
 from simstudy.engines.sem.observed.ordinal_sample import OrdinalSample
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.numerics.optimise.endings import FAILURES, name_marked
@@ -65,14 +58,11 @@ class OrdinalFit(Fitted):
             self.given = self.structure.given_covariates(self.theta[self.sets])
             self.points = [own.at(self.given) for own in problem.reduction.in_full]
             self._groups = self._searched_groups()
-            self._products = products_of(self._groups, sparse=True)
             space = problem.space(settings.search.bounded)
             searched = self.given[:, problem.reduction.searched]
-            self._whole_bread, self._bread = breads(space, self._products.information, searched)
-            self._whole = weighted_traces([own.weights for own in self._groups], self.covariances)
-            traces = model_traces(self._whole, self._products, self._whole_bread)
-            self.covariance = self.spread(self._sandwich(self._products, self._bread))
-        self.traces = Traces(*map(self.spread, traces))
+            self._sandwich = Sandwich(self._groups, space, searched, sparse=True)
+            self.covariance = self.spread(self._covariance(self._sandwich.bread))
+        self.traces = Traces(*map(self.spread, self._sandwich.traces))
         self.theta[:, : self.structure.free][problem.idle] = np.nan
 
     def own(self, values: Floats) -> Floats:
@@ -80,14 +70,13 @@ class OrdinalFit(Fitted):
         return values if len(self.sets) == len(values) else values[self.sets]
 
     def unbounded_covariance(self) -> Floats:
-        return self.spread(self._sandwich(self._products, self._whole_bread))
+        return self.spread(self._covariance(self._sandwich.free_bread))
 
     def traces_among(self, chosen: Bools) -> Traces:
         """Return the traces for a model that has no parameter in the `chosen` statistics."""
-        if all(
-            np.array_equal(own, np.flatnonzero(chosen)) for own in self.problem.reduction.active
-        ):
-            return self._whole
+        places = np.flatnonzero(chosen)
+        if all(np.array_equal(own, places) for own in self.problem.reduction.active):
+            return self._sandwich.unfitted_traces
         return weighted_traces([weights * chosen for weights in self.weights], self.covariances)
 
     def overshoot(self) -> Floats:
@@ -97,7 +86,8 @@ class OrdinalFit(Fitted):
             for group, sample in zip(self._groups, self.samples, strict=True)
         )
         out = np.zeros((len(self), self.structure.free))
-        out[np.ix_(self.sets, self.problem.reduction.searched)] = (self._bread @ pulls)[..., 0]
+        moves = self._sandwich.bread @ pulls
+        out[np.ix_(self.sets, self.problem.reduction.searched)] = moves[..., 0]
         return out
 
     def _searched_groups(self) -> list[Weighted]:
@@ -111,19 +101,17 @@ class OrdinalFit(Fitted):
             groups.append(Weighted(jacobian, weights, self.covariances[g]))
         return groups
 
-    def _sandwich(self, products: Products, bread: Floats) -> Floats:
+    def _covariance(self, bread: Floats) -> Floats:
         """Return the covariance of all free parameters.
 
         A matched threshold is its statistic, less what the searched parameters imply, over delta.
         """
         reduction = self.problem.reduction
         matched = list(enumerate(reduction.matched))
-        slopes = np.concatenate([self._groups[g].jacobian[..., own] for g, own in matched], axis=2)
-        across = np.concatenate(
-            [products.with_statistics[g][..., own] for g, own in matched], axis=2
-        )
+        slopes = np.dstack([self._groups[g].jacobian[..., own] for g, own in matched])
+        across = np.dstack([self._sandwich.with_statistics[g][..., own] for g, own in matched])
         with_statistics = bread @ across
-        of_searched = bread @ products.meat @ bread
+        of_searched = bread @ self._sandwich.meat @ bread
         with_thresholds = with_statistics - of_searched @ slopes
         half = slopes.swapaxes(1, 2) @ (with_statistics + with_thresholds)
         of_thresholds = -(half + half.swapaxes(1, 2)) / 2
@@ -186,15 +174,13 @@ def fit_ordinal(
     )
     problem.usable = np.logical_and.reduce([sample.usable for sample in samples])
     sets = np.flatnonzero(problem.usable)
-    given = np.array([truth.get(name, np.nan) for name in structure.names])
+    given = structure.in_order(truth)
     start = problem.start(sets, given) if settings.start == "population" else None
     found = problem.maximise(sets, settings.search, start)
     end = concluded(problem, sets, found, settings.search, truth, failures=NO_MINIMUM)
     message, warnings = _with_heywood_cases(structure, end), end.warnings
     for label, sample in zip(structure.labels, samples, strict=True):
         warnings = sample.with_warnings(warnings, f" in the group {label}" if label else "")
-        for code, fault in enumerate(sample.found.faults.labels):
-            where = f" (This is in the group {label}.)" if label else ""
-            message = message.put(sample.found.faults.codes == code, fault + where)
+        message = message.put_all(sample.found.faults, in_group(label))
     end.status[~problem.usable] = Status.error
     return OrdinalFit(problem, samples, settings, end._replace(message=message, warnings=warnings))

@@ -1,6 +1,6 @@
 """An ordinal model together with the statistics of its groups, and the search for its minimum."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from simstudy.engines.sem.fitting.start import start_covariances
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.model.statistics import Kind, covariance_matrices
 from simstudy.engines.sem.objectives.least_squares import LeastSquares
-from simstudy.engines.sem.objectives.objective import minimise_within
 from simstudy.engines.sem.observed.sample import Targets
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.syntax.ordinal import SCALE
@@ -61,10 +60,9 @@ class OrdinalProblem(LeastSquares):
 
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
         structure = self.structure
-        stated = structure.stated_start
         theta = np.full((len(sets), structure.size), np.nan)
         free = theta[:, : structure.free]
-        free[:] = stated if given is None else np.where(np.isnan(stated), given, stated)
+        free[:] = structure.first_values(given)
         values = [np.nan_to_num(own[sets]) for own in self.values]
         targets, sds = zip(*(_targets(structure, own) for own in values), strict=True)
         start_covariances(structure, targets, np.arange(len(sets)), covary, theta)
@@ -85,7 +83,7 @@ class OrdinalProblem(LeastSquares):
             again.iterations[:] += found.iterations[fits]
             again.start[:] = found.start[fits]
             better = again.value < found.value[fits] - 1e-6
-            found.put(fits[better], Minimum._make(array[better] for array in again))
+            found.put(fits[better], again.take(better))
         return found
 
     def _mirrored(self, found: Minimum, fits: Ints) -> Floats:
@@ -105,13 +103,7 @@ class OrdinalProblem(LeastSquares):
 
     def _minimise(self, sets: Ints, search: Search, start: Floats) -> Minimum:
         searched = self.reduction.searched
-        found = minimise_within(
-            self.space(search.bounded),
-            partial(self.answer, sets),
-            np.ascontiguousarray(start[:, searched]),
-            self.rows[sets],
-            search,
-        )
+        found = self.newton(sets, search, np.ascontiguousarray(start[:, searched]))
         with np.errstate(all="ignore"):
             theta = self.solved(sets, found.theta)
         unit = np.full(theta.shape, THRESHOLD_UNIT)

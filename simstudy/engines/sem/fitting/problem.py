@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.fitting.causes import dependent_means
 from simstudy.engines.sem.fitting.imputed_search import Approachable
 from simstudy.engines.sem.fitting.restart import restart_factors
 from simstudy.engines.sem.fitting.start import start_covariances
@@ -74,11 +73,9 @@ class Problem(Approachable):
     def answer_in(self, blocks: Blocks, sets: Ints, query: Query) -> Parts:
         """Each group answers about its own parameters alone."""
         fits, hessians = query.active, []
-        query.value[fits], query.doomed[fits], query.gradient[fits] = (
-            self.base[sets[fits]],
-            False,
-            0,
-        )
+        query.value[fits] = self.base[sets[fits]]
+        query.doomed[fits] = False
+        query.gradient[fits] = 0
         for model, sample in zip(self.structure.models, self.samples, strict=True):
             count, q = len(sets), len(model.places)
             own = query._replace(gradient=np.zeros((count, q)), hessian=np.zeros((count, q, q)))
@@ -92,24 +89,18 @@ class Problem(Approachable):
     def scores(
         self, sets: Ints, implied: list[Levels], robust: bool, q: int, only_meat: bool = False
     ) -> Scores:
-        """Return the scores of all groups together. `only_meat` leaves out the information."""
-        groups = self.scores_by_group(sets, implied, robust, q, not only_meat, only_meat)
-        return self.total(groups, q, not only_meat)
+        """Return the scores of all groups together."""
+        return self.total(
+            self.scores_by_group(sets, implied, robust, q, only_meat), q, not only_meat
+        )
 
     def scores_by_group(
-        self,
-        sets: Ints,
-        implied: list[Levels],
-        robust: bool,
-        q: int,
-        informed: bool,
-        only_meat: bool = False,
+        self, sets: Ints, implied: list[Levels], robust: bool, q: int, only_meat: bool = False
     ) -> list[Scores]:
         """Return each group's scores, at what the fits imply for samples.
 
-        The meat is over `q` parameters: all of theta, or none. If `informed`, so is the
-        information. One of several groups has only its own `places` among them. With `only_meat`
-        the rest need not be written.
+        The meat is over `q` parameters: all of theta, or none. So is the information, unless
+        `only_meat` is wanted. One of several groups has only its own `places` among them.
         """
         count, groups = len(sets), []
         models = self.structure.whole_models if q else self.structure.models
@@ -117,7 +108,7 @@ class Problem(Approachable):
             size = len(model.places) if q and len(models) > 1 else q
             if len(models) > 1:
                 model = model._replace(places=np.arange(len(model.places)))
-            own = Scores.zeros(count, size, informed)
+            own = Scores.zeros(count, size, not only_meat)
             for density, fits in densities(model, sample, self.offsets, sets, np.arange(count)):
                 if only_meat:
                     density.meat(levels, sets, fits, own)
@@ -144,9 +135,7 @@ class Problem(Approachable):
 
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
         structure, offsets = self.structure, self.offsets[sets]
-        stated = structure.stated_start
-        stated = stated if given is None else np.where(np.isnan(stated), given, stated)
-        theta = self.whole(sets, np.tile(stated, (len(sets), 1)))
+        theta = self.whole(sets, np.tile(structure.first_values(given), (len(sets), 1)))
         if centred_items(structure).any():
             theta[:, structure.intercepts] = np.nan
         start_covariances(structure, [s.targets for s in self.samples], sets, covary, theta)
@@ -162,8 +151,4 @@ class Problem(Approachable):
         return np.ascontiguousarray(theta[:, : structure.free])
 
     def search_again(self, sets: Ints, found: Minimum, search: Search) -> Bools:
-        return restart_factors(self, self.samples, sets, found, search)
-
-    def bounds_can_help(self, sets: Ints) -> Bools:
-        """Cluster means that do not vary are a fault of the data or the model."""
-        return dependent_means(self.structure, self.samples, sets).codes < 0
+        return restart_factors(self, sets, found, search)

@@ -5,7 +5,6 @@ unexplained that is comparable in size to a factor, that factor is restarted alo
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -15,7 +14,6 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.objective import Objective
-from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.numerics.optimise.query import End, Minimum
 
@@ -36,7 +34,8 @@ class OpenFactor(NamedTuple):
 
 @lru_cache(maxsize=256)
 def open_factors(structure: Structure) -> list[OpenFactor]:
-    rows, numbers, found = structure.table.rows, structure.numbers.tolist(), []
+    rows, numbers = structure.table.rows, structure.numbers.tolist()
+    found = []
     restricted = structure.space(False).restricted
     uses = Counter(numbers)
     by_lhs = defaultdict(list)
@@ -62,9 +61,7 @@ def open_factors(structure: Structure) -> list[OpenFactor]:
     return found
 
 
-def restart_factors(
-    problem: Objective, samples: Sequence[Sample], sets: Ints, found: Minimum, search: Search
-) -> Bools:
+def restart_factors(problem: Objective, sets: Ints, found: Minimum, search: Search) -> Bools:
     """Put any higher maximum into `found`. Return where a higher point is no maximum."""
     structure, surpassed = problem.structure, np.zeros(len(sets), bool)
     if not (factors := open_factors(structure)):
@@ -75,7 +72,7 @@ def restart_factors(
     strongest[(found.end != End.minimum) & (found.end != End.ridge)] = np.inf
     again = np.zeros(len(sets), bool)
     for factor in factors:
-        sample = samples[factor.group]
+        sample = problem.samples[factor.group]
         units = sample.targets.sds[sets][:, factor.items]
         k = factor.level - 1
         left = sample.moments.covariances[k][sets] - implied[factor.group].covariances[k]

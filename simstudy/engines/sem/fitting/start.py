@@ -1,4 +1,7 @@
-"""Start values from the data: one principal axis per factor, taken in turn."""
+"""Start values from the data: one principal axis per factor, taken in turn.
+
+See docs/methods/sem.md, "The search".
+"""
 
 import math
 from collections.abc import Sequence
@@ -167,14 +170,8 @@ def _covariance_shares(level: Ram, p: int) -> Floats:
 
 def factor_order(block: Table) -> list[str]:
     """Return one level's factors, each after those that indicate it."""
-    below = {
-        f: [
-            r.rhs
-            for r in block.rows
-            if (r.lhs, r.op) == (f, "=~") and r.rhs in block.latent and r.rhs != f
-        ]
-        for f in block.latent
-    }
+    nested = [r for r in block.rows if r.op == "=~" and r.rhs in block.latent and r.rhs != r.lhs]
+    below = {factor: [r.rhs for r in nested if r.lhs == factor] for factor in block.latent}
     return list(ordered(below, "the factors {} indicate each other. Remove a loading."))
 
 

@@ -30,7 +30,9 @@ def residuals(fit: NormalFit, saturated: Sequence[Moments]) -> ByParameter:
     """
     structure, full = fit.structure, saturated_structure(fit.structure.layout)
     rows = [(k, row) for k, row in full.rows_of.items() if row.op == "~~"]
-    own, p, names, parts = [k for k, _ in rows], len(structure.items), [], []
+    own = [k for k, _ in rows]
+    p = len(structure.items)
+    names, parts = [], []
     place = {name: i for i, name in enumerate(structure.items)}
     packed = [
         (r.level - 1) * p * (p + 1) // 2 + square(p)[place[r.lhs], place[r.rhs]] for _, r in rows

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
 from simstudy.engines.sem.fitting.slopes.fit import SlopesFit, SlopesObjective
 from simstudy.engines.sem.fitting.slopes.search import fit_slopes
@@ -20,8 +20,7 @@ LikelihoodFit = NormalFit | SlopesFit
 
 
 def reconciled(
-    fits: tuple[LikelihoodFit, LikelihoodFit],
-    truths: Truths,
+    fits: tuple[LikelihoodFit, LikelihoodFit], truths: Truths
 ) -> tuple[Measures, Measures]:
     """Return `loglik`, `trace` and `status` of a restricted and a general model, for their test.
 
@@ -31,11 +30,7 @@ def reconciled(
     measures = _measures(restricted, general)
     bounded = (restricted.fell_back | general.fell_back) & restricted.converged & general.converged
     if bounded.any():
-        refit = fit_slopes if isinstance(general, SlopesFit) else fit_structure
-        narrow, wide = [
-            refit(fit.structure, fit.samples, fit.settings, truth, only_bounded=bounded)
-            for fit, truth in zip(fits, truths, strict=True)
-        ]
+        narrow, wide = (_refit(*pair, bounded) for pair in zip(fits, truths, strict=True))
         for old, new in zip(measures, _measures(narrow, wide), strict=True):
             old |= {name: np.where(bounded, new[name], old[name]) for name in old}
     return measures
@@ -43,9 +38,13 @@ def reconciled(
 
 def admissible_loglik(fit: LikelihoodFit, truth: Mapping[str, float]) -> Floats:
     """Return the maxima that the converged fits would have had, had they fallen back on bounds."""
+    return -0.5 * _refit(fit, truth, fit.converged).deviance
+
+
+def _refit(fit: LikelihoodFit, truth: Mapping[str, float], marked: Bools) -> LikelihoodFit:
+    """Fit the `marked` data sets again, as if they had no free maximum."""
     refit = fit_slopes if isinstance(fit, SlopesFit) else fit_structure
-    bounded = refit(fit.structure, fit.samples, fit.settings, truth, only_bounded=fit.converged)
-    return -0.5 * bounded.deviance
+    return refit(fit.structure, fit.samples, fit.settings, truth, only_bounded=marked)
 
 
 def _measures(restricted: LikelihoodFit, general: LikelihoodFit) -> tuple[Measures, Measures]:

@@ -13,13 +13,10 @@ from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.jacobian import jacobians
 from simstudy.engines.sem.model.packing import copies, pack, triangle, unpack
 from simstudy.engines.sem.objectives.sandwich import (
+    Sandwich,
     Traces,
     Weighted,
-    breads,
     difference_traces,
-    model_traces,
-    products_of,
-    projected,
     weighted_traces,
     within_equalities,
 )
@@ -86,21 +83,14 @@ class CorrectedFit(NormalFit):
 
     def __init__(self, problem: Problem, settings: ModelSettings, ending: Ending) -> None:
         super().__init__(problem, settings, ending)
-        groups = _groups(self, self.sets)
-        products = products_of(groups)
+        space = self.structure.space(settings.search.bounded)
         free = self.theta[self.sets, : self.structure.free]
-        whole, bread = breads(
-            self.structure.space(settings.search.bounded), products.information, free
-        )
-        traces = weighted_traces(
-            [own.weights for own in groups], [own.covariance for own in groups]
-        )
-        self.traces = Traces(*map(self.spread, model_traces(traces, products, whole)))
-        self.covariance = self.spread(bread @ products.meat @ bread)
-        self._unbounded: Floats = self.spread(whole @ products.meat @ whole)
+        self._parts = parts = Sandwich(_groups(self, self.sets), space, free, sparse=False)
+        self.traces = Traces(*map(self.spread, parts.traces))
+        self.covariance = self.spread(parts.bread @ parts.meat @ parts.bread)
 
     def unbounded_covariance(self) -> Floats:
-        return self._unbounded
+        return self.spread(self._parts.free_bread @ self._parts.meat @ self._parts.free_bread)
 
 
 def baseline_traces(fit: NormalFit) -> Traces:
@@ -128,5 +118,5 @@ def traces_between(restricted: NormalFit, general: NormalFit) -> Traces:
 
     groups = within_equalities(_groups(general, sets), general.structure.space(False))
     out = np.full((2, len(general)), np.nan)
-    out[:, sets] = difference_traces(groups, projected(slopes(restricted), slopes(general)))
+    out[:, sets] = difference_traces(groups, slopes(restricted), slopes(general))
     return Traces(*out)

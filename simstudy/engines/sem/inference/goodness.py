@@ -18,6 +18,12 @@ from simstudy.models.lavaan.syntax.parameters import LEVELS
 from simstudy.numerics.linalg.batched import diagonal
 from simstudy.numerics.statistics import chi_square, scaled, scaling_factor
 
+NO_RATIO = (
+    "There is no likelihood ratio: RMSEA, CFI and TLI use chisq_score, and SRMR the semidefinite "
+    "saturated model if the unrestricted one has no maximum."
+)
+NO_BASELINE = "CFI and TLI are undefined: the baseline model has no maximum."
+
 
 class Tested(NamedTuple):
     tests: dict[str, Test]
@@ -26,6 +32,34 @@ class Tested(NamedTuple):
     saturated: list[Moments]  # of each group
     lacking: Bools  # where a fit converged but has no likelihood ratio
     testable: Bools
+
+
+class Misfits(NamedTuple):
+    """The statistics of a model and of its baseline model, for `units` a group."""
+
+    statistic: Floats
+    df: Floats | int
+    null: Floats
+    null_df: Floats | int
+    units: Floats
+
+    @np.errstate(all="ignore")
+    def indices(self, suffix: str = "") -> dict[str, Floats]:
+        """Return RMSEA, CFI and TLI."""
+        statistic, df, null, null_df, units = self
+        excess = np.maximum(statistic - df, 0)
+        worst = np.maximum(excess, null - null_df)
+        ratio = null / null_df
+        return {
+            f"rmsea{suffix}": np.where(df > 0, np.sqrt(excess / (df * units)), 0 * statistic),
+            f"cfi{suffix}": np.where(worst == 0, 1.0, 1 - excess / worst),
+            f"tli{suffix}": np.where(df > 0, (ratio - statistic / df) / (ratio - 1), 1 + 0 * null),
+        }
+
+    def robust_indices(self, mean: Floats, null_mean: Floats) -> dict[str, Floats]:
+        """Return them with each statistic's excess over its mean under a true model."""
+        statistic, null = self.statistic - mean + self.df, self.null - null_mean + self.null_df
+        return self._replace(statistic=statistic, null=null).indices("_robust")
 
 
 def total(parts: Any) -> Floats:
@@ -44,11 +78,10 @@ def tested(fit: NormalFit) -> Tested:
     lacking = converged & (np.isnan(deviance) | apart)
     singletons = converged & ~np.logical_and.reduce([s.estimable for s in fit.samples])
 
-    failed = Texts.none(len(fit)).put(~converged, NOT_CONVERGED)
-    failed = failed.put(singletons, fit.samples[0].singletons)
-    for unpaired in (sample.unpaired for sample in fit.samples):
-        for code, text in enumerate(unpaired.labels):
-            failed = failed.put(converged & (unpaired.codes == code), text)
+    failed = Texts.none(len(fit)).put(singletons, fit.samples[0].singletons)
+    for sample in fit.samples:
+        failed = failed.put_all(sample.unpaired)
+    failed = failed.put(~converged, NOT_CONVERGED)
     if reason := why_untestable(fit.structure.table):
         failed = failed.put(converged, reason)
     testable = failed.codes < 0
@@ -87,79 +120,37 @@ def goodness(
     ]
     null = test.statistic + total(own.deviance for own in baselines) - fit.deviance
     null_df = sum(own.df for own in baselines)
-    df, units = fit.structure.df, rows / len(fit.samples)
-    indices = fit_indices(test.statistic, df, null, null_df, units)
+    df = fit.structure.df
+    misfits = Misfits(test.statistic, df, null, null_df, rows / len(fit.samples))
+    indices = misfits.indices()
     if settings.robust:
         mean = np.where(test.lacking, fit.score_variance, test.details["scaling_factor"] * df)
         mean = mean if df else 0 * test.statistic
         null_mean = mean + fit.trace - total(own.trace for own in baselines)
-        indices |= robust_indices(test.statistic, df, null, null_df, units, mean, null_mean)
+        indices |= misfits.robust_indices(mean, null_mean)
         if in_full:
             with np.errstate(all="ignore"):
-                pair = (
-                    test.statistic * df / mean if df else test.statistic,
-                    null * null_df / null_mean,
-                )
-            indices |= suffixed(fit_indices(pair[0], df, pair[1], null_df, units), "scaled")
+                statistic = test.statistic * df / mean if df else test.statistic
+                misfits = misfits._replace(statistic=statistic, null=null * null_df / null_mean)
+            indices |= misfits.indices("_scaled")
     with_means = _has_mean_structure(fit)
     counted = np.where(test.testable, rows, np.nan)
     for sample, wanted, implied in zip(fit.samples, test.saturated, fit.moments, strict=True):
         for name, value in _srmr(layout, wanted, implied, with_means).items():
             indices[name] = indices.get(name, 0.0) + value * (sample.rows / counted)
 
-    warnings = fit.warnings
-    for where, text in (
-        (
-            test.lacking,
-            "There is no likelihood ratio: RMSEA, CFI and TLI use chisq_score, and SRMR the "
-            "semidefinite saturated model if the unrestricted one has no maximum.",
-        ),
-        (np.isnan(null), "CFI and TLI are undefined: the baseline model has no maximum."),
-        (
-            np.isnan(indices.get("srmr_between", 0.0)),
-            "srmr_between is undefined: a between variance is not positive.",
-        ),
-        (
-            np.isnan(indices.get("srmr_site", 0.0)),
-            "srmr_site is undefined: a variance of level 3 is not positive.",
-        ),
-    ):
-        warnings = warnings.add(where & test.testable, text)
+    warnings = fit.warnings.add(test.lacking & test.testable, NO_RATIO)
+    warnings = warnings.add(np.isnan(null) & test.testable, NO_BASELINE)
+    warnings = with_undefined_srmr(warnings, indices, test.testable)
     details = {"baseline_chisq": null, "baseline_df": np.full(len(fit), float(null_df))}
     return indices, details, warnings
 
 
-def fit_indices(
-    statistic: Floats, df: Floats | int, null: Floats, null_df: Floats | int, units: Floats
-) -> dict[str, Floats]:
-    """Return RMSEA, CFI and TLI, from the two models' statistics, for `units` a group."""
-    excess = np.maximum(statistic - df, 0)
-    worst = np.maximum(excess, null - null_df)
-    with np.errstate(all="ignore"):
-        ratio = null / null_df
-        return {
-            "rmsea": np.where(df > 0, np.sqrt(excess / (df * units)), 0 * statistic),
-            "cfi": np.where(worst == 0, 1.0, 1 - excess / worst),
-            "tli": np.where(df > 0, (ratio - statistic / df) / (ratio - 1), 1 + 0 * null),
-        }
-
-
-def suffixed(indices: dict[str, Floats], kind: str) -> dict[str, Floats]:
-    return {f"{name}_{kind}": values for name, values in indices.items()}
-
-
-def robust_indices(
-    statistic: Floats,
-    df: Floats | int,
-    null: Floats,
-    null_df: Floats | int,
-    units: Floats,
-    mean: Floats,
-    null_mean: Floats,
-) -> dict[str, Floats]:
-    """Return the indices with each statistic's excess over its `mean` under a true model."""
-    found = fit_indices(statistic - mean + df, df, null - null_mean + null_df, null_df, units)
-    return suffixed(found, "robust")
+def with_undefined_srmr(warnings: Texts, indices: dict[str, Floats], where: Bools) -> Texts:
+    for name, what in (("srmr_between", "between variance"), ("srmr_site", "variance of level 3")):
+        text = f"{name} is undefined: a {what} is not positive."
+        warnings = warnings.add(where & np.isnan(indices.get(name, 0.0)), text)
+    return warnings
 
 
 def rmsea_interval(

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.core import Floats, InputError, Test
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
-from simstudy.engines.sem.inference.goodness import fit_indices, rmsea_interval, tested, total
+from simstudy.engines.sem.inference.goodness import Misfits, rmsea_interval, tested, total
 from simstudy.engines.sem.model.jacobian import moment_slopes
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter
@@ -43,7 +43,8 @@ def structures(model: Structure) -> dict[str, tuple[Structure, Structure]]:
 
 def _identified(structure: Structure) -> Structure:
     """Fix the variances and means of factors that only ties to the other level identified."""
-    table, space, p = structure.table, structure.space(False), len(structure.items)
+    table, space = structure.table, structure.space(False)
+    p = len(structure.items)
     theta = np.random.default_rng(0).uniform(0.5, 1, (1, structure.size)) / np.sqrt(p)
     slopes = moment_slopes(structure, theta)[0].T
     slopes = slopes if space.basis is None else space.basis.T @ slopes
@@ -85,7 +86,7 @@ def level_fit(fit: NormalFit, intervals: bool) -> tuple[dict[str, Test], dict[st
             tests[key.replace("chisq", f"chisq_{name}")] = chi_square(kept, whole.df, message)
         statistic = np.where(fit.converged, test.statistic, np.nan)
         gap = statistic + null.deviance - own.deviance
-        found = fit_indices(statistic, structure.df, gap, baseline.df, units)
+        found = Misfits(statistic, structure.df, gap, baseline.df, units).indices()
         indices |= {f"{key}_{name}": found[key] for key in ("rmsea", "cfi")}
         if intervals:
             indices |= rmsea_interval(statistic, structure.df, units, f"rmsea_{name}")

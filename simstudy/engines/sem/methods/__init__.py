@@ -7,15 +7,8 @@ from simstudy.engines.sem.methods.maximum_likelihood import MaximumLikelihood
 from simstudy.engines.sem.methods.random_slopes import RandomSlopes
 from simstudy.engines.sem.methods.satorra_bentler import SatorraBentler
 from simstudy.engines.sem.model.structure import syntax_of
-from simstudy.engines.sem.settings import ModelSettings
+from simstudy.engines.sem.settings import FOURTH_MOMENTS, ModelSettings
 from simstudy.models.lavaan.syntax.slopes import has_slopes
-
-METHODS: dict[str, type[SemEstimator[Any]]] = {
-    "ML": MaximumLikelihood,
-    "MLR": MaximumLikelihood,
-    "MLM": SatorraBentler,
-    "MLMV": SatorraBentler,
-}
 
 
 def method_of(settings: ModelSettings) -> type[SemEstimator[Any]]:
@@ -29,4 +22,4 @@ def method_of(settings: ModelSettings) -> type[SemEstimator[Any]]:
         from simstudy.engines.sem.methods.bayes import Bayes
 
         return Bayes
-    return METHODS[settings.estimator]
+    return SatorraBentler if settings.estimator in FOURTH_MOMENTS else MaximumLikelihood

@@ -46,6 +46,7 @@ class OrdinalLeastSquares(SemEstimator[OrdinalFit]):
     """Its parameters also depend on the items' categories, which it is bound to as to groups."""
 
     bound_categories: tuple[tuple[str, Categories], ...] = ()  # once a population or data tell
+    likelihood_of = None
 
     @cached_property
     def _items(self) -> list[str]:
@@ -71,10 +72,6 @@ class OrdinalLeastSquares(SemEstimator[OrdinalFit]):
     @property
     def names(self) -> tuple[str, ...] | None:
         return None if self._unknown else super().names
-
-    @property
-    def likelihood_of(self) -> None:
-        return None
 
     def _with_categories(self, found: ByItem) -> Self:
         if not found:

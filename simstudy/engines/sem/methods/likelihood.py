@@ -1,13 +1,14 @@
 """What the methods that maximise a likelihood share: their comparisons."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from typing import Self, TypeVar, cast
 
 import numpy as np
 
 from simstudy.core import Batch, Compared, Comparison, Estimator, Floats, Status, Truth
+from simstudy.core.fits import likelihood_measures
 from simstudy.engines.sem.estimator import SemEstimator
+from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.difference import LikelihoodFit, admissible_loglik, reconciled
 from simstudy.numerics.comparison import likelihood_ratio
 
@@ -15,9 +16,13 @@ Fit = TypeVar("Fit", bound=LikelihoodFit)
 
 
 class ByLikelihood(SemEstimator[Fit]):
-    @abstractmethod
-    def _free_covariance(self, fit: Fit) -> Floats:
-        """Return the inverse information, as if no parameter had a bound."""
+    def assess(self, fit: Fit) -> Assessment:
+        """Return what the likelihood alone says: the measures, and no test or index."""
+        npar, rows = fit.structure.npar, fit.objective.rows
+        found = fit.found
+        measures = likelihood_measures(found.value, fit.converged, npar, rows, found.iterations)
+        details = {"sabic": fit.deviance + npar * np.log((rows + 2) / 24)}
+        return Assessment(measures | {"trace": fit.trace}, fit.warnings, {}, {}, details, {})
 
     def alike(self, other: Estimator) -> Self:
         return cast(Self, other) if isinstance(other, ByLikelihood) else super().alike(other)
@@ -36,12 +41,12 @@ class ByLikelihood(SemEstimator[Fit]):
         return admissible_loglik(self._fitted(batch, truth), truth.values)
 
     def compares_by_data(self, restricted: Compared, general: Compared) -> bool:
-        return bool(self._zeroed_by(self.alike(restricted.model))) or _is_doubtful(
-            restricted, general
-        )
+        zeroed = self._zeroed_by(self.alike(restricted.model))
+        return bool(zeroed) or _is_doubtful(restricted, general)
 
     def compare(self, restricted: Compared, general: Compared) -> Comparison:
-        narrow, first, second = self.alike(restricted.model), restricted.measures, general.measures
+        narrow = self.alike(restricted.model)
+        first, second = restricted.measures, general.measures
         raised = np.isnan(first["npar"] + second["npar"]).all()  # and would raise again
         zeroed = None
         if restricted.batch and general.batch and not raised:
@@ -53,7 +58,7 @@ class ByLikelihood(SemEstimator[Fit]):
                 new = reconciled(fits, (restricted.truth.values, general.truth.values))
                 first, second = {**first, **new[0]}, {**second, **new[1]}
             if places := self.for_data(general.batch)._zeroed_by(narrow.for_data(restricted.batch)):
-                covariance = self._free_covariance(self._fitted(general.batch, general.truth))
+                covariance = self._fitted(general.batch, general.truth).free_covariance()
                 zeroed = covariance[:, places][:, :, places]
         robust = narrow.settings.robust and self.settings.robust
         return likelihood_ratio(first, second, robust, zeroed)

@@ -5,16 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.core import (
-    Batch,
-    Floats,
-    Population,
-    Report,
-    Resampling,
-    Test,
-    Truth,
-    likelihood_measures,
-)
+from simstudy.core import Batch, Population, Report, Resampling, Test, Truth
 from simstudy.engines.sem.fitting.fitted import factor_reflections
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
 from simstudy.engines.sem.inference import diagnostics, factor_scores, level_fit
@@ -50,12 +41,10 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
         return population.layout, *map(truth.values.get, used)
 
     def assess(self, fit: NormalFit, in_full: bool = False) -> Assessment:
-        npar, df = fit.structure.npar, fit.structure.df
+        plain = super().assess(fit)
+        df = fit.structure.df
         rows = fit.problem.rows
         wanted = self.settings.diagnostics
-        measures = likelihood_measures(
-            fit.found.value, fit.converged, npar, rows, fit.found.iterations
-        )
         test = tested(fit)
         indices, baseline, warnings = goodness(fit, test, in_full)
         level_tests: dict[str, Test] = {}
@@ -71,13 +60,18 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
             indices |= diagnostics.modification_indices(fit).indices()
         if "factor_scores" in wanted:
             indices |= factor_scores.determinacies(fit)
-        sabic = fit.deviance + npar * np.log((rows + 2) / 24)
-        details = {"sabic": sabic, **test.details, **baseline, "df": np.full(len(fit), df)}
+        details = {**plain.details, **test.details, **baseline, "df": np.full(len(fit), df)}
         with_shares = in_full or self.outputs.shares.names
         sizes = [sample.harmonic_sizes for sample in fit.samples if with_shares]
-        measures["trace"] = fit.trace
         return Assessment(
-            measures, warnings, test.tests, indices, details, level_tests, test.saturated, sizes
+            plain.measures,
+            warnings,
+            test.tests,
+            indices,
+            details,
+            level_tests,
+            test.saturated,
+            sizes,
         )
 
     def report_of(self, fit: NormalFit, batch: Batch) -> Report:
@@ -90,7 +84,3 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
     def resampling(self) -> Resampling:
         kind = SemResampling if self.request.site else NormalResampling
         return kind(self.outputs, self.request, self._fitted, self.assess)
-
-    def _free_covariance(self, fit: NormalFit) -> Floats:
-        at = fit.problem.derivatives(fit.sets, fit.found.theta[fit.sets])
-        return fit.spread(fit.expected_covariance(at.hessian))

@@ -2,12 +2,9 @@
 
 from typing import Self
 
-import numpy as np
-
-from simstudy.core import Batch, Floats, Report, Truth, likelihood_measures
+from simstudy.core import Batch, Report, Truth
 from simstudy.engines.sem.fitting.slopes.fit import SlopesFit
 from simstudy.engines.sem.fitting.slopes.search import fit_slopes
-from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.methods.likelihood import ByLikelihood
 from simstudy.engines.sem.methods.maximum_likelihood import MaximumLikelihood
 from simstudy.engines.sem.model.cautions import slope_notes
@@ -23,14 +20,6 @@ class RandomSlopes(ByLikelihood[SlopesFit]):
     def fit_model(self, batch: Batch, truth: Truth) -> SlopesFit:
         samples = list(samples_of(batch, self.request).values())
         return fit_slopes(self.structure, samples, self.settings, truth.values)
-
-    def assess(self, fit: SlopesFit) -> Assessment:
-        npar, rows = fit.structure.npar, fit.objective.rows
-        measures = likelihood_measures(
-            fit.found.value, fit.converged, npar, rows, fit.found.iterations
-        )
-        details = {"sabic": fit.deviance + npar * np.log((rows + 2) / 24)}
-        return Assessment(measures | {"trace": fit.trace}, fit.warnings, {}, {}, details, {})
 
     def report_of(self, fit: SlopesFit, batch: Batch) -> Report:
         from simstudy.engines.sem.output.slopes import SlopesSingle
@@ -53,9 +42,6 @@ class RandomSlopes(ByLikelihood[SlopesFit]):
 
     def footprint(self, rows: float) -> float:
         return 8 * (12 * self.structure.free**2 + rows * (len(self.structure.items) + 1) ** 2 / 4)
-
-    def _free_covariance(self, fit: SlopesFit) -> Floats:
-        return fit.free_covariance()
 
     def _zeroed_by(self, restricted: Self) -> list[int]:
         """Add the bounded variances of the slopes that `restricted` lacks, or holds constant."""

@@ -82,7 +82,8 @@ def uncentred(
     structure: Structure, theta: Floats, offsets: Floats, units: Floats
 ) -> tuple[Floats, Floats]:
     """Return theta for the items plus `offsets`, and its free part's derivatives by the old one."""
-    q, places, moved = structure.free, open_intercepts(structure), theta.copy()
+    q, places = structure.free, open_intercepts(structure)
+    moved = theta.copy()
     moved[:, q:] += offsets @ held_means(structure)
     means, before = means_and_slopes(structure, theta)
     reached, after = means_and_slopes(structure, moved)

@@ -166,7 +166,7 @@ def ordinal_structure(text: str, groups: tuple[str, ...], options: Options) -> O
 
 
 def _variables(table: Table, layout: Layout, categories: dict[str, tuple[float, ...]]) -> Variables:
-    covariates = {name for own in layout.covariates for name in own}
+    covariates = layout.all_covariates
     for group in table.groups.values():
         for level, given in enumerate(layout.covariates, 1):
             for name in predictors(group, level):

@@ -41,9 +41,8 @@ def _one_group(settings: ModelSettings, factors: Factors, label: str, number: in
         f"_g{number}" if number and kind not in settings.equal else ""
         for kind in ("loadings", "lv_variances")
     )
-    rescaled = (
-        number > 1 and not of_loadings and bool(of_variances)
-    )  # by the first group's loadings
+    # A later group's factors may take their scale from the first group's loadings.
+    rescaled = number > 1 and not of_loadings and bool(of_variances)
     items = list(dict.fromkeys(item for own in factors.values() for item in own))
     tied = settings.preset in ("configural", "shared_and_configural")
     iccs = {"fb": settings.icc, "fsite": settings.site_icc}

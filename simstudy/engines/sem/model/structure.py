@@ -56,7 +56,9 @@ class Structure:
     """
 
     def __init__(self, table: Table, layout: Layout, held: Collection[int] = ()) -> None:
-        self.table, self.layout, self.items, self.held = table, layout, layout.items, list(held)
+        self.table = table
+        self.layout, self.items = layout, layout.items
+        self.held = list(held)
         self.labels = tuple(table.groups)
         rows = list(table.rows)
         for i in self.held:
@@ -129,6 +131,11 @@ class Structure:
         """Return the free parameters' values by their names, with NaN for those that lack one."""
         return np.array([values.get(name, np.nan) for name in self.names])
 
+    def first_values(self, given: Floats | None) -> Floats:
+        """Return the start values that the syntax states, else those `given`, and else NaN."""
+        stated = self.stated_start
+        return stated if given is None else np.where(np.isnan(stated), given, stated)
+
     def space(self, bounded: bool) -> Space:
         """Return the allowed free parameters; if `bounded`, no variance is negative."""
         if bounded not in self._spaces:
@@ -183,14 +190,14 @@ class Structure:
     @cached_property
     def _moment_places(self) -> Ints:
         """Where each row that is a moment stands among all groups' means and covariances."""
-        p, item, places = len(self.items), {name: i for i, name in enumerate(self.items)}, []
+        p, item = len(self.items), {name: i for i, name in enumerate(self.items)}
+        in_group = p * (len(self.layout.named) * p + 1)
+        places = []
         for row in self.table.rows:
             place = item.get(row.lhs, 0)
             if row.op == "~~":
                 place = p + ((row.level - 1) * p + place) * p + item.get(row.rhs, 0)
-            places.append(
-                self.labels.index(row.group) * p * (len(self.layout.named) * p + 1) + place
-            )
+            places.append(self.labels.index(row.group) * in_group + place)
         return np.array(places)
 
 

@@ -1,14 +1,14 @@
 """What the search for a fit needs, whatever the estimator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.objectives.many_groups import minimise_by_blocks
+from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.constraints import Space
 from simstudy.numerics.compiled import helper_in_place, kernel
@@ -27,6 +27,7 @@ class Objective(ABC):
     """
 
     structure: Structure
+    samples: Sequence[Sample]  # of each group, if it is a likelihood
     rows: Floats  # (R,), each data set's number of observations
     usable: Bools  # (R,), whether it can be fitted at all
     constants: Floats  # (R, held), the values of the structure's held rows
@@ -54,12 +55,12 @@ class Objective(ABC):
         """Put better fits from other starts into `found`. Say where a better point is no fit."""
         return np.zeros(len(sets), bool)
 
-    def bounds_can_help(self, sets: Ints) -> Bools:
-        """Say where a function without a minimum may have one among admissible values."""
-        return np.ones(len(sets), bool)
-
     def allow_rough(self, rough: bool) -> None:  # noqa: B027
         """Say whether the next searches only lead to another, so that rough Hessians will do."""
+
+    def space(self, bounded: bool) -> Space:
+        """Return what is allowed of the parameters that queries are about."""
+        return self.structure.space(bounded)
 
     def whole(self, sets: Ints, free: Floats) -> Floats:
         """Return theta with the held rows."""
@@ -88,11 +89,40 @@ class Objective(ABC):
 
     def newton(self, sets: Ints, search: Search, start: Floats, arrived: bool = False) -> Minimum:
         """Search by the function's own Hessians, or verify where another search has `arrived`."""
-        space, rows = self.structure.space(search.bounded), self.rows[sets]
         if self.blocks:
-            in_blocks = partial(self.answer_in, self.blocks, sets)
-            return minimise_by_blocks(self.blocks, space, in_blocks, start, rows, search, arrived)
+            return self._by_blocks(self.blocks, sets, search, start, arrived)
+        space, rows = self.space(search.bounded), self.rows[sets]
         return minimise_within(space, partial(self.answer, sets), start, rows, search, arrived)
+
+    @np.errstate(all="ignore")
+    def _by_blocks(
+        self, blocks: Blocks, sets: Ints, search: Search, start: Floats, arrived: bool
+    ) -> Minimum:
+        """Show the optimiser an arrow, whose steps take time in proportion to the groups."""
+        space, rows = self.space(search.bounded), self.rows[sets]
+        order = blocks.order
+        real = order >= 0
+        places = np.argsort(order)[-blocks.size :]  # of the parameters in that order
+        whole = Query.at(start)  # whose Hessians take no memory unless they are written
+
+        def in_order(query: Query) -> None:
+            fits = query.active
+            whole.point[fits] = query.point[fits][:, places]
+            own = query._replace(point=whole.point, gradient=whole.gradient, hessian=whole.hessian)
+            query.hessian[fits] = blocks.as_arrow(self.answer_in(blocks, sets, own))
+            query.gradient[fits] = np.where(real, whole.gradient[fits][:, order], 0.0)
+
+        lower = np.where(real, space.lower[order], -np.inf)
+        upper = np.where(real, space.upper[order], np.inf)
+        point = np.where(real, start[:, order], 0.0)
+        limits = search.max_iterations, search.tolerance
+        found = minimise(in_order, point, lower, rows, *limits, blocks.arrow, upper, arrived)
+        return found._replace(
+            start=found.start.take(places, axis=1),
+            theta=found.theta.take(places, axis=1),
+            culprit=np.maximum(order[found.culprit], 0),
+            unit=found.unit.take(places, axis=1),
+        )
 
 
 def chunks(fits: Ints, size: int) -> list[Ints]:

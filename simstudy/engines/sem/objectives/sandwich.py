@@ -102,42 +102,43 @@ def _traces(product: Floats) -> Traces:
     return Traces(np.einsum("rii->r", product), trace_of(product, product.swapaxes(1, 2)))
 
 
-def model_traces(whole: Traces, products: Products, bread: Floats) -> Traces:
-    """`whole` has the `weighted_traces`, and `bread` inverts the information within equalities."""
-    fitted = _traces(bread @ products.meat)
-    crossed = trace_of(bread, products.squared)
-    return Traces(whole.first - fitted.first, whole.second - 2 * crossed + fitted.second)
+class Sandwich:
+    """What the errors and the test need, from the groups of fits that ended at `theta`.
 
-
-def breads(space: Space, information: Floats, theta: Floats) -> tuple[Floats, Floats]:
-    """Invert the information within the equalities: for the test, and for the errors.
-
-    In the errors, a parameter that `theta` has on its bound counts as fixed.
+    `free_bread` inverts the information within the space's equalities. In `bread`, which is for
+    the errors, a parameter on its bound counts as fixed.
     """
-    narrow = space.narrow(information)
-    whole = space.widen(inverse(narrow))
-    loose = ~space.on_bound(theta)[:, space.kept]
-    if loose.all():
-        return whole, whole
-    both = loose[:, :, None] & loose[:, None]
-    return whole, space.widen(inverse(narrow * both) * both)
+
+    def __init__(
+        self, groups: Sequence[Weighted], space: Space, theta: Floats, sparse: bool
+    ) -> None:
+        information, self.meat, squared, self.with_statistics = products_of(groups, sparse)
+        narrow = space.narrow(information)
+        self.bread = self.free_bread = space.widen(inverse(narrow))
+        if not (loose := ~space.on_bound(theta)[:, space.kept]).all():
+            both = loose[:, :, None] & loose[:, None]
+            self.bread = space.widen(inverse(narrow * both) * both)
+        whole = weighted_traces([own.weights for own in groups], [own.covariance for own in groups])
+        fitted = _traces(self.free_bread @ self.meat)
+        crossed = trace_of(self.free_bread, squared)
+        self.unfitted_traces = whole
+        self.traces = Traces(whole.first - fitted.first, whole.second - 2 * crossed + fitted.second)
 
 
-def projected(restricted: Sequence[Floats], general: Sequence[Floats]) -> Floats:
-    """Return the general model's directions that come nearest to the restricted one's.
+def difference_traces(
+    groups: Sequence[Weighted], restricted: Sequence[Floats], general: Sequence[Floats]
+) -> Traces:
+    """Return the traces of Satorra's (2000) test, from the general model's `groups`.
 
-    Both are given by their groups' Jacobians, by parameters that no equality binds.
+    It is restricted to the directions of its Jacobians `general` that come nearest to those of
+    `restricted`. Both are of each group, by parameters that no equality binds.
     """
     pairs = list(zip(general, restricted, strict=True))
-    squares = np.sum([own @ own.swapaxes(1, 2) for own, _ in pairs], axis=0)
-    return inverse(squares) @ np.sum([own @ other.swapaxes(1, 2) for own, other in pairs], axis=0)
-
-
-def difference_traces(general: Sequence[Weighted], directions: Floats) -> Traces:
-    """Return the traces of Satorra's (2000) test, for a restriction to `projected` directions."""
-    information, meat, _, _ = products_of(general)
-    kept = inverse(directions.swapaxes(1, 2) @ information @ directions)
-    return _traces((inverse(information) - directions @ kept @ directions.swapaxes(1, 2)) @ meat)
+    squares = np.sum([own @ own.mT for own in general], axis=0)
+    directions = inverse(squares) @ np.sum([own @ other.mT for own, other in pairs], axis=0)
+    information, meat, _, _ = products_of(groups)
+    kept = inverse(directions.mT @ information @ directions)
+    return _traces((inverse(information) - directions @ kept @ directions.mT) @ meat)
 
 
 def scaled_test(

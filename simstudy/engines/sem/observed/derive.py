@@ -1,7 +1,8 @@
 """Columns that a model makes before fitting, such as observed cluster means."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -77,35 +78,42 @@ def run_means(values: Floats, bounds: Ints) -> Floats:
     return np.repeat(sums / np.where(counts > 0, counts, np.nan), np.diff(bounds), -1)
 
 
+def _evaluated(
+    derive: Derive, column: Callable[[str], Floats], means: Callable[[str, Floats], Floats]
+) -> Iterator[tuple[str, Floats, list[Floats]]]:
+    """Yield each formula's name, values and inputs. `means` applies a function such as mean()."""
+    made: dict[str, Floats] = {}
+    for name, text in derive:
+        expression, sources = formula_of(text)
+        given = {}
+        for key, (function, source) in sources.items():
+            values = made[source] if source in made else column(source)
+            given[key] = means(function, values) if function else values
+        made[name] = expression(given)
+        yield name, made[name], list(given.values())
+
+
 def derived(
     batch: Batch, derive: Derive, cluster: str, site: str | None = None
 ) -> dict[str, Floats]:
-    made: dict[str, Floats] = {}
-
-    def source(function: str, column: str) -> Floats:
-        values = made[column] if column in made else batch.numbers(column)
-        if not function:
-            return values
+    def means(function: str, values: Floats) -> Floats:
         order, bounds = None, batch.arrays.offsets
         if function != "grand_mean":
-            order, bounds = sorted_by(
-                batch, *(cluster, site) if function == "mean" else [str(site)]
-            )
+            units = (cluster, site) if function == "mean" else (str(site), None)
+            order, bounds = sorted_by(batch, *units)
         if order is None:
             return run_means(values, bounds)
-        means = np.empty_like(values)
-        means[order] = run_means(values[order], bounds)
-        return means
+        out = np.empty_like(values)
+        out[order] = run_means(values[order], bounds)
+        return out
 
-    for name, text in derive:
-        expression, sources = formula_of(text)
-        given = {key: source(*own) for key, own in sources.items()}
-        made[name] = expression(given)
-        undefined = np.isnan(made[name]) & ~np.isnan(list(given.values())).any(axis=0)
-        for row in np.flatnonzero(undefined)[:1]:
+    made = {}
+    for name, values, given in _evaluated(derive, batch.numbers, means):
+        for row in np.flatnonzero(np.isnan(values) & ~np.isnan(given).any(axis=0))[:1]:
             raise InputError(
                 f"derive.{name} is undefined in {batch.place(row)}. Change its formula."
             )
+        made[name] = values
     return made
 
 
@@ -117,21 +125,14 @@ def wholes_of(items: Iterable[str]) -> Derive:
 def centred_columns(derive: Mapping[str, str]) -> dict[str, str]:
     """Return the columns that are a variable less its cluster's mean, with that variable."""
     rng, bounds = np.random.default_rng(0), np.array([0, 3, 7])
-    raw: dict[str, Floats] = {}
-    made: dict[str, Floats] = {}
-    for name, text in derive.items():
-        expression, sources = formula_of(text)
-        given = {}
-        for key, (function, column) in sources.items():
-            values = (
-                made[column] if column in made else raw.setdefault(column, 9 * rng.normal(size=7))
-            )
-            runs = bounds if function == "mean" else bounds[[0, -1]]
-            given[key] = run_means(values, runs) if function else values
-        made[name] = expression(given)
+    raw: dict[str, Floats] = defaultdict(lambda: 9 * rng.normal(size=7))
+
+    def means(function: str, values: Floats) -> Floats:
+        return run_means(values, bounds if function == "mean" else bounds[[0, -1]])
+
     return {
         name: column
-        for name in made
+        for name, made, _ in _evaluated(tuple(derive.items()), raw.__getitem__, means)
         for column, values in raw.items()
-        if np.allclose(made[name], values - run_means(values, bounds), rtol=0, atol=1e-12)
+        if np.allclose(made, values - run_means(values, bounds), rtol=0, atol=1e-12)
     }

@@ -18,13 +18,17 @@ from simstudy.numerics.linalg.batched import correlations, diagonal, is_definite
 from simstudy.numerics.optimise.endings import name_marked
 
 
+def name_items(message: Texts, marked: Bools, names: Sequence[str], text: str) -> Texts:
+    return name_marked(message, marked, [f"'{name}'" for name in names], text)
+
+
 def name_dependent(message: Texts, matrices: Floats, names: Sequence[str], text: str) -> Texts:
     """Say `text` where a matrix is singular, with the variables of one dependence in its {}."""
     singular, marked = ~is_definite(matrices), np.zeros(matrices.shape[:2], bool)
     if singular.any():
         weights = np.abs(np.linalg.eigh(np.nan_to_num(correlations(matrices[singular])))[1][..., 0])
         marked[singular] = weights > 1e-4
-    return name_marked(message, marked, [f"'{name}'" for name in names], text)
+    return name_items(message, marked, names, text)
 
 
 class Targets(NamedTuple):
@@ -176,12 +180,8 @@ class Sample(Memo):
             seen = ~np.isnan(values[columns[:v], offsets[r] : offsets[r + 1]])
             if not seen.all(axis=0).any():
                 marked[r, np.argwhere(1.0 * seen @ seen.T == 0)[:1].ravel()] = True
-        return name_marked(
-            Texts.none(len(self)),
-            marked,
-            [f"'{name}'" for name in self.layout.items[:v]],
-            "The items {} are never observed together, so the saturated model is not identified.",
-        )
+        text = "The items {} are never observed together, so the saturated model is not identified."
+        return name_items(Texts.none(len(self)), marked, self.layout.items[:v], text)
 
     @cached_property
     def estimable(self) -> Bools:
@@ -199,12 +199,17 @@ class Sample(Memo):
         within, between = (np.where(usable, matrix, unit) for matrix in self.moments.covariances)
         x, v = self.layout.only_within, self.layout.varying
         within[:, v:, v:], between[:, :x, :x] = between[:, v:, v:], within[:, :x, :x]
-        if x and not (definite := is_definite(within)).all():
-            within[~definite] *= unit
+        return self._definite_targets(within, between)
+
+    def _definite_targets(self, within: Floats, *upper: Floats) -> Targets:
+        """Add enough of W to each upper level's matrix, in place, to make that definite."""
+        if self.layout.only_within:
+            within[~is_definite(within)] *= np.eye(len(self.layout.items))
         whiten = np.linalg.inv(np.linalg.cholesky(within))
-        least = np.linalg.eigvalsh(whiten @ between @ whiten.swapaxes(1, 2))[:, 0]
-        between = between + np.fmax(0.02 / self.mean_size - least, 0)[:, None, None] * within
-        return Targets((within, between), np.sqrt(diagonal(within + between)))
+        for matrix in upper:
+            least = np.linalg.eigvalsh(whiten @ matrix @ whiten.mT)[:, 0]
+            matrix += np.fmax(0.02 / self.mean_size - least, 0)[:, None, None] * within
+        return Targets((within, *upper), np.sqrt(diagonal(within + sum(upper))))
 
     @cached_property
     def base(self) -> Floats:

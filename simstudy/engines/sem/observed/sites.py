@@ -11,10 +11,15 @@ from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.observed.classes import Classes, Clusters, classes_of, pooled, reduce
 from simstudy.engines.sem.observed.patterns import Patterns, patterns_of
-from simstudy.engines.sem.observed.sample import Sample, Targets, UnitMeans, name_dependent
+from simstudy.engines.sem.observed.sample import (
+    Sample,
+    Targets,
+    UnitMeans,
+    name_dependent,
+    name_items,
+)
 from simstudy.engines.sem.observed.selection import Rows
 from simstudy.numerics.linalg.batched import diagonal, is_definite
-from simstudy.numerics.optimise.endings import name_marked
 
 
 class Sites(NamedTuple):
@@ -183,17 +188,13 @@ class ThreeLevelSample(Sample):
             faults, of_clusters, items[v:w], text.format("Within sites the", "clusters")
         )
         faults = name_dependent(faults, of_sites, items[w:], text.format("The level-3", "sites"))
-        faults = name_marked(
-            faults,
-            diagonal(of_clusters)
-            <= (1e-14 * self.grand_mean[:, v:w]) ** 2 * self.cluster_count[:, None],
-            [f"'{name}'" for name in items[v:w]],
+        least = (1e-14 * self.grand_mean[:, v:w]) ** 2 * self.cluster_count[:, None]
+        text = (
             "{} does not vary within any site. Remove it from the model, or name it at level 3 "
-            "only.",
+            "only."
         )
-        lower = super()._faults()
-        for code, fault in enumerate(lower.labels):
-            faults = faults.put(lower.codes == code, fault)
+        faults = name_items(faults, diagonal(of_clusters) <= least, items[v:w], text)
+        faults = faults.put_all(super()._faults())
         return faults.put(self.site_count < 2, "There are fewer than two sites.")
 
     @cached_property
@@ -216,17 +217,11 @@ class ThreeLevelSample(Sample):
         """An item that lacks a level has the variance of its lowest there."""
         usable, unit = self.usable[:, None, None], np.eye(len(self.layout.items))
         filler = self._own_variances[:, :, None] * unit
-        within, *upper = (
+        matrices = (
             np.where(usable, np.where(self._named(k), matrix, filler), unit)
             for k, matrix in enumerate(self.moments.covariances, 1)
         )
-        if self.layout.only_within:
-            within[~is_definite(within)] *= unit
-        whiten = np.linalg.inv(np.linalg.cholesky(within))
-        for matrix in upper:
-            least = np.linalg.eigvalsh(whiten @ matrix @ whiten.swapaxes(1, 2))[:, 0]
-            matrix += np.fmax(0.02 / self.mean_size - least, 0)[:, None, None] * within
-        return Targets((within, *upper), np.sqrt(diagonal(within + sum(upper))))
+        return self._definite_targets(*matrices)
 
     @cached_property
     def harmonic_sizes(self) -> Floats:

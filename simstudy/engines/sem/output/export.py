@@ -41,7 +41,8 @@ def _written_out(structure: Structure, bounded: bool) -> str:
 
     It leaves nothing to lavaan's defaults or options, and has none of the spellings that it lacks.
     """
-    table, space, lines = structure.table, structure.space(bounded), []
+    table, space = structure.table, structure.space(bounded)
+    lines = []
     block = None
     for row, k in zip(table.rows, structure.numbers.tolist(), strict=True):
         if structure.layout.is_covariate_row(row) and not _models_covariates(structure):
@@ -85,9 +86,8 @@ def _modifiers(row: Parameter, place: int, space: Space) -> list[str]:
         return [f'rv("{row.random}")*']
     if row.value is not None:
         return [f"{row.value!r}*"]
-    found = ["NA"] * (
-        row.op in ("=~", "~1", SCALE) or row.is_variance
-    )  # which lavaan may fix by default
+    may_be_fixed = row.op in ("=~", "~1", SCALE) or row.is_variance  # by lavaan's defaults
+    found = ["NA"] * may_be_fixed
     if row.label:
         found.append(row.label if IS_NAME(row.label) else f"tied.{place}")
     if row.start is not None:

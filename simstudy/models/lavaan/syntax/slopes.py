@@ -196,9 +196,7 @@ class Path(NamedTuple):
 
     outcome: str
     predictor: str
-    is_whole: (
-        bool  # whether it multiplies an observed variable with any part of level 2 that it has
-    )
+    is_whole: bool  # whether it multiplies an observed variable with its part of level 2, if any
     row: Parameter
 
 

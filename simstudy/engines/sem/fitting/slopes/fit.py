@@ -7,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.fitting.causes import dependent_means
 from simstudy.engines.sem.fitting.fitted import Ending, Fitted
 from simstudy.engines.sem.fitting.slopes.origins import Origins
 from simstudy.engines.sem.fitting.slopes.start import fill_start
@@ -80,8 +79,7 @@ class SlopesObjective(Objective):
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
         if given is None and covary == 1:
             return self._usual[sets]
-        stated = self.structure.stated_start
-        stated = stated if given is None else np.where(np.isnan(stated), given, stated)
+        stated = self.structure.first_values(given)
         start = self._from_data(stated, covary)[0][sets]
         fits = np.flatnonzero(np.isin(sets, self.origins.moved))
         if given is not None and len(fits):
@@ -102,9 +100,6 @@ class SlopesObjective(Objective):
 
     def allow_rough(self, rough: bool) -> None:
         self.curvature.rough = rough
-
-    def bounds_can_help(self, sets: Ints) -> Bools:
-        return dependent_means(self.structure, self.samples, sets).codes < 0
 
     def _gradients(self, sets: Ints, points: Floats) -> Floats:
         each = sets.repeat(points.shape[1])
@@ -166,9 +161,8 @@ class SlopesFit(Fitted):
         held = structure.read_moments(structure.held, [own.moments for own in self.samples])
         self.theta = np.hstack([origins.stated(self.found.theta), held])
         self.covariance = origins.stated_covariance(self.found.theta, self.covariance)
-        self.found = self.found._replace(
-            unit=origins.stated_units(self.found.theta, self.found.unit)
-        )
+        unit = origins.stated_units(self.found.theta, self.found.unit)
+        self.found = self.found._replace(unit=unit)
 
     @cached_property
     def meat(self) -> Floats:

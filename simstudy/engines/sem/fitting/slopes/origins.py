@@ -20,7 +20,7 @@ from simstudy.models.lavaan.syntax.slopes import paths_of
 from simstudy.models.lavaan.syntax.table import Table
 
 FAR = 10  # standard deviations between a predictor's mean and 0, beyond which it is centred
-Terms = dict[tuple[int, int], float]  # weights, by the places of a source and of a loading or -1
+Sum = dict[tuple[int, int], float]  # weights, by the places of a source and of a loading or -1
 
 
 class Gain(NamedTuple):
@@ -130,7 +130,7 @@ def _rates(structure: Structure, covariate: str) -> Rates | None:
     """
     rows, numbers, q = structure.table.rows, structure.numbers, structure.free
     places = {(row.group, row.key): i for i, row in enumerate(rows)}
-    by_row: list[Terms] = [defaultdict(float) for _ in rows]
+    by_row: list[Sum] = [defaultdict(float) for _ in rows]
     for label, group in structure.table.groups.items():
         number = {row.key: int(numbers[places[label, row.key]]) for row in group.rows}
         if (intercepts := _intercepts(group, covariate, number)) is None:
@@ -144,7 +144,7 @@ def _rates(structure: Structure, covariate: str) -> Rates | None:
             else:  # a fixed loading has the number -1
                 by_row[place][k, number[loading.key]] += times * (loading.value or 1)
     held = structure.space(False).restricted | np.isfinite(structure.stated_start)
-    gained: dict[int, Terms] = {}
+    gained: dict[int, Sum] = {}
     for k, own in zip(numbers.tolist(), by_row, strict=True):
         if (own and (not 0 <= k < q or held[k])) or gained.setdefault(k, own) != own:
             return None  # a fixed row gains, or tied rows gain differently

@@ -50,7 +50,7 @@ def fit_slopes(
     objective = SlopesObjective(structure, samples, search.bounded)
     estimable = np.all([sample.estimable for sample in samples], axis=0)
     sets = np.flatnonzero(estimable if only_bounded is None else only_bounded)
-    given = np.array([truth.get(name, np.nan) for name in structure.names])
+    given = structure.in_order(truth)
     start = objective.start(sets, given) if settings.start == "population" else None
     bounded = only_bounded is not None
     found, fell_back = _search(objective, sets, settings, start, bounded)
@@ -67,11 +67,10 @@ def fit_slopes(
     failures = FAILURES | {End.unbounded: UNBOUNDED}
     ending = concluded(objective, sets, found, search, truth, fell_back, failures)
     message = _with_far_origins(objective, ending.status, ending.message)
-    status, message = with_causes(objective, samples, ending.found, ending.status, message)
     warnings = ending.warnings.add(objective.deviance.fineness == FINEST, COARSE)
     warnings = _with_constant_predictors(objective, warnings)
-    ending = ending._replace(status=status, message=message, warnings=warnings)
-    return SlopesFit(objective, settings, ending)
+    ending = ending._replace(message=message, warnings=warnings)
+    return SlopesFit(objective, settings, with_causes(objective, ending))
 
 
 def _search(

@@ -98,13 +98,8 @@ def _start_level(
     level = (group.model.within, group.model.between)[number - 1].ram
     names = (group.names.within, group.names.between)[number - 1]
     observed, cells = target.shape[1], level.cells
-    block = Table(
-        tuple(
-            row
-            for row in group.table.at(number).rows
-            if row.lhs not in group.names.slopes or row.op != "=~"
-        )
-    )
+    rows = group.table.at(number).rows
+    block = Table(tuple(r for r in rows if r.lhs not in group.names.slopes or r.op != "=~"))
     unset = cells[(cells["parameter"] >= 0) & _unset(theta)[cells["parameter"]]]
     factors = factors_of(block, names[:observed], number, level)
     target, units = np.ascontiguousarray(target), np.ascontiguousarray(units)

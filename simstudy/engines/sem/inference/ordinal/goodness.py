@@ -6,7 +6,7 @@ from simstudy.core import Comparison, Floats, Ints, Texts
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
 from simstudy.engines.sem.inference.assessment import Assessment
-from simstudy.engines.sem.inference.goodness import fit_indices, rmsea_interval, suffixed
+from simstudy.engines.sem.inference.goodness import Misfits, rmsea_interval, with_undefined_srmr
 from simstudy.engines.sem.model.packing import pack
 from simstudy.engines.sem.model.statistics import covariance_matrices
 from simstudy.engines.sem.objectives.implied_statistics import by_all_parameters
@@ -14,7 +14,6 @@ from simstudy.engines.sem.objectives.sandwich import (
     Traces,
     Weighted,
     difference_traces,
-    projected,
     scaled_test,
     within_equalities,
 )
@@ -40,10 +39,10 @@ def assessed(fit: OrdinalFit, with_interval: bool) -> Assessment:
     null_scaled = scaled_test(null, null_df, Traces(*map(fit.spread, traces)), True, failed).test
 
     units = problem.rows / len(fit.samples) - 1
-    of_scaled = fit_indices(scaled.test.statistic, fit.df, null_scaled.statistic, null_df, units)
+    of_scaled = Misfits(scaled.test.statistic, fit.df, null_scaled.statistic, null_df, units)
     indices = {"chisq": fit.statistic}  # no test, since it is not chi-square
-    indices |= fit_indices(fit.statistic, fit.df, null, null_df, units)
-    indices |= suffixed(of_scaled, "scaled") | _srmr(fit)
+    indices |= Misfits(fit.statistic, fit.df, null, null_df, units).indices()
+    indices |= of_scaled.indices("_scaled") | _srmr(fit)
     if with_interval:
         indices |= rmsea_interval(scaled.test.statistic, fit.df, units, "rmsea_scaled")
     return Assessment(
@@ -52,10 +51,7 @@ def assessed(fit: OrdinalFit, with_interval: bool) -> Assessment:
             "rows_used": problem.rows,
             "npar": fit.npar,
         },
-        fit.warnings.add(
-            fit.converged & np.isnan(indices.get("srmr_between", 0.0)),
-            "srmr_between is undefined: a between variance is not positive.",
-        ),
+        with_undefined_srmr(fit.warnings, indices, fit.converged),
         {"chisq_scaled": scaled.test},
         indices,
         {
@@ -122,11 +118,11 @@ def compared(restricted: OrdinalFit, general: OrdinalFit, status: Ints) -> Compa
     difference[np.abs(difference) < ROUNDING] = 0.0
     narrow = dict(zip(restricted.structure.labels, weighted_groups(restricted), strict=True))
     wide = [own.take(both[general.sets]) for own in weighted_groups(general)]
-    directions = projected(
+    traces = np.full((2, len(both)), np.nan)
+    traces[:, both] = difference_traces(
+        wide,
         [narrow[label].jacobian[both[restricted.sets]] for label in general.structure.labels],
         [own.jacobian * (own.weights[:, None] > 0) for own in wide],
     )
-    traces = np.full((2, len(both)), np.nan)
-    traces[:, both] = difference_traces(wide, directions)
     scaled = scaled_test(difference, df, Traces(*traces), True, message)
     return Comparison(status, {"chisq_diff_scaled": scaled.test}, {"chisq_diff": difference})
