@@ -1,6 +1,6 @@
 """Validate a table of settings against a pydantic model, with messages that name the remedy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -27,6 +27,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return value
+
+
+def listed(given: Any) -> list[Any]:
+    """Return one value or several as a list."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def setting(default: Any, expected: str, **limits: Any) -> Any:

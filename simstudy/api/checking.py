@@ -5,13 +5,14 @@ import textwrap
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from simstudy.core import Outcome, Status, Truth, rare_collections
+from simstudy.core import Estimator, Outcome, Status, Truth, rare_collections
 from simstudy.core.errors import located
 from simstudy.design.build import columns_of, is_isolated, validated
 from simstudy.design.reader import Design
@@ -31,7 +32,9 @@ SECONDS_PER_TRIAL = 0.06
 LISTED = 5
 TRUTHS = {True: "true", False: "false", None: "undecided"}
 RATES = {True: "null (Type I error)", False: "not null (power)", None: "undecided"}
+_wrapped = partial(textwrap.fill, width=100, initial_indent="  ", subsequent_indent="    ")
 T = TypeVar("T")
+Built = tuple[Cell, dict[str, Estimator], dict[str, Truth]]
 
 
 def check(design: Design, replications: int | None = None) -> str:
@@ -43,10 +46,11 @@ def check(design: Design, replications: int | None = None) -> str:
     check_fittable(study)
     cells = _spread(study.cells, EXAMINED)
     with one_thread(), rare_collections(), located(f"{study.name}: "):
-        workshops = [Workshop(cell) for cell in cells]
-        sections = [*_populations(workshops), *_models(study, workshops)]
-        estimate, outcomes = _estimate(study, _spread(workshops, TIMED))
-        sections += _idle_labels(study, workshops, outcomes)
+        shops = [Workshop(cell) for cell in cells]
+        built = [(w.cell, *w.models(columns_of(study.seed, w.cell, w.population))) for w in shops]
+        sections = [*_populations(shops), *_models(study, built)]
+        estimate, outcomes = _estimate(study, _spread(shops, TIMED))
+        sections += _idle_labels(study, built, outcomes)
     fits = sum(cell.replications * len(cell.models) for cell in study.cells)
     resamples = sum(cell.replications * cell.resamples() for cell in study.cells)
     head = [
@@ -67,9 +71,8 @@ def check(design: Design, replications: int | None = None) -> str:
 def _spread(items: list[T], most: int) -> list[T]:
     if len(items) <= most:
         return items
-    return [
-        items[i] for i in np.sort(np.random.default_rng(0).choice(len(items), most, replace=False))
-    ]
+    chosen = np.random.default_rng(0).choice(len(items), most, replace=False)
+    return [items[i] for i in np.sort(chosen)]
 
 
 def _listed(title: str, lines: list[str]) -> str:
@@ -79,10 +82,8 @@ def _listed(title: str, lines: list[str]) -> str:
 
 def _populations(workshops: list[Workshop]) -> Iterator[str]:
     first = {workshop.cell.population: workshop for workshop in reversed(workshops)}
-    for workshop in reversed(first.values()):
-        yield f"The {workshop.cell}:\n" + textwrap.indent(
-            workshop.population.describe().strip(), "    "
-        )
+    for own in reversed(first.values()):
+        yield f"The {own.cell}:\n" + textwrap.indent(own.population.describe().strip(), "    ")
 
 
 def _tally(nulls: Iterable[bool | None], words: dict[bool | None, str]) -> str:
@@ -95,18 +96,12 @@ def _hypotheses(truths: list[Truth]) -> Iterator[str]:
     for test in dict.fromkeys(test for truth in truths for test in truth.nulls):
         alike[_tally((t.nulls[test] for t in truths if test in t.nulls), RATES)].append(test)
     for tally, tests in alike.items():
-        text = f"Test of {', '.join(tests)}: {tally}."
-        yield textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    ")
+        yield _wrapped(f"Test of {', '.join(tests)}: {tally}.")
 
 
-def _models(study: Study, workshops: list[Workshop]) -> Iterator[str]:
-    built = [(w.cell, *w.models(columns_of(study.seed, w.cell, w.population))) for w in workshops]
+def _models(study: Study, built: list[Built]) -> Iterator[str]:
     for name in study.names:
-        own = [
-            (cell, models.get(name), truths[name])
-            for cell, models, truths in built
-            if name in truths
-        ]
+        own = [(c, models.get(name), truths[name]) for c, models, truths in built if name in truths]
         if not own:
             continue
         cell, model, _ = own[0]
@@ -121,11 +116,8 @@ def _models(study: Study, workshops: list[Workshop]) -> Iterator[str]:
         lines.append(f"  {title}: {_tally((truth.null_true for truth in truths), words)}.")
         lines += _hypotheses(truths)
         if weak := [str(cell) for cell, _, truth in own if truth.nonregular]:
-            lines.append(
-                _listed(
-                    f"  Not identified at the population's values in {len(weak)} cell(s):", weak
-                )
-            )
+            title = f"  Not identified at the population's values in {len(weak)} cell(s):"
+            lines.append(_listed(title, weak))
         untrue: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
         for cell, model, truth in own:
             for parameter in (model and model.names) or ():
@@ -133,8 +125,7 @@ def _models(study: Study, workshops: list[Workshop]) -> Iterator[str]:
                     untrue[cell.population, truth.reasons.get(parameter)][parameter] = None
         for (population, reason), parameters in untrue.items():
             text = f"No true value in population {population}: {', '.join(parameters)}"
-            text += f" ({reason})." if reason else "."
-            lines.append(textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    "))
+            lines.append(_wrapped(text + (f" ({reason})." if reason else ".")))
         yield "\n".join(lines)
 
 
@@ -147,20 +138,15 @@ def _twins(study: Study) -> Iterator[str]:
         yield _listed("These cells differ in nothing that affects their data:", lines)
 
 
-def _declared_names(study: Study, workshops: list[Workshop]) -> Iterator[list[str]]:
-    """Yield the parameters and hypotheses of each cell, since only a few cells are tried."""
-    for workshop in workshops:
-        models, truths = workshop.models(columns_of(study.seed, workshop.cell, workshop.population))
-        yield [name for model in models.values() for name in model.names or ()]
-        yield [name for truth in truths.values() for name in (*truth.values, *truth.nulls)]
-
-
-def _idle_labels(study: Study, workshops: list[Workshop], outcomes: list[Outcome]) -> Iterator[str]:
+def _idle_labels(study: Study, built: list[Built], outcomes: list[Outcome]) -> Iterator[str]:
     if not study.labels:
         return  # without importing pandas, which is slow
     from simstudy.summary.printing.labels import idle_labels, reported_names
 
-    names = chain(reported_names(outcomes), _declared_names(study, workshops))
+    # Only a few cells were tried, so the others' parameters and hypotheses count too.
+    parameters = (own.names or () for _, models, _ in built for own in models.values())
+    tested = ([*own.values, *own.nulls] for _, _, truths in built for own in truths.values())
+    names = chain(reported_names(outcomes), parameters, tested)
     if faults := idle_labels(study, names, "the design or its trial fits"):
         yield "\n".join(f"Warning: {fault}" for fault in faults)
 

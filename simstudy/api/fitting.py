@@ -13,6 +13,7 @@ import pandas as pd
 from simstudy import engines
 from simstudy.api import sources
 from simstudy.core import CONVERGED, Batch, Compared, Estimator, InputError, Origin, Status, suggest
+from simstudy.core.errors import check_among
 from simstudy.numerics.threads import one_thread
 from simstudy.resampling.models import compare_models, estimator_of, model_settings
 from simstudy.text_tables import aligned, shown
@@ -20,19 +21,8 @@ from simstudy.text_tables import aligned, shown
 if TYPE_CHECKING:
     from simstudy.report.diagrams import Diagram
 
-WHOLE_NUMBERS = (
-    "iterations",
-    "quadrature",
-    "rows_used",
-    "clusters",
-    "sites",
-    "subjects",
-    "groups",
-    "npar",
-    "df",
-    "baseline_df",
-    "df_diff",
-)
+UNITS = ("rows_used", "clusters", "sites", "subjects", "groups")
+WHOLE_NUMBERS = (*UNITS, "iterations", "quadrature", "npar", "df", "baseline_df", "df_diff")
 
 
 def _plain(statistics: Mapping[str, Any]) -> dict[str, float]:
@@ -102,20 +92,12 @@ class Fit:
     def summary(self) -> str:
         """Return the status, the statistics and the parameters as text."""
         if own := self._report.methods.get("summary"):
-            with one_thread():
-                return "\n".join([*self.notes, "", own()])
-        return "\n".join(
-            [
-                *self.notes,
-                "",
-                *(f"  {name:<18}{value:>14}" for name, value in self._shown().items()),
-                "",
-                self.table("parameters", "text").rstrip("\n"),
-            ]
-        )
+            return "\n".join([*self.notes, "", one_thread()(own)()])
+        statistics = (f"  {name:<18}{value:>14}" for name, value in self._shown().items())
+        parameters = self.table("parameters", "text").rstrip("\n")
+        return "\n".join([*self.notes, "", *statistics, "", parameters])
 
     def _frame(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
-        from simstudy.summary.selection import check_among
 
         values = pd.Series(self.statistics, dtype=object).drop("trace", errors="ignore")
         makers: dict[str, Callable[..., Any]] = {
@@ -139,7 +121,6 @@ class Fit:
         It is `parameters`, `statistics`, or what a method of this fit returns for the `options`.
         """
         from simstudy.summary.printing.formats import inert
-        from simstudy.summary.selection import check_among
 
         check_among("format", "format", [format], ("text", "csv"))
         frame = self._frame(name, options).copy()
@@ -213,6 +194,7 @@ def _compared(fitted: Fit) -> Compared:
     return Compared(fitted._estimator, {**rows.measures, "status": rows.status}, fitted._batch)
 
 
+@one_thread()
 def compare(a: Fit, b: Fit) -> dict[str, Any]:
     """Test the more restricted of two nested fits to the same data against the other.
 
@@ -221,12 +203,10 @@ def compare(a: Fit, b: Fit) -> dict[str, Any]:
     restricted, general = sorted((a, b), key=lambda fitted: fitted.statistics["npar"])
     if a.statistics["npar"] == b.statistics["npar"]:
         raise InputError("the two models have equally many parameters. Compare them by AIC or BIC.")
-    with one_thread():
-        restricted._estimator.check_nested_in(general._estimator)
+    restricted._estimator.check_nested_in(general._estimator)
     if not np.allclose(a._report.fingerprint, b._report.fingerprint, rtol=1e-9, atol=0):
         raise InputError("the two models were fitted to different data. Fit both to the same rows.")
-    with one_thread():
-        _, tests, details = compare_models(_compared(restricted), _compared(general))
+    _, tests, details = compare_models(_compared(restricted), _compared(general))
     result = {"df_diff": next(iter(tests.values())).df[0]}
     result |= {name: values[0] for name, values in details.items()}
     for name, test in tests.items():

@@ -1,6 +1,7 @@
 """The answer of a search for a sample size."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -37,16 +38,15 @@ class Plan:
     """
 
     def __init__(
-        self,
-        question: Question,
-        points: pd.DataFrame,
-        value: float | None,
-        low: float | None,
-        high: float | None,
-        messages: pd.DataFrame,
+        self, question: Question, points: pd.DataFrame, found: Sequence[Any], messages: pd.DataFrame
     ) -> None:
-        self._question, self._messages, measure = question, messages, question.measure
-        self.value, self.interval, self.reached = value, (low, high), value is not None
+        """`found` holds the value, and the limits of its interval."""
+        self._question = question
+        self._messages = messages
+        self.value: float | None = found[0]
+        self.interval: tuple[float | None, float | None] = found[1], found[2]
+        self.reached = self.value is not None
+        measure = question.measure
         columns = [question.vary, "replications", "n", "n_failed", "value", "mcse"]
         names = {"value": measure, "mcse": mcse_column(measure)}
         self.curve = points[columns + ["null_true"] * (measure == "power")].rename(columns=names)
@@ -58,18 +58,15 @@ class Plan:
         goal = f"{q.measure} {q.target:g} for {q.name} in {q.model}{level}"
         first, last = (level_text(curve[q.vary].iloc[i]) for i in (0, -1))
         if self.value is None:
-            (value, mcse), *_ = rounded(*(curve[c].tail(1).tolist() for c in self._columns))
-            there = f"{q.measure} is {value} (Monte Carlo SE {mcse or 'unknown'})"
             text = f"The target, {goal}, was not reached with {q.vary} from {first} to {last}. "
-            text += f"At {last}, {there if value else 'no fit gave a result'}."
+            text += f"At {last}, {self._measure_at(-1) or 'no fit gave a result'}."
             return text + " That is within Monte Carlo error of the target." * (low is not None)
         upper = f"beyond {last}" if high is None else level_text(high)
         if level_text(self.value) == first:
-            (value, mcse), *_ = rounded(*(curve[c].head(1).tolist() for c in self._columns))
             text = (
                 f"The lower end of the range, {q.vary} = {first}, already reaches {goal}: there "
-                f"{q.measure} is {value} (Monte Carlo SE {mcse or 'unknown'}). To find the "
-                "smallest value that does, search a lower range with --between."
+                f"{self._measure_at(0)}. To find the smallest value that does, search a lower "
+                "range with --between."
             )
             if upper != first:
                 text += f" Within Monte Carlo error, the need may be as high as {upper}."
@@ -89,9 +86,11 @@ class Plan:
             text += " This is power only if the null hypothesis is false, which is not known here."
         return text
 
-    @property
-    def _columns(self) -> tuple[str, str]:
-        return self._question.measure, mcse_column(self._question.measure)
+    def _measure_at(self, row: int) -> str:
+        """Say what the measure is at a point of the curve, or nothing if no fit gave it."""
+        measure, point = self._question.measure, self.curve.iloc[row]
+        (value, mcse), *_ = rounded([float(point[measure])], [float(point[mcse_column(measure)])])
+        return value and f"{measure} is {value} (Monte Carlo SE {mcse or 'unknown'})"
 
     def plot(self) -> "Figure":
         """Return the curve, with the target, the answer and its interval."""

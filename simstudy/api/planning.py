@@ -15,6 +15,7 @@ from simstudy.api.notebook import meter_for
 from simstudy.api.plan import Plan, Question
 from simstudy.api.running import Folder, check_workers
 from simstudy.core import Floats, InputError, suggest
+from simstudy.core.errors import check_among
 from simstudy.design.build import estimators_of, population_of, validated
 from simstudy.design.grid import label_of
 from simstudy.design.reader import Design, read_file
@@ -29,7 +30,7 @@ from simstudy.summary import estimates, rates
 from simstudy.summary.frames import cell_frame
 from simstudy.summary.measures import counts, mcse_column
 from simstudy.summary.search import Goal, search
-from simstudy.summary.selection import Selection, Where, check_alpha, check_among, matching
+from simstudy.summary.selection import Selection, Where, check_alpha, matching
 
 MEASURES = ("power", "coverage", "width")
 MOST_VALUES = 1_000_000
@@ -249,5 +250,5 @@ def power(
 
         crossing = search(probe, values, goal, cell.replications)
         problems = rates.messages(Selection(prober.snapshot), by=[])
-    best, low, high = (None if at is None else values[at].item() for at in crossing)
-    return Plan(question, rounds[-1], best, low, high, problems)
+    found = [None if at is None else values[at].item() for at in crossing]
+    return Plan(question, rounds[-1], found, problems)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from simstudy.core import Batch, Estimator
-from simstudy.core.errors import InputError, check_known, suggest
+from simstudy.core.errors import InputError, check_known
 from simstudy.design import seeds
 from simstudy.design.build import estimators_of, is_isolated, population_of
 from simstudy.design.changes import spec_changes
@@ -49,42 +49,48 @@ def find_cell(study: Study, choice: Mapping[str, Any]) -> Cell:
     return cells[0]
 
 
+def rebuilt(stored: Study, cell: Cell, live: Study | None) -> Cell:
+    """Return a stored cell with the settings that its engines need, if its design gives it."""
+    faults: list[str] = []
+    for source in stored.sources:
+        try:
+            study = live or resolve(source["design"], folder=Path(source["folder"]))
+            again = find_cell(study, cell.levels)
+        except InputError as error:
+            faults.append(str(error))
+            continue
+        place = f"populations.{cell.population}"
+        if not (change := next(spec_changes(place, cell.spec, again.spec), None)):
+            return again
+        faults.append(change)
+    raise InputError(
+        f"the data cannot be drawn again as they were: {faults[0].rstrip('.')}. Use the version of "
+        "simstudy and the code that wrote the folder, or the results that simstudy.run returns for "
+        "the original design."
+    )
+
+
 class Replay:
     """One stored cell, rebuilt from its design and checked against what was stored."""
 
+    @one_thread()
     def __init__(self, stored: Study, choice: Mapping[str, Any], live: Study | None) -> None:
-        self.seed, self.stored = stored.seed, find_cell(stored, choice)
-        faults: list[str] = []
-        for source in [None] if live else stored.sources:
-            try:
-                study = live or resolve(source["design"], folder=Path(source["folder"]))  # type: ignore[index]
-                self.cell = find_cell(study, self.stored.levels)
-            except InputError as error:
-                faults.append(str(error))
-                continue
-            place = f"populations.{self.stored.population}"
-            if not (change := next(spec_changes(place, self.stored.spec, self.cell.spec), None)):
-                return
-            faults.append(change)
-        raise InputError(
-            f"the data cannot be drawn again as they were: {faults[0].rstrip('.')}. Use the "
-            "version of simstudy and the code that wrote the folder, or the results that "
-            "simstudy.run returns for the original design."
-        )
+        found = find_cell(stored, choice)
+        self.seed = stored.seed
+        self.replications = found.replications
+        self.cell = rebuilt(stored, found, live)
+        self.population = population_of(self.cell)
 
+    @one_thread()
     def _draw(self, replication: int) -> Batch:
-        if not 1 <= replication <= self.stored.replications:
+        if not 1 <= replication <= self.replications:
             raise InputError(
-                f"there is no replication {replication}. Choose one from 1 to "
-                f"{self.stored.replications}."
+                f"there is no replication {replication}. Choose one from 1 to {self.replications}."
             )
-        with one_thread():
-            return population_of(self.cell).draw(
-                seeds.streams(self.seed, self.cell, range(replication, replication + 1))
-            )
+        return self.population.draw(seeds.streams(self.seed, self.cell, [replication]))
 
     def _models(self, batch: Batch) -> dict[str, Estimator]:
-        return estimators_of(self.cell, population_of(self.cell), batch.columns)
+        return estimators_of(self.cell, self.population, batch.columns)
 
     def data(self, replication: int) -> pd.DataFrame:
         return next(self._draw(replication).frames()).copy()
@@ -95,24 +101,17 @@ class Replay:
 
     def export(self, folder: Path, replication: int, model: str | None) -> list[Path]:
         batch, data_file = self._draw(replication), f"replication_{replication}.csv"
-        if model is not None and model not in self.cell.models:
-            raise InputError(
-                f"this cell has no model '{model}'. {suggest(model, self.cell.models)}"
-            )
+        if model is not None:
+            check_known(model, self.cell.models, f"this cell has no model '{model}'.")
         files = {data_file: next(batch.frames()).to_csv(index=False, lineterminator="\n")}
         for name, estimator in self._models(batch).items():
-            fitted = estimator.as_fitted_to(batch, estimator.truth(population_of(self.cell)))
+            fitted = estimator.as_fitted_to(batch, estimator.truth(self.population))
             if model in (None, name) and (script := fitted.r_script(data_file)):
                 stem = f"replication_{replication}_" + re.sub(r"[^\w-]", "_", name)
                 while f"{stem}.R" in files:
                     stem += "_"
                 files[f"{stem}.R"] = script
         return write_new(folder, files)
-
-
-def rebuilt(stored: Study, cell: Cell, live: Study | None) -> Cell:
-    """Return a stored cell with the settings that its engines need."""
-    return Replay(stored, dict.fromkeys(stored.factors) | cell.levels, live).cell
 
 
 def described(stored: Study, live: Study | None) -> Iterator["Described"]:

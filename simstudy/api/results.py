@@ -227,8 +227,8 @@ class Results:
         loses to those that did not.
         """
         from simstudy.api.likelihoods import check_same_data, refits_within_bounds
+        from simstudy.settings import listed
         from simstudy.summary import paired
-        from simstudy.summary.selection import listed
 
         selection = self._select(include, common, where)
         check_same_data(selection, self._live)
@@ -291,14 +291,12 @@ class Results:
         `options` are those of the table's own method, such as `where` or `reference`, and those
         of `simstudy.table`, such as `percent` or `to`.
         """
-        from simstudy.api.summarising import LAYOUT, Request, summary_text
+        from simstudy.api.summarising import summary_text
 
         options |= {"alpha": None if alpha == 0.05 else alpha, "by": by, "include": include}
-        layout = {"format": format, "wide": wide, "rounded": rounded or None}
-        layout |= {name: options.pop(name, None) for name in LAYOUT}
-        given = {name: value for name, value in layout.items() if value is not None}
-        request = Request(table, measures, width, given, options)
-        return summary_text(self, self._opened.study, request)
+        options |= {"format": format, "wide": wide, "rounded": rounded or None}
+        given = {name: value for name, value in options.items() if value is not None}
+        return summary_text(self, self._opened.study, table, measures, width, given)
 
     @property
     def plot(self) -> Plots:

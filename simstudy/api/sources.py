@@ -12,7 +12,8 @@ import pandas as pd
 from simstudy.core import Batch, InputError
 from simstudy.models.lavaan.syntax.parser import MAX_CHARACTERS
 from simstudy.reading.checks import Fault, Role, faults_of, numbering
-from simstudy.reading.options import OF_ANY_DATA, ROW, Options, listed, without_codes
+from simstudy.reading.options import OF_ANY_DATA, ROW, Options, without_codes
+from simstudy.settings import listed, plain
 
 
 def model_text(path: os.PathLike[str]) -> str:
@@ -40,9 +41,9 @@ class Source:
     """A file or data frame for one model. Each column is checked when the engine first reads it."""
 
     def __init__(self, model: dict[str, Any], data: Any, reading: dict[str, Any]) -> None:
-        from simstudy.reading.files import options_of, read_file
+        from simstudy.reading.files import read_file
 
-        options = options_of(reading)
+        options = Options.read(plain(reading))
         earlier = getattr(data, "attrs", {}).get("simstudy", {})  # what read_data was told
         self.model, self.syntax = model, re.sub("#.*", "", model.get("syntax", ""))
         self.as_is = {*listed(options.as_is), *earlier.get("as_is", ())}
@@ -63,7 +64,8 @@ class Source:
         self.batch.lines = self.frame.index.to_numpy() if from_file else None
         self.batch.inspect = self._inspect
         if "syntax" not in model and "preset" not in model:  # a function may use any column
-            self._warn_of_all()
+            for name in self.batch.columns:
+                self._check(name, Role.UNKNOWN)
 
     def _is_label(self, name: str) -> bool:
         text = f"{self.syntax} {self.model.get('correlation', '')}"
@@ -102,21 +104,15 @@ class Source:
             )
         yield from faults_of(column, role)
 
-    def _inspect(self, name: str, as_numbers: bool) -> None:
-        if name in self.checked:
-            return
-        self.checked.add(name)
-        for fault in self._faults(name, Role.NUMBERS if as_numbers else Role.EITHER):
+    def _check(self, name: str, role: Role) -> None:
+        """Refuse or warn. Where it is unknown whether a column counts, only a misreading stops."""
+        for fault in self._faults(name, role):
             message = fault.message(name, self.batch.place(fault.row))
-            if fault.is_sure:
-                self.checked.remove(name)
+            if fault.is_sure and (role != Role.UNKNOWN or fault is self.unread.get(name)):
                 raise InputError(message)
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=4)
 
-    def _warn_of_all(self) -> None:
-        for name in self.batch.columns:
-            for fault in self._faults(name, Role.UNKNOWN):
-                message = fault.message(name, self.batch.place(fault.row))
-                if fault is self.unread.get(name) and fault.is_sure:
-                    raise InputError(message)
-                warnings.warn(message, stacklevel=4)
+    def _inspect(self, name: str, as_numbers: bool) -> None:
+        if name not in self.checked:
+            self._check(name, Role.NUMBERS if as_numbers else Role.EITHER)
+            self.checked.add(name)

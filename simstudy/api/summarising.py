@@ -1,16 +1,17 @@
 """What `simstudy summary` prints: one table in a format, or an overview."""
 
 import inspect
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import pandas as pd
 
-from simstudy.api.progress import Progress
-from simstudy.core import InputError
+from simstudy.core import Settings
+from simstudy.core.errors import InputError, check_among
 from simstudy.design.study import Study
+from simstudy.settings import listed
 from simstudy.summary.printing import formats, overview, terminal
 from simstudy.summary.printing.text import paragraph
-from simstudy.summary.selection import Names, check_among, listed
+from simstudy.summary.selection import Names
 
 METHODS = {
     "convergence": "convergence",
@@ -24,25 +25,11 @@ METHODS = {
     "messages": "messages",
 }
 MOST_FITTED = 20  # cells times models, above which no screen holds the estimates
-LAYOUT = ("percent", "decimals", "errors", "labels", "to")  # of `simstudy.table`
+# The arguments of `simstudy.table`.
+LAYOUT = ("format", "wide", "rounded", "percent", "decimals", "errors", "labels", "to")
 
 
-class Summarised(Protocol):
-    """Results, which also have each of METHODS."""
-
-    @property
-    def progress(self) -> Progress: ...
-
-
-class Request(NamedTuple):
-    table: str | None
-    measures: Names
-    width: int | None
-    layout: dict[str, Any]  # the other arguments of `simstudy.table` that were given
-    options: dict[str, Any]  # for the table's method; None stands for not given
-
-
-def _computed(results: Summarised, table: str, options: dict[str, Any]) -> pd.DataFrame:
+def _computed(results: Any, table: str, options: dict[str, Any]) -> pd.DataFrame:
     method = getattr(results, METHODS[table])
     parameters = inspect.signature(method).parameters
     for name in options.keys() - parameters.keys():
@@ -53,14 +40,22 @@ def _computed(results: Summarised, table: str, options: dict[str, Any]) -> pd.Da
     return method(**options)
 
 
-def summary_text(results: Summarised, study: Study, request: Request) -> str:
-    table, measures, layout = request.table, request.measures, request.layout
+def summary_text(
+    results: Any,
+    study: Study,
+    table: str | None,
+    measures: Names,
+    width: int | None,
+    given: Settings,
+) -> str:
+    """`results` have each of METHODS. The `given` options are a method's, and those of LAYOUT."""
+    layout = {name: value for name, value in given.items() if name in LAYOUT}
+    options = {name: value for name, value in given.items() if name not in LAYOUT}
     format = formats.format_for(layout.get("format"), layout.get("to"))
-    options = {name: value for name, value in request.options.items() if value is not None}
     check_among("table", "table", filter(None, [table]), [*METHODS, "overview"])
     if table in (None, "overview", "rejection") and format != "csv":
         options.setdefault("bradley", "liberal")
-    width = formats.terminal_width(request.width)
+    width = formats.terminal_width(width)
     parts = [] if results.progress.complete or format != "text" else [results.progress.headline()]
     standard = format == "text" and layout.keys() <= {"format", "rounded"} and measures is None
     if standard and table in (None, "overview", "convergence", "rejection"):
@@ -82,7 +77,7 @@ def summary_text(results: Summarised, study: Study, request: Request) -> str:
     return "\n\n\n".join(filter(None, parts)) + "\n"
 
 
-def _estimates(results: Summarised, options: dict[str, Any], width: int, used: int) -> str:
+def _estimates(results: Any, options: dict[str, Any], width: int, used: int) -> str:
     """Return what a study without tests is about, if the rest of the screen holds it."""
     own = {name: value for name, value in options.items() if name != "bradley"}
     rows = _computed(results, "performance", own).dropna(subset="mean_estimate")
@@ -93,7 +88,7 @@ def _estimates(results: Summarised, options: dict[str, Any], width: int, used: i
 
 
 def _rates(
-    results: Summarised, study: Study, table: str | None, options: dict[str, Any], width: int
+    results: Any, study: Study, table: str | None, options: dict[str, Any], width: int
 ) -> list[str]:
     if table == "convergence":
         return [terminal.convergence_text(_computed(results, table, options), study, width)]

@@ -1,7 +1,7 @@
 """Commands that answer questions about a study."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -127,22 +127,9 @@ def power(
     plot: Annotated[Path | None, typer.Option(help="Save the curve, as curve.png.")] = None,
 ) -> None:
     """Find the smallest value of a grid key that reaches a target. Exit with 1 if none does."""
-    plan = simstudy.power(
-        design,
-        vary,
-        parameter=parameter,
-        test=test,
-        model=model,
-        measure=measure,
-        target=target,
-        between=between,
-        step=step,
-        where=pairs("--where", where),
-        alpha=alpha,
-        replications=replications,
-        workers=workers,
-        out=out,
-    )
+    given: dict[str, Any] = locals() | {"where": pairs("--where", where)}
+    del given["plot"]
+    plan = simstudy.power(**given)
     print(plan)
     if plot is not None:
         plan.plot().save(plot)

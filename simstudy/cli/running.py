@@ -7,13 +7,7 @@ from typing import Annotated
 import typer
 
 import simstudy
-from simstudy.cli.options import (
-    Design,
-    Folder,
-    Out,
-    Replications,
-    Workers,
-)
+from simstudy.cli.options import Design, Folder, Out, Replications, Workers
 
 
 def example(
@@ -65,21 +59,11 @@ def run(
 ) -> None:
     """Run a design, or what is still missing of it, and print its rates."""
     try:
-        results = simstudy.run(
-            design,
-            out,
-            workers,
-            replications,
-            shard=shard,
-            scheduler=scheduler,
-            overwrite=overwrite,
-            mcse=mcse,
-        )
+        results = simstudy.run(**locals())
     except (KeyboardInterrupt, SystemExit) as stop:
         print("Stopped. Finished work is saved: run the same command to resume.", file=sys.stderr)
-        raise typer.Exit(
-            stop.code if isinstance(stop, SystemExit) and isinstance(stop.code, int) else 130
-        ) from None
+        code = stop.code if isinstance(stop, SystemExit) else None
+        raise typer.Exit(code if isinstance(code, int) else 130) from None
     if shard is None:
         print(results.summary("overview"), end="")
     print(f"{results.progress.headline()} Results: {results.folder}", file=sys.stderr)
@@ -113,26 +97,17 @@ def submit(
     ] = None,
     cpus: Annotated[int, typer.Option(help="Each task's CPUs, and so its workers.")] = 1,
     at_once: Annotated[int | None, typer.Option(help="The most tasks to run at once.")] = None,
-    option: Annotated[
+    options: Annotated[
         list[str] | None,
-        typer.Option(help="For sbatch, as --option=--partition=short. May be repeated."),
+        typer.Option(
+            "--option", help="For sbatch, as --option=--partition=short. May be repeated."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the script.")] = False,
 ) -> None:
     """Submit the unfinished shards of a design as a Slurm job array."""
-    done = simstudy.submit(
-        design,
-        shards,
-        out,
-        replications,
-        time=time,
-        memory=memory,
-        cpus=cpus,
-        at_once=at_once,
-        options=option or (),
-        dry_run=dry_run,
-    )
-    print(done.rstrip())
+    options = options or []
+    print(simstudy.submit(**locals()).rstrip())
 
 
 def merge(

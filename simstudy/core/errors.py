@@ -28,6 +28,12 @@ def check_known(name: str, known: Collection[str], fault: str) -> None:
         raise InputError(f"{fault} {suggest(name, known)}")
 
 
+def check_among(place: str, kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        check_known(name, choices, f"{place}: there is no {kind} '{name}'.")
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Begin the message of any InputError with `place`, such as 'grid.icc: '."""

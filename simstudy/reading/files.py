@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from simstudy.reading.columns import Data, data_of
 from simstudy.reading.delimited import read_delimited
 from simstudy.reading.layout import check_foot
 from simstudy.reading.libraries import read_labelled, read_parquet, read_workbook
-from simstudy.reading.options import OF_ANY_DATA, Cells, Options, listed
-from simstudy.settings import plain
+from simstudy.reading.options import OF_ANY_DATA, Cells, Options
+from simstudy.settings import listed, plain
 
 MAX_BYTES = 2_000_000_000
 LAYOUT = ("header", "names", "skip_rows", "decimal")
@@ -49,7 +49,8 @@ def read_data(
     is for a file without any, and `skip_rows` lists rows by their numbers from 1. The `header`
     row, `separator`, `decimal` mark and only `sheet` are found unless given; `encoding` is UTF-8.
     """
-    options = options_of({key: value for key, value in locals().items() if key != "path"})
+    given = {key: value for key, value in locals().items() if key != "path" and value is not None}
+    options = Options.read(plain(given))
     labels, as_is = listed(options.labels), listed(options.as_is)
     frame, unread = read_file(path, options, labels.__contains__)
     for name, column in frame.items():
@@ -62,11 +63,6 @@ def read_data(
             warnings.warn(fault.message(name, f"row {frame.index[fault.row]}"), stacklevel=2)
     frame.attrs["simstudy"] = {"labels": labels, "as_is": as_is}  # for a fit to this frame
     return frame
-
-
-def options_of(given: Mapping[str, Any]) -> Options:
-    stated = {key: list(value) if type(value) is range else value for key, value in given.items()}
-    return Options.read(plain({key: value for key, value in stated.items() if value is not None}))
 
 
 def read_file(path: Any, options: Options, is_label: Callable[[str], bool]) -> Data:

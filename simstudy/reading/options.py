@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from simstudy.core import Ints
 from simstudy.core.errors import check_known
-from simstudy.settings import Schema, setting
+from simstudy.settings import Schema, listed, setting
 
 Code = float | str
 ROW = "row in file"  # the name of a data frame's index
@@ -42,10 +42,6 @@ class Options(Schema):
             return listed(self.missing_codes.get(column, []))
         codes = listed(self.missing_codes)
         return [code for code in codes if not (is_label and number_of(code) >= 0)]
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def number_of(code: Code) -> float:

@@ -19,11 +19,10 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from simstudy.core import InputError
+from simstudy.core.errors import InputError, check_among
 from simstudy.store.files import atomic
 from simstudy.summary.frames import level_text
 from simstudy.summary.printing.style import Style
-from simstudy.summary.selection import check_among
 
 # Okabe and Ito's colours without the yellow, then three of Tol's. Markers differ as well.
 COLOURS = (
@@ -32,8 +31,10 @@ COLOURS = (
 )
 MARKERS = "os^Dv<>PX*h"
 GREY, PALE = "#555555", "#e9e9e9"
-MOST_PANELS = 60
+DASHED: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}  # of a reference
+MOST_PANELS, MOST_ACROSS = 60, 4
 WIDTH = 10.0  # inches, at most
+Key = Sequence[tuple[Artist, str]]  # a legend's marks and texts
 
 
 def preferred(key: Any, ours: Any) -> Any:
@@ -150,29 +151,28 @@ def tidy(axes: Axes) -> Axes:
 
 
 def panels(
-    titles: Sequence[str], height: float = 2.5, across: int = 4, extra: float = 0.0
-) -> tuple[Figure, list[Axes]]:
-    """Return a figure with a titled panel for each title."""
-    if not titles:
+    table: pd.DataFrame, apart: Sequence[str], naming: Style, height: float = 2.5, width: int = 34
+) -> tuple[Figure, list[tuple[Axes, Any, pd.DataFrame]]]:
+    """Return a figure, with a titled panel, its levels and its rows for each part of a `split`."""
+    if table.empty:
         raise InputError("there is nothing to plot: no selected fit has this measure.")
-    if len(titles) > MOST_PANELS:
+    if (count := len(groups := split(table, apart))) > MOST_PANELS:
         raise InputError(
-            f"the figure would have {len(titles):,} panels. Pick levels or a parameter with "
+            f"the figure would have {count:,} panels. Pick levels or a parameter with "
             "where={...}, pool factors with by=[...], or use nested_loop or heatmap."
         )
-    rows = math.ceil(len(titles) / across)
-    columns = math.ceil(len(titles) / rows)
-    size = min(WIDTH, 3.5 + 3 * columns) + extra, 1.1 + rows * height + (len(titles) == 1)
+    rows = math.ceil(count / MOST_ACROSS)
+    columns = math.ceil(count / rows)
+    size = min(WIDTH, 3.5 + 3 * columns), 1.1 + rows * height + (count == 1)
     figure = Figure(preferred("figure.figsize", size), layout="constrained")
-    grid = [tidy(figure.add_subplot(rows, columns, i + 1)) for i in range(len(titles))]
-    for axes, title in zip(grid, titles, strict=True):
+    grid = [(tidy(figure.add_subplot(rows, columns, i)), *own) for i, own in enumerate(groups, 1)]
+    for axes, levels, _ in grid:
+        title = caption(apart, levels, naming, width)
         axes.set_title(title, fontsize=preferred("axes.titlesize", "small"))
     return figure, grid
 
 
-def series_key(
-    names: Iterable[str], order: Sequence[str], naming: Style
-) -> list[tuple[Artist, str]]:
+def series_key(names: Iterable[str], order: Sequence[str], naming: Style) -> Key:
     present = set(names)
     return [
         (Line2D([], [], markersize=5, **style(i)), literal(naming.level("model", name), 40))
@@ -186,7 +186,7 @@ def hollow_key() -> tuple[Artist, str]:
     return mark, "under 90% of replications"
 
 
-def finish(figure: Figure, x: str, y: str, key: Sequence[tuple[Artist, str]] = ()) -> Figure:
+def finish(figure: Figure, x: str, y: str, key: Key = ()) -> Figure:
     """Label the axes, and put the legend above the panels."""
     if x:
         figure.share_label("x", x)

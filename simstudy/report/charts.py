@@ -10,20 +10,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from simstudy.core import InputError
+from simstudy.design.study import Study
 from simstudy.report import canvas
-from simstudy.report.canvas import GREY, PALE, Figure, caption, levels_of, literal, split, style
+from simstudy.report.canvas import (
+    DASHED,
+    GREY,
+    PALE,
+    Figure,
+    Key,
+    caption,
+    levels_of,
+    literal,
+    split,
+    style,
+)
+from simstudy.settings import listed
 from simstudy.store.rows import STATUSES
 from simstudy.summary.estimates import SHARES
 from simstudy.summary.measures import Z, mcse_column
 from simstudy.summary.printing.layout import KINDS, is_thin
 from simstudy.summary.printing.style import Style, rounded
+from simstudy.summary.selection import Names
 
 PROPORTIONS = ("rate", "converged", "admissible", *SHARES)
 STATUS_COLOURS = ("#0072B2", "#56B4E9", "#F0E442", "#CC79A7", "#D55E00", "#000000")
@@ -50,10 +63,13 @@ class Chart:
         if self.bounds and ("null_true" not in self.names or KINDS["T"] in set(rows["null_true"])):
             axes.axhspan(*self.bounds, color=PALE, linewidth=0, zorder=0)
         if self.reference is not None:
-            axes.axhline(self.reference, color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+            axes.axhline(self.reference, zorder=1, **DASHED)
 
-    def key(self) -> list[tuple[Artist, str]]:
-        key = canvas.series_key(self.table["model"], self.models, self.naming)
+    def colour(self, model: str) -> Any:
+        return style(self.models.index(model))["color"]
+
+    def key(self) -> Key:
+        key = [*canvas.series_key(self.table["model"], self.models, self.naming)]
         if (is_thin(self.table, self.measure) & self.table[self.measure].notna()).any():
             key.append(canvas.hollow_key())
         if self.bounds:
@@ -65,6 +81,12 @@ class Chart:
         for own, face in ((~thin.to_numpy(), look["color"]), (thin.to_numpy(), "white")):
             y = rows[self.measure].to_numpy()[own]
             axes.plot(x[own], y, linestyle="", markersize=size, markerfacecolor=face, **look)
+
+
+def varying(table: pd.DataFrame, study: Study, by: Names = None) -> list[str]:
+    """Return the columns that tell a summary's cells apart."""
+    names = ["population", *study.factors] if by is None else listed(by)
+    return [n for n in names if n != "model" and n in table and table[n].nunique(dropna=False) > 1]
 
 
 def _x_axis(axes: Axes, x: str, levels: list[object], naming: Style) -> pd.Series:
@@ -86,10 +108,10 @@ def lines(chart: Chart, x: str) -> Figure:
     """A line for each model over `x`, with its 95% Monte Carlo band; a panel for all the rest."""
     table, measure = chart.table, chart.measure
     apart = [name for name in (*chart.names, *chart.factors) if name != x]
-    groups = split(table, apart)
-    figure, grid = canvas.panels([caption(apart, levels, chart.naming) for levels, _ in groups])
+    figure, grid = canvas.panels(table, apart, chart.naming)
     first: dict[tuple[object, ...], Axes] = {}
-    for axes, (levels, rows) in zip(grid, groups, strict=True):
+    width = canvas.preferred("lines.linewidth", 1.2)
+    for axes, levels, rows in grid:
         if (leader := first.setdefault(levels[: len(chart.names)], axes)) is not axes:
             axes.sharey(leader)
         places, failed = _x_axis(axes, x, levels_of(table[x]), chart.naming), Counter[float]()
@@ -97,16 +119,10 @@ def lines(chart: Chart, x: str) -> Figure:
         for model, own in canvas.in_natural_order(rows, [x]).groupby("model", sort=False):
             at, y = places.reindex(own[x]).to_numpy(), own[measure].to_numpy()
             margin = Z * own[mcse_column(measure)]
-            colour = style(chart.models.index(model))["color"]
+            colour = chart.colour(model)
             limits = (0, 1) if measure in PROPORTIONS else (-np.inf, np.inf)
             low, high = np.clip(y - margin, *limits), np.clip(y + margin, *limits)
-            axes.plot(
-                at,
-                y,
-                color=colour,
-                linewidth=canvas.preferred("lines.linewidth", 1.2),
-                label=literal(model),
-            )
+            axes.plot(at, y, color=colour, linewidth=width, label=literal(model))
             axes.fill_between(at, low, high, color=colour, alpha=0.15, linewidth=0)
             axes.vlines(at, low, high, color=colour, alpha=0.4, linewidth=0.8)
             chart.markers(axes, at, own)
@@ -114,7 +130,7 @@ def lines(chart: Chart, x: str) -> Figure:
                 for place, count in zip(at[empty], own["replications"][empty], strict=True):
                     _no_result(axes, place, count, colour, failed[place])
                     failed[place] += 1 if place < places.mean() else -1
-    tint = style(chart.models.index(table["model"].iloc[0]))["color"]
+    tint = chart.colour(table["model"].iloc[0])
     band = Patch(color=tint, alpha=0.2, linewidth=0), "95% Monte Carlo band"
     return canvas.finish(figure, literal(chart.naming.name(x)), chart.label, [*chart.key(), band])
 
@@ -133,13 +149,17 @@ def _no_result(axes: Axes, place: float, replications: int, colour: str, shift: 
     )
 
 
-def _cells(rows: pd.DataFrame, factors: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return the distinct cells in natural order, and the position of each row among them."""
-    if not factors:
-        return pd.DataFrame(index=[0]), np.zeros(len(rows), int)
-    cells = canvas.in_natural_order(rows[factors].drop_duplicates(), factors)
-    cells = cells.reset_index(drop=True)
-    return cells, rows[factors].merge(cells.reset_index(), how="left")["index"].to_numpy()
+def _cells(rows: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
+    """Return the distinct cells in natural order."""
+    cells = rows[factors].drop_duplicates() if factors else pd.DataFrame(index=[0])
+    return canvas.in_natural_order(cells, factors).reset_index(drop=True)
+
+
+def _places(rows: pd.DataFrame, cells: pd.DataFrame) -> np.ndarray:
+    """Return the position of each row among the cells."""
+    if cells.columns.empty:
+        return np.zeros(len(rows), int)
+    return rows[cells.columns].merge(cells.reset_index(), how="left")["index"].to_numpy()
 
 
 def _ladder(axes: Axes, cells: pd.DataFrame, naming: Style) -> None:
@@ -188,7 +208,7 @@ def nested_loop(chart: Chart) -> Figure:
         sets = np.array_split(np.array(models, object), math.ceil(len(models) / MOST_LINES))
         parts = [(levels, rows[rows["model"].isin(own)]) for levels, rows in groups for own in sets]
         groups = [(levels, rows) for levels, rows in parts if len(rows)]
-    cells, _ = _cells(chart.table, chart.factors)
+    cells = _cells(chart.table, chart.factors)
     heights = [*[1.2 + 1.6 / len(groups) ** 0.5] * len(groups), 0.3 * max(len(chart.factors), 1)]
     figure = Figure((canvas.WIDTH, sum(heights) + 0.8), layout="constrained")
     *grid, below = figure.subplots(len(heights), sharex=True, height_ratios=heights)
@@ -203,11 +223,11 @@ def nested_loop(chart: Chart) -> Figure:
         axes.tick_params(bottom=False)
         chart.guides(axes, rows)
         for model, own in rows.groupby("model", sort=False):
-            places = _cells(pd.concat([cells, own[chart.factors]]), chart.factors)[1][len(cells) :]
+            places = _places(own, cells)
             y = np.full(len(cells), np.nan)
             y[places] = own[chart.measure]
-            colour, edges = style(chart.models.index(model))["color"], np.arange(len(cells) + 1)
-            axes.plot(np.repeat(edges, 2)[1:-1] - 0.5, np.repeat(y, 2), color=colour, linewidth=0.9)
+            edges = np.repeat(np.arange(len(cells) + 1), 2)[1:-1] - 0.5
+            axes.plot(edges, np.repeat(y, 2), color=chart.colour(model), linewidth=0.9)
             chart.markers(axes, places, own, 3.5 if len(cells) <= 80 else 2.2)
     _ladder(below, cells, chart.naming)
     below.set_xlim(-0.5, len(cells) - 0.5)
@@ -224,11 +244,19 @@ def _row_labels(cells: pd.DataFrame, naming: Style) -> list[str]:
     return [literal(", ".join(texts)) or "all" for texts in rows]
 
 
+def _label_rows(axes: Axes, labels: list[str], size: str) -> None:
+    """Let the rows run down, with their labels beside the first panel of each line."""
+    shown = labels if (spec := axes.get_subplotspec()) and spec.is_first_col() else []
+    axes.set_yticks(range(len(shown)), shown, size=size)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
 def heatmap(chart: Chart) -> Figure:
     """A row for each cell and a column for each model, coloured by the measure."""
     table, measure = chart.table, chart.measure
     names = [name for name in chart.names if name != "null_true"]
-    cells, row = _cells(table, [*names, *chart.factors])
+    cells = _cells(table, [*names, *chart.factors])
+    row = _places(table, cells)
     labels = _row_labels(cells, chart.naming)
     models = [m for m in chart.models if m in set(table["model"])]
     column, values = pd.Index(models).get_indexer(table["model"]), table[measure].to_numpy()
@@ -265,30 +293,26 @@ def heatmap(chart: Chart) -> Figure:
 def dots(chart: Chart) -> Figure:
     """A row for each parameter and a dot for each cell, in a panel for each model."""
     table = chart.table.dropna(subset=chart.measure)
-    names, groups = list(table["parameter"].unique()), split(table, ["model"])
+    names = list(table["parameter"].unique())
     labels = _row_labels(pd.DataFrame({"parameter": names}), chart.naming)
-    titles = [caption(["model"], levels, chart.naming, 24) for levels, _ in groups if len(table)]
-    figure, grid = canvas.panels(titles, 0.7 + 0.14 * len(names))
-    for axes, ((model,), rows) in zip(grid, groups, strict=True):
+    figure, grid = canvas.panels(table, ["model"], chart.naming, 0.7 + 0.14 * len(names), 24)
+    for axes, (model,), rows in grid:
         if chart.bounds:
             axes.axvspan(*chart.bounds, color=PALE, linewidth=0, zorder=0)
         if chart.reference is not None:
-            axes.axvline(chart.reference, color=GREY, linewidth=0.8, linestyle="--")
+            axes.axvline(chart.reference, **DASHED)
         y, thin = pd.Index(names).get_indexer(rows["parameter"]), is_thin(rows, chart.measure)
-        colour = style(chart.models.index(model))["color"]
+        colour = chart.colour(model)
         for own, face in ((~thin, colour), (thin, "none")):
             look = {"color": colour, "markerfacecolor": face, "markersize": 3.5, "alpha": 0.55}
             axes.plot(rows[chart.measure][own], y[own], "o", markeredgewidth=0.7, **look)
-        spec = axes.get_subplotspec()
-        shown = labels if spec and spec.is_first_col() else []
-        axes.set_yticks(range(len(shown)), shown, size="x-small")
+        _label_rows(axes, labels, "x-small")
         axes.hlines(
             range(len(names)), 0, 1, "#f0f0f0", transform=axes.get_yaxis_transform(), zorder=0
         )
-        axes.set_ylim(len(names) - 0.5, -0.5)
         axes.locator_params("x", nbins=4)
-        if chart.measure in PROPORTIONS and axes is not grid[0]:
-            axes.sharex(grid[0])
+        if chart.measure in PROPORTIONS and axes is not figure.axes[0]:
+            axes.sharex(figure.axes[0])
     key = [(Line2D([], [], color=GREY, marker="o", linestyle=""), "one cell")]
     thin_key = [canvas.hollow_key()] * bool(is_thin(table, chart.measure).any())
     return canvas.finish(figure, chart.label, "", [*key, *thin_key])
@@ -304,26 +328,21 @@ def stacked(
     """A bar for each cell and model. Each part has a name, a value for each row, and a colour."""
     many, table = len(table) > 6 * table["model"].nunique(), table.reset_index(drop=True)
     apart, bars = (["model"], factors) if many else (factors, ["model"])
-    cells, groups = _cells(table, bars)[0], split(table, apart)
+    cells = _cells(table, bars)
     labels = _row_labels(cells, naming)
-    figure, grid = canvas.panels(
-        [caption(apart, levels, naming, 26) for levels, own in groups if len(own)],
-        0.7 + (0.13 if many else 0.24) * len(cells),
-    )
-    for axes, (_, rows) in zip(grid, groups, strict=True):
-        y, left = _cells(pd.concat([cells, rows[bars]]), bars)[1][len(cells) :], np.zeros(len(rows))
+    height = 0.7 + (0.13 if many else 0.24) * len(cells)
+    figure, grid = canvas.panels(table, apart, naming, height, 26)
+    for axes, _, rows in grid:
+        y = _places(rows, cells)
+        left = np.zeros(len(rows))
         for name, values, colour in parts:
             share = np.nan_to_num(np.asarray(values, float)[rows.index])
             own = share > 0
             axes.barh(y[own], share[own], 0.82, left[own], color=colour, label=name)
             left = left + share
-        spec = axes.get_subplotspec()
-        shown = labels if spec and spec.is_first_col() else []
-        axes.set_yticks(range(len(shown)), shown, size="x-small" if many else "small")
-        axes.set(xlim=(0, 1), ylim=(len(cells) - 0.5, -0.5), xticks=[0, 0.5, 1])
-    key: list[tuple[Artist, str]] = [
-        (Patch(color=colour), name) for name, values, colour in parts if (values > 0).any()
-    ]
+        _label_rows(axes, labels, "x-small" if many else "small")
+        axes.set(xlim=(0, 1), xticks=[0, 0.5, 1])
+    key = [(Patch(color=colour), name) for name, values, colour in parts if (values > 0).any()]
     return canvas.finish(figure, label, literal(", ".join(map(naming.name, bars))) * many, key)
 
 

@@ -9,12 +9,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from simstudy.core import InputError
+from simstudy.core.errors import InputError, check_among
 from simstudy.models.lavaan.syntax.modifiers import EXTENSIONS
 from simstudy.models.lavaan.syntax.parameters import Parameter, group_suffix
 from simstudy.models.lavaan.syntax.parser import parse
 from simstudy.store.files import atomic
-from simstudy.summary.selection import check_among
 
 MOST_ARROWS = 300
 FONT = {"fontname": "Helvetica", "fontsize": "10"}

@@ -1,6 +1,6 @@
 """Tables as HTML, for the report and for Jupyter. The templates escape every text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -26,6 +26,6 @@ def card(title: str, lines: Sequence[str], tables: Sequence[pd.DataFrame], **lay
 
 
 def results_html(selection: Selection, title: str, headline: str) -> str:
-    factors: Mapping[str, Any] = selection.study.factors
+    factors = selection.study.factors
     lines = [headline, *(f"{name}: {', '.join(map(str, own))}" for name, own in factors.items())]
     return card(title, lines, [rates.convergence(selection, by=[])])

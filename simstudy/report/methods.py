@@ -13,11 +13,13 @@ import pandas as pd
 
 from simstudy import engines
 from simstudy.core import InputError, Settings
-from simstudy.design.study import Cell, Study
+from simstudy.design.study import Cell, Spec, Study
 from simstudy.report.blocks import Block, Picture, Section, counted
 from simstudy.report.diagrams import assumed_variances, diagram
+from simstudy.report.wording import specs_by_name
 from simstudy.store.manifest import read_versions
 from simstudy.summary.frames import level_text
+from simstudy.summary.printing.paper import count_range
 from simstudy.summary.printing.style import Style
 from simstudy.summary.selection import Selection
 
@@ -51,8 +53,7 @@ def simulated_section(described: Iterable[Described], study: Study) -> Section:
     try:
         for own in described:
             title = f"{own.role.capitalize()} {style.level(own.role, own.name)}"
-            levels = {"population": own.cell.population, **own.cell.factors}
-            cell = ", ".join(style.condition(*level) for level in levels.items())
+            cell = ", ".join(style.condition(*level) for level in own.cell.levels.items())
             blocks += [Block("heading", title), *_drawn(own, title)]
             blocks.append(Block("code", own.syntax.strip(), f"In full, as it is for {cell}"))
     except InputError as error:
@@ -111,28 +112,25 @@ def _constants(settings: Sequence[Settings], style: Style) -> list[str]:
     return [f"{style.name(key)} = {_written(value)}" for key, value in said.items()]
 
 
-def _populations(study: Study, style: Style) -> Iterator[str]:
-    for name in dict.fromkeys(cell.population for cell in study.cells):
-        settings = [cell.spec.settings for cell in study.cells if cell.population == name]
-        said = ", ".join(_constants(settings, style))
-        yield style.level("population", name) + (said and f" ({said})")
+def _population(name: str, specs: list[Spec], style: Style) -> str:
+    said = ", ".join(_constants([spec.settings for spec in specs], style))
+    return style.level("population", name) + (said and f" ({said})")
 
 
-def _models(study: Study, style: Style) -> Iterator[str]:
-    for name in dict.fromkeys(name for cell in study.cells for name in cell.models):
-        specs = [cell.models[name] for cell in study.cells if name in cell.models]
-        default = engines.get(specs[0].engine).MODEL_DEFAULTS.get("estimator")
-        unstated = {"estimator": default} if default else {}
-        said = _constants([{**unstated, **spec.settings} for spec in specs], style)
-        yield f"{style.level('model', name)} ({', '.join([f'{specs[0].engine} engine', *said])})"
+def _model(name: str, specs: list[Spec], style: Style) -> str:
+    default = engines.get(specs[0].engine).MODEL_DEFAULTS.get("estimator")
+    unstated = {"estimator": default} if default else {}
+    said = _constants([{**unstated, **spec.settings} for spec in specs], style)
+    return f"{style.level('model', name)} ({', '.join([f'{specs[0].engine} engine', *said])})"
 
 
-def _sentences(
+def sentences(
     selection: Selection, alpha: float, tests: pd.DataFrame, estimates: pd.DataFrame
 ) -> Iterator[str]:
     study, style = selection.study, Style(labels=selection.study.labels)
-    models = list(_models(study, style))
-    populations = list(_populations(study, style))
+    drawn, fitted = specs_by_name(study)
+    populations = [_population(name, specs, style) for name, specs in drawn.items()]
+    models = [_model(name, specs, style) for name, specs in fitted.items()]
     known = estimates.loc[estimates["bias"].notna(), "parameter"].unique()
     aims = ["convergence", *["tests"] * bool(len(tests)), *["estimates"] * bool(len(known))]
     yield f"We studied the {_listing(aims)} of {counted(len(models), 'model')} by simulation."
@@ -159,19 +157,11 @@ def _sentences(
     used = _listing(status.replace("_", " ") for status in selection.statuses)
     yield f"Failed fits were counted and not redrawn; other measures use the statuses {used}."
     done = selection.done["replications"]
-    sizes = " to ".join(dict.fromkeys(f"{int(n):,}" for n in (done.min(), done.max())))
     yield (
-        f"With {sizes} replications in each condition, a rate of {100 * alpha:g}% that rests on "
-        "all of them has a Monte Carlo standard error of at most "
+        f"With {count_range(done)} replications in each condition, a rate of {100 * alpha:g}% that "
+        "rests on all of them has a Monte Carlo standard error of at most "
         f"{100 * math.sqrt(alpha * (1 - alpha) / max(done.min(), 1)):.2g} percentage points."
     )
     for versions in read_versions(selection.snapshot.folder):
         used = _listing(f"{name} {number}" for name, number in versions.items())
         yield f"We used {used}, with the seed {study.seed}."
-
-
-def methods_section(
-    selection: Selection, alpha: float, tests: pd.DataFrame, estimates: pd.DataFrame
-) -> Section:
-    text = " ".join(_sentences(selection, alpha, tests, estimates))
-    return Section("Methods paragraph", [Block("text", text)])

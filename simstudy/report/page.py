@@ -11,9 +11,9 @@ from simstudy.design.study import Study
 from simstudy.report import charts, methods, shares, wording
 from simstudy.report.blocks import Block, Section, counted, picture
 from simstudy.report.canvas import split
-from simstudy.report.charts import Chart
+from simstudy.report.charts import Chart, varying
 from simstudy.report.markup import TEMPLATES
-from simstudy.report.plots import chart_of, over, varying
+from simstudy.report.plots import chart_of, over
 from simstudy.store.files import atomic
 from simstudy.store.rows import STATUSES
 from simstudy.summary import estimates, rates
@@ -38,10 +38,8 @@ def _table(rows: pd.DataFrame, study: Study, measure: str, title: str) -> Block:
     shown = informative(rows, keys, study)
     if rows["population"].nunique() == 1:
         shown.remove("population")
-    unwanted = [
-        *(key for key in keys if key not in shown),
-        *rows.columns.intersection([f"n_{name}" for name in STATUSES]),
-    ]
+    counts = rows.columns.intersection([f"n_{name}" for name in STATUSES])
+    unwanted = [*(key for key in keys if key not in shown), *counts]
     style = Style(labels=study.labels)
     laid_out = sheet(rows.drop(columns=unwanted), measure, "model", style)
     order = {style.level("model", name): i for i, name in enumerate(study.names)}
@@ -97,10 +95,6 @@ def _ranges(
     return Block("table", Sheet(labels, columns, "The lowest, median and highest over the cells."))
 
 
-def _in_model_order(rows: pd.DataFrame, study: Study) -> pd.DataFrame:
-    return rows.sort_values("model", key=pd.Index(study.names).get_indexer, kind="stable")
-
-
 def _convergence(selection: Selection) -> Iterator[Block]:
     cells = rates.convergence(selection)
     yield Block(
@@ -154,7 +148,7 @@ def _rejections(rows: pd.DataFrame, study: Study, alpha: float, title: str) -> I
         "cells outside the bounds": rows["outside_bradley"].fillna(False).astype(bool),
         "nonregular cells": rows["nonregular"],
     }
-    ordered = _in_model_order(rows, study)
+    ordered = rows.sort_values("model", key=pd.Index(study.names).get_indexer, kind="stable")
     yield _ranges(ordered, study, "rate", ["model", "test"], marked)
     tests = ", ".join(style.level("test", name) for name in rows.loc[main, "test"].unique())
     yield from _figure(
@@ -265,16 +259,15 @@ def _one_measure(
 
 
 def _own_sections(selection: Selection) -> Iterator[Section]:
-    for plot in shares.offered(selection.study).values():
+    study = selection.study
+    for plot in shares.offered(study).values():
         table, by, caption = shares.parts(selection, plot, None), None, "Mean estimates"
         if table["mean_estimate"].isna().all():
             continue
-        if len(table.drop_duplicates(["model", *varying(table, selection.study)])) > MOST_BARS:
+        if len(table.drop_duplicates(["model", *varying(table, study)])) > MOST_BARS:
             by = ["population"] * (table["population"].nunique() <= MOST_POPULATIONS)
             table, caption = shares.parts(selection, plot, by), f"{caption}, pooled over the cells"
-        figure = shares.draw(
-            table, varying(table, selection.study, by), plot, Style(labels=selection.study.labels)
-        )
+        figure = shares.draw(table, study, by, plot, Style(labels=study.labels))
         yield Section(plot.title, [picture(figure, f"{caption}.")])
 
 
@@ -306,8 +299,9 @@ def write_report(
             Section("Bias and coverage", list(_estimates(selection, by_cell, cells, alpha)))
         )
         sections += _own_sections(selection)
-        sections.append(methods.methods_section(selection, alpha, tests, cells))
-    sections.append(wording.reproduction_section(selection, options))
+        text = " ".join(methods.sentences(selection, alpha, tests, cells))
+        sections.append(Section("Methods paragraph", [Block("text", text)]))
+    sections.append(Section("Reproducing it", list(wording.steps(selection, options))))
     title = Path(study.name).stem if study.name.endswith(".toml") else "Monte Carlo study"
     page = TEMPLATES.get_template("report.html").render(
         title=title,

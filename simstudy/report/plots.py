@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core import InputError, SharePlot
+from simstudy.core.errors import check_among
 from simstudy.design.study import Study
 from simstudy.report import charts, replicates, shares
 from simstudy.report.canvas import Figure, literal
-from simstudy.report.charts import Chart
+from simstudy.report.charts import Chart, varying
 from simstudy.store.snapshot import Snapshot
 from simstudy.summary import rates
 from simstudy.summary.catalogue import measure_table
 from simstudy.summary.estimates import INTERVAL_ALPHA
 from simstudy.summary.printing.layout import KINDS, REJECTIONS, kinds
 from simstudy.summary.printing.style import Style
-from simstudy.summary.selection import Common, Names, Selection, Where, check_among, listed
+from simstudy.summary.selection import Common, Names, Selection, Where
 
 KIND_NAMES = {"type_1_error": "T", "power": "P", "other": "?"}
 CENTRED = ("bias", "relative_bias", "median_bias", "relative_se_error")
@@ -30,12 +31,6 @@ LABELS = {
     "rmse": "RMSE",
     "mse": "MSE",
 }
-
-
-def varying(table: pd.DataFrame, study: Study, by: Names = None) -> list[str]:
-    """Return the columns that tell a summary's cells apart."""
-    names = ["population", *study.factors] if by is None else listed(by)
-    return [n for n in names if n != "model" and n in table and table[n].nunique(dropna=False) > 1]
 
 
 def chart_of(
@@ -79,33 +74,19 @@ def chart_of(
         ):
             label += f" ({literal(shown)})" * (len(shown) <= 20)
     label = literal(naming.labels[measure]) if measure in naming.labels else label
-    return Chart(
-        table,
-        measure,
-        label,
-        varying(table, study, by),
-        names,
-        study.names,
-        naming,
-        reference,
-        bounds,
-    )
+    factors = varying(table, study, by)
+    return Chart(table, measure, label, factors, names, study.names, naming, reference, bounds)
 
 
 def over(chart: Chart, x: str | None) -> Figure:
     """Draw lines over `x`; by default, over the numeric factor with the most levels."""
     table = chart.table
-    if x is None:
-        x = max(
-            chart.factors or ["model"],
-            key=lambda n: (
-                table[n].dtype.kind in "iuf",
-                table[n].notna().all(),
-                table[n].nunique(),
-            ),
-        )
-    own = table.columns[: table.columns.get_loc("model") + 1]
-    check_among("x", "factor", [x], own)
+
+    def merit(name: str) -> tuple[bool, bool, int]:
+        return table[name].dtype.kind in "iuf", table[name].notna().all(), table[name].nunique()
+
+    x = max(chart.factors or ["model"], key=merit) if x is None else x
+    check_among("x", "factor", [x], table.columns[: table.columns.get_loc("model") + 1])
     return charts.lines(chart, x)
 
 
@@ -158,7 +139,7 @@ class Plots:
     @_styled
     def _stacked(self, plot: SharePlot, by: Names = None, **options: Any) -> Figure:
         table = shares.parts(self._select(None, **options), plot, by)
-        return shares.draw(table, varying(table, self._study, by), plot, self._naming)
+        return shares.draw(table, self._study, by, plot, self._naming)
 
     def _select(
         self, name: str | None, include: Names = None, common: Common = False, where: Where = None

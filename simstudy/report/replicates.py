@@ -4,17 +4,17 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 
 from simstudy.core import Floats, InputError
 from simstudy.report import canvas
-from simstudy.report.canvas import COLOURS, GREY, Figure, caption, split
+from simstudy.report.canvas import COLOURS, DASHED, Figure
+from simstudy.report.charts import varying
 from simstudy.summary import estimates
 from simstudy.summary.distributions import TEST_COLUMNS, reference_quantile, with_reference
 from simstudy.summary.frames import in_design_order
 from simstudy.summary.panels import Panel, panels
-from simstudy.summary.printing.layout import KINDS, kinds
+from simstudy.summary.printing.layout import kinds
 from simstudy.summary.printing.style import Style
 from simstudy.summary.rates import main_tests
 from simstudy.summary.selection import Selection
@@ -34,11 +34,6 @@ def _units(selection: Selection, found: Iterable[Panel], needs: str) -> pd.DataF
     return in_design_order(pd.concat(tables, ignore_index=True), selection.study)
 
 
-def _varying(selection: Selection, rows: pd.DataFrame, *more: str) -> list[str]:
-    names = ["population", *selection.study.factors]
-    return [*(name for name in names if rows[name].nunique(dropna=False) > 1), *more]
-
-
 def _thinned(count: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, MOST_MARKS)).round().astype(int)
 
@@ -47,10 +42,9 @@ def zip_plot(selection: Selection, naming: Style) -> Figure:
     """Each interval, ranked by how far it is from the truth (Morris, White and Crowther 2019)."""
     rows = _units(selection, panels(selection, "estimates", estimates.COLUMNS), "lower")
     rows = rows.dropna(subset="true")
-    apart = _varying(selection, rows, "parameter", "model")
-    groups = split(rows, apart)
-    figure, grid = canvas.panels([caption(apart, levels, naming) for levels, _ in groups], 2.8)
-    for axes, (_, unit) in zip(grid, groups, strict=True):
+    apart = [*varying(rows, selection.study), "parameter", "model"]
+    figure, grid = canvas.panels(rows, apart, naming, 2.8)
+    for axes, _, unit in grid:
         values, true = unit["_values"].iloc[0], unit["true"].iloc[0]
         covered = estimates.covers(values, np.array(true))
         lower, upper = (values[name][~np.isnan(covered)] for name in ("lower", "upper"))
@@ -62,10 +56,10 @@ def zip_plot(selection: Selection, naming: Style) -> Figure:
         colours = np.where(misses[order], COLOURS[5], COLOURS[4]).tolist()
         axes.hlines(centile, lower[order], upper[order], colours, linewidth=0.7, rasterized=True)
         axes.axvline(true, color="black", linewidth=0.8)
-        axes.axhline(95, color=GREY, linewidth=0.8, linestyle="--")
+        axes.axhline(95, **DASHED)
         axes.set_ylim(0, 100)
         axes.set_xlabel(f"{1 - misses.mean():.1%} of {len(lower):,} cover", size="small")
-    key: list[tuple[Artist, str]] = [
+    key = [
         (Line2D([], [], color=COLOURS[4]), "covers the true value"),
         (Line2D([], [], color=COLOURS[5]), "misses it"),
     ]
@@ -88,19 +82,16 @@ def qq_plot(selection: Selection, naming: Style) -> Figure:
     if selection.names("tests") is None:
         counts = [np.isfinite(values["pvalue"]).sum() for values in rows["_values"]]
         rows = rows[main_tests(rows.assign(n=counts))]
-    rows["null_true"] = kinds(rows).map(
-        dict(zip(KINDS, ("null true", "null false", None), strict=True))
-    )
+    rows["null_true"] = kinds(rows).map({"T": "null true", "P": "null false", "?": None})
     of_pvalues = (rows["reference"] == "").any()
-    apart = _varying(selection, rows, "test", "null_true")
-    groups = split(rows, apart)
-    figure, grid = canvas.panels([caption(apart, levels, naming) for levels, _ in groups], 2.8)
-    for axes, (_, units) in zip(grid, groups, strict=True):
+    apart = [*varying(rows, selection.study), "test", "null_true"]
+    figure, grid = canvas.panels(rows, apart, naming, 2.8)
+    for axes, _, units in grid:
         for _, unit in units.iterrows():
             look = canvas.style(models.index(unit["model"]))
             axes.plot(*_quantiles(unit, of_pvalues), linestyle="", markersize=2, **look)
         corner = axes.get_xlim()[0]
-        axes.axline((corner, corner), slope=1, color=GREY, linewidth=0.8, linestyle="--")
+        axes.axline((corner, corner), slope=1, **DASHED)
     law = "uniform" if of_pvalues else " or ".join(rows["reference"].unique())
     x, y = f"quantile of the {law} distribution", "p-value" if of_pvalues else "test statistic"
     return canvas.finish(figure, x, y, canvas.series_key(rows["model"], models, naming))

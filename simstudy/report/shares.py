@@ -25,9 +25,10 @@ def parts(selection: Selection, plot: SharePlot, by: Names) -> pd.DataFrame:
     return table[table["parameter"].astype("str").str.startswith(f"{plot.prefix}(")]
 
 
-def draw(table: pd.DataFrame, factors: list[str], plot: SharePlot, naming: Style) -> Figure:
+def draw(table: pd.DataFrame, study: Study, by: Names, plot: SharePlot, naming: Style) -> Figure:
     if table["mean_estimate"].isna().all():
         raise InputError(f"there is nothing to plot: no selected fit has a {plot.label}.")
+    factors = charts.varying(table, study, by)
     keys = [*factors, "model"]
     bars, layers = table[keys].drop_duplicates(), []
     # The part that each model names last, such as the residual, stays last.

@@ -42,13 +42,19 @@ def _factor(name: str, study: Study, style: Style) -> str:
     return f"{_both(name, style.name(name))}: {', '.join(shown)}{', ...' * (len(levels) > LISTED)}"
 
 
-def design_section(study: Study) -> Section:
+def specs_by_name(study: Study) -> tuple[dict[str, list[Spec]], dict[str, list[Spec]]]:
+    """Return each population, and each model, as it is in each of its cells."""
     populations: dict[str, list[Spec]] = {}
     models: dict[str, list[Spec]] = {}
     for cell in study.cells:
         populations.setdefault(cell.population, []).append(cell.spec)
         for name, spec in cell.models.items():
             models.setdefault(name, []).append(spec)
+    return populations, models
+
+
+def design_section(study: Study) -> Section:
+    populations, models = specs_by_name(study)
     sizes = sorted({cell.replications for cell in study.cells})
     replications = counted(sizes[-1], "replication")
     if len(sizes) > 1:
@@ -78,7 +84,8 @@ def design_section(study: Study) -> Section:
     return Section("Design", blocks)
 
 
-def _steps(selection: Selection, options: str) -> Iterator[Block]:
+def steps(selection: Selection, options: str) -> Iterator[Block]:
+    """Say how to run the study again."""
     study = selection.study
     name = study.name if study.name.endswith(".toml") else "design.toml"
     name = Path(name).name
@@ -104,7 +111,3 @@ def _steps(selection: Selection, options: str) -> Iterator[Block]:
         yield Block("code", design_text(source["design"]), "The design file")
     for versions in read_versions(selection.snapshot.folder):
         yield Block("text", f"Run with {', '.join(f'{k} {v}' for k, v in versions.items())}.")
-
-
-def reproduction_section(selection: Selection, options: str) -> Section:
-    return Section("Reproducing it", list(_steps(selection, options)))

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from simstudy.core import InputError
+from simstudy.core.errors import InputError, check_among
 from simstudy.summary import estimates, rates
-from simstudy.summary.selection import Names, Selection, check_among, included
+from simstudy.summary.selection import Names, Selection, included
 
 
 def measure_table(

@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import special
 
 from simstudy.core import Floats, InputError
+from simstudy.core.errors import check_among
 from simstudy.summary import pooling
 from simstudy.summary.measures import Arrays, Measure, Ordered, mean, median, share, variance
 from simstudy.summary.panels import Panel, panels
 from simstudy.summary.rates import failures, rejections_by_cell
-from simstudy.summary.selection import Names, Selection, check_among
+from simstudy.summary.selection import Names, Selection
 
 QUANTILES = {"q50": 0.5, "q90": 0.9, "q95": 0.95, "q99": 0.99}
 TEST_COLUMNS = ("statistic", "df", "pvalue", "null_true", "nonregular")
@@ -105,12 +106,8 @@ def _judged(panel: Panel, cutoffs: Mapping[str, float | str]) -> Panel:
 
 
 def _index_measures(a: Arrays) -> dict[str, Measure]:
-    x, good = a["value"], a["good"]
-    return {
-        "index_mean": mean(x),
-        "index_median": median(x),
-        "good_fit": share(good == 1, ~np.isnan(good)),
-    }
+    x = a["value"]
+    return {"index_mean": mean(x), "index_median": median(x), "good_fit": share(a["good"])}
 
 
 def fit_indices(
@@ -122,7 +119,7 @@ def fit_indices(
     rows = pooling.with_failed_cells(rows, failures(selection), "index", selection.names("indices"))
 
     # A model is correct or not as its tests say, and the two kinds are never pooled.
-    nulls = rejections_by_cell(selection.without_names(), 0.05).groupby(["cell", "model"])
+    nulls = rejections_by_cell(selection.named(), 0.05).groupby(["cell", "model"])
     correct = nulls["null_true"].first().where(nulls["null_true"].nunique(dropna=False) == 1)
     rows = rows.merge(correct.reset_index(), how="left").assign(n=rows["index_mean_n"])
     table = pooling.summarised(selection, rows, by, ["index", "null_true"], ["good_fit"])

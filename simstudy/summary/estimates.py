@@ -10,19 +10,7 @@ from simstudy import engines
 from simstudy.core import Bools, Floats
 from simstudy.design.study import Spec
 from simstudy.summary import pooling
-from simstudy.summary.measures import (
-    Arrays,
-    Measure,
-    Ordered,
-    Z,
-    mean,
-    measure_names,
-    measured,
-    median,
-    root,
-    sd,
-    share,
-)
+from simstudy.summary.measures import Arrays, Measure, Ordered, Z, mean, median, root, sd, share
 from simstudy.summary.panels import Panel, panels
 from simstudy.summary.rates import failures
 from simstudy.summary.selection import Names, Selection, check_alpha
@@ -103,10 +91,6 @@ def estimate_panels(selection: Selection) -> Iterator[Panel]:
         del panel  # before the next is read
 
 
-def _rate(events: Floats) -> Measure:
-    return share(events == 1, ~np.isnan(events))
-
-
 def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
     true, se, width = a["true"], finite(a["se"]), a["upper"] - a["lower"]
     error, origin = finite(a["est"]) - true, np.nan_to_num(true)
@@ -132,10 +116,10 @@ def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
         "relative_se_error": Measure(ratio - 1, ratio_mcse, model.n),
         "mse": mse,
         "rmse": root(mse),
-        "coverage": _rate(covers(a, true)),
-        "bias_eliminated_coverage": _rate(covers(a, origin + average.value[:, None])),
+        "coverage": share(covers(a, true)),
+        "bias_eliminated_coverage": share(covers(a, origin + average.value[:, None])),
         "width": mean(width),
-        "power": _rate(rejects(a, alpha)),
+        "power": share(rejects(a, alpha)),
         "median_bias": against_truth(ordered.quantile(0.5)),
         "robust_se": ordered.robust_sd(),
         "median_se": median(se),
@@ -144,12 +128,9 @@ def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
     }
 
 
+@np.errstate(all="ignore")
 def measure_list() -> list[str]:
-    return measure_names(
-        measured(
-            dict.fromkeys(COLUMNS, np.empty((0, 1))), partial(performance_measures, alpha=0.05)
-        )
-    )
+    return list(performance_measures(dict.fromkeys(COLUMNS, np.empty((0, 1))), 0.05))
 
 
 def performance_by_cell(selection: Selection, alpha: float = 0.05) -> pd.DataFrame:

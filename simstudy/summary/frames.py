@@ -7,8 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.core import CONVERGED, InputError, suggest
+from simstudy.core import CONVERGED
+from simstudy.core.errors import check_known
 from simstudy.design.study import Study, spelled
+from simstudy.settings import listed
 from simstudy.store.manifest import cell_table
 from simstudy.store.rows import TEXT
 from simstudy.store.snapshot import Snapshot
@@ -18,15 +20,15 @@ def level_text(value: object) -> str:
     return "-" if pd.isna(value) else spelled(value)
 
 
+def with_plain_text(table: pa.Table) -> pa.Table:
+    fields = (own.with_type(pa.large_string()) if own.type == TEXT else own for own in table.schema)
+    return table.cast(pa.schema(fields))
+
+
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Convert to pandas with plain text columns, and flags that may be missing."""
-    plain = [
-        column.cast(pa.large_string()) if column.type == TEXT else column
-        for column in table.columns
-    ]
-    return pa.table(plain, names=table.column_names).to_pandas(
-        types_mapper={pa.bool_(): pd.BooleanDtype()}.get, split_blocks=True
-    )
+    flags = {pa.bool_(): pd.BooleanDtype()}
+    return with_plain_text(table).to_pandas(types_mapper=flags.get, split_blocks=True)
 
 
 def cell_frame(study: Study) -> pd.DataFrame:
@@ -58,12 +60,9 @@ def grouping(study: Study, by: str | Sequence[str] | None) -> list[str]:
     cells = cell_frame(study)
     if by is None:
         return [*cells.columns, "model"]
-    names = [by] if isinstance(by, str) else list(dict.fromkeys(by))
+    names = list(dict.fromkeys(listed(by)))
     for name in names:
-        if name not in (*cells.columns, "model"):
-            raise InputError(
-                f"cannot group by '{name}'. {suggest(name, [*cells.columns, 'model'])}"
-            )
+        check_known(name, [*cells.columns, "model"], f"cannot group by '{name}'.")
     return names if "model" in names else [*names, "model"]
 
 

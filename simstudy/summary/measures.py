@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.core import Bools, Floats, Ints
+from simstudy.core import Floats, Ints
 
 Z = 1.959963984540054  # the normal distribution's 97.5% point
 NORMAL_IQR = 1.3489795003921634
@@ -59,9 +59,10 @@ def root(square: Measure) -> Measure:
     return Measure(value, square.mcse / np.where(value == 0, 1, 2 * value), square.n)
 
 
-def share(events: Bools, among: Bools) -> Measure:
-    n = np.count_nonzero(among, axis=1)
-    rate = np.count_nonzero(events & among, axis=1) / n
+def share(events: Floats) -> Measure:
+    """Return the share of ones among ones and zeros."""
+    n = np.count_nonzero(~np.isnan(events), axis=1)
+    rate = np.count_nonzero(events == 1, axis=1) / n
     return Measure(rate, np.sqrt(rate * (1 - rate) / n), n)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core import Floats, InputError
+from simstudy.core.errors import check_among
 from simstudy.summary import estimates, pooling
 from simstudy.summary.estimates import covers, finite, rejects
 from simstudy.summary.measures import Arrays, Measure, mean, sd
 from simstudy.summary.panels import Panel, panels
-from simstudy.summary.selection import NAME_COLUMNS, Names, Selection, check_alpha, check_among
+from simstudy.summary.selection import NAME_COLUMNS, Names, Selection, check_alpha
 
 REFERENCE = "reference_"  # in front of the reference model's columns
 CRITERIA = ("aic", "bic")

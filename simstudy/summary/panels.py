@@ -73,7 +73,8 @@ def _turns(selection: Selection, table: str, cells: list[int], size: int) -> lis
         return [selection]
     names = selection.stored_names(table, cells)
     step = max(1, 3 * ROWS * len(names) // size)
-    return [selection.named(table, names[i : i + step]) for i in range(0, len(names), step)]
+    turns = (names[i : i + step] for i in range(0, len(names), step))
+    return [selection.named(**{NAME_COLUMNS[table]: own}) for own in turns]
 
 
 def _spread(rows: pa.Table, cells: list[int], name: str | None, columns: Sequence[str]) -> Panel:

@@ -1,6 +1,7 @@
 """Convergence and rejection rates. Counts are added up part by part, so memory stays flat."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.core import CONVERGED, Status
-from simstudy.store.rows import SCHEMAS, STATUSES, TEXT
-from simstudy.summary.frames import grouping, in_design_order, to_frame
+from simstudy.core.errors import check_among
+from simstudy.store.rows import SCHEMAS, STATUSES
+from simstudy.summary.frames import grouping, in_design_order, to_frame, with_plain_text
 from simstudy.summary.pooling import binomial_mcse, grouped
-from simstudy.summary.selection import Names, Selection, check_alpha, check_among, included
+from simstudy.summary.selection import Names, Selection, check_alpha, included
 
 # How far a Type I error rate may be from alpha, as a share of alpha (Bradley 1978).
 BRADLEY = {"liberal": 0.5, "stringent": 0.1}
@@ -21,21 +23,10 @@ SHARES = {"converged": CONVERGED, "admissible": (Status.ok, Status.boundary)}
 
 def _tally(tables: Iterable[pa.Table], empty: pa.Table) -> pd.DataFrame:
     """Count the rows with each combination of values."""
-    keys, counts = empty.column_names, []
-    for table in chain([empty], tables):
-        counted = (
-            table.unify_dictionaries()
-            .group_by(keys, use_threads=False)
-            .aggregate([([], "count_all")])
-        )
-        counts.append(
-            counted.cast(
-                pa.schema(f.with_type(pa.string()) if f.type == TEXT else f for f in counted.schema)
-            )
-        )
-    total = (
-        pa.concat_tables(counts).group_by(keys, use_threads=False).aggregate([("count_all", "sum")])
-    )
+    by_keys = partial(pa.Table.group_by, keys=empty.column_names, use_threads=False)
+    parts = (by_keys(table.unify_dictionaries()) for table in chain([empty], tables))
+    counts = pa.concat_tables(with_plain_text(own.aggregate([([], "count_all")])) for own in parts)
+    total = by_keys(counts).aggregate([("count_all", "sum")])
     return to_frame(total).rename(columns={"count_all_sum": "count"})
 
 
@@ -54,7 +45,7 @@ def statuses_by_cell(selection: Selection) -> pd.DataFrame:
 
 def failures(selection: Selection) -> pd.DataFrame:
     """Return how many replications each cell and model has, and in how many it did not converge."""
-    counts = statuses_by_cell(selection.without_names())
+    counts = statuses_by_cell(selection.named())
     converged = counts[[f"n_{name}" for name in included(None)]].sum(axis=1)
     run = selection.done.merge(
         counts[["cell", "model"]].assign(n_failed=counts["replications"] - converged), how="left"

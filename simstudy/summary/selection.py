@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.core import CONVERGED, Bools, Ints, Status
-from simstudy.core.errors import InputError, check_known
+from simstudy.core.errors import InputError, check_among
+from simstudy.settings import listed
 from simstudy.store.replications import between
 from simstudy.store.rows import STATUSES
 from simstudy.store.snapshot import Snapshot
@@ -23,17 +24,6 @@ Common = bool | str | Sequence[str]
 Where = Mapping[str, Any] | None
 FLAGS = ("used", "boundary")  # columns that a selection adds to the stored ones
 NAME_COLUMNS = {"estimates": "parameter", "tests": "test", "indices": "index"}
-
-
-def listed(given: Any) -> list[Any]:
-    """Return one value or several as a list."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-
-
-def check_among(place: str, kind: str, names: Iterable[str], known: Iterable[str]) -> None:
-    choices = list(known)
-    for name in names:
-        check_known(name, choices, f"{place}: there is no {kind} '{name}'.")
 
 
 def check_alpha(alpha: float) -> None:
@@ -125,16 +115,10 @@ class Selection:
                 raise InputError(f"where: this summary has no column '{column}'. Remove it.")
         return listed(self._where[own]) if own in self._where else None
 
-    def without_names(self) -> "Selection":
-        """Return the same cells and models, for a look at another table."""
+    def named(self, **names: list[str]) -> "Selection":
+        """Return the same cells and models, with these parameters, tests or indices, or any."""
         other = copy(self)
-        other._where = {k: v for k, v in self._where.items() if k not in NAME_COLUMNS.values()}
-        return other
-
-    def named(self, table: str, names: list[str]) -> "Selection":
-        """Return the same cells and models, with only these parameters, tests or indices."""
-        other = copy(self)
-        other._where = self._where | {NAME_COLUMNS[table]: names}
+        other._where = dict(names)
         return other
 
     def stored_names(self, table: str, cells: Sequence[int] | None = None) -> list[str]:
@@ -147,7 +131,7 @@ class Selection:
     def check_found(self, table: str, found: Iterable[str]) -> None:
         """Refuse a parameter, test or index that was asked for and that no selected model has."""
         if absent := sorted(set(self.names(table) or ()) - set(found)):
-            column, known = NAME_COLUMNS[table], self.without_names().stored_names(table)
+            column, known = NAME_COLUMNS[table], self.named().stored_names(table)
             if known:  # otherwise every fit failed, which the summary will show
                 raise InputError(
                     f"there is no {column} '{absent[0]}'. Choose from: {', '.join(known)}."

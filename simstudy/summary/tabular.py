@@ -7,11 +7,13 @@ import pandas as pd
 from scipy import special
 
 from simstudy.core import InputError, suggest
+from simstudy.core.errors import check_among
+from simstudy.settings import listed
 from simstudy.summary import estimates, paired
 from simstudy.summary.estimates import COLUMNS, is_null
 from simstudy.summary.measures import Measurer, measured
 from simstudy.summary.pooling import placed_last
-from simstudy.summary.selection import Names, check_alpha, check_among, included, listed
+from simstudy.summary.selection import Names, check_alpha, included
 
 
 def _keys(frame: pd.DataFrame, by: Names) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from simstudy.core import InputError
+from simstudy.core.errors import InputError, check_among
 from simstudy.store.files import atomic
 from simstudy.summary.measures import mcse_column
 from simstudy.summary.printing import markup, office
@@ -15,7 +15,7 @@ from simstudy.summary.printing.layout import Layout, sheet
 from simstudy.summary.printing.paper import paper
 from simstudy.summary.printing.style import Style, rounded
 from simstudy.summary.printing.text import sheet_text
-from simstudy.summary.selection import Names, check_among
+from simstudy.summary.selection import Names
 
 FORMATS = ("text", "csv", "markdown", "latex")
 FILES = {"word": office.word, "excel": office.excel}

@@ -1,6 +1,6 @@
 """Find the labels of a design that name nothing. Only the fits can tell all of a study's names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import pyarrow.compute as pc
@@ -56,7 +56,9 @@ def _is_among(key: str, names: set[str]) -> bool:
     return key in names or (column in OF_SUMMARIES and level in names)
 
 
-def idle_labels(study: Study, of_fits: Iterable[list[str]], where: str = "this study") -> list[str]:
+def idle_labels(
+    study: Study, of_fits: Iterable[Sequence[str]], where: str = "this study"
+) -> list[str]:
     """Return a sentence for each label of the newest design that no table or figure would show.
 
     The names `of_fits` are read only as long as a label is left.
@@ -66,9 +68,8 @@ def idle_labels(study: Study, of_fits: Iterable[list[str]], where: str = "this s
     while idle and (more := next(names, None)) is not None:
         known.update(more)
         idle = [key for key in idle if not _is_among(key, known)]
-    remedy = "Write the name as summaries print it, on the left of the ="
+    remedy = "Write the name as summaries print it, on the left of the =."
     return [
-        f"labels: nothing in {where} is called '{key}'. "
-        + suggest(key, sorted(known), f"{remedy}.")
+        f"labels: nothing in {where} is called '{key}'. " + suggest(key, sorted(known), remedy)
         for key in idle
     ]

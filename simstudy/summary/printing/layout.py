@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.core import InputError, Ints
+from simstudy.core.errors import check_among
+from simstudy.settings import listed
 from simstudy.summary.frames import level_text
 from simstudy.summary.measures import counts, mcse_column, measure_names
 from simstudy.summary.printing.style import Style
-from simstudy.summary.selection import Names, check_among, listed
+from simstudy.summary.selection import Names
 
 ENOUGH = 0.9  # of the replications, below which a figure is flagged
 REJECTIONS = ("rate", "power")
@@ -70,10 +72,12 @@ def explained(used: str) -> str:
 
 
 def numbers(table: pd.DataFrame, measure: str, style: Style) -> list[tuple[str, str]]:
-    """Return each value's text, and its error's if that stands in brackets."""
+    """Return each value's text, and its error's in brackets if the style has that."""
     values, errors = (table[c].astype(float).tolist() for c in (measure, mcse_column(measure)))
     pairs = style.numbers(measure, values, errors)
-    return pairs if style.errors == "brackets" else [(value, "") for value, _ in pairs]
+    return [
+        (v, f" ({error})" if error and style.errors == "brackets" else "") for v, error in pairs
+    ]
 
 
 def largest_errors(table: pd.DataFrame, measures: list[str], style: Style) -> str:
@@ -98,7 +102,7 @@ def entries(
         differs = (n != stated) & (table[measure].notna() | is_thin(table, measure))
         sizes = [f" n={size}" * bool(shown) for size, shown in zip(n, differs, strict=True)]
     return [
-        f"{value or '-'}\t{error and f' ({error})'}\t{flags and f' {flags}'}\t{size}"
+        f"{value or '-'}\t{error}\t{flags and f' {flags}'}\t{size}"
         for (value, error), flags, size in zip(pairs, marks(table, measure), sizes, strict=True)
     ]
 

@@ -55,7 +55,7 @@ def _markdown_entry(entry: Entry) -> str:
     value = _markdown_text(entry.value)
     value = f"**{value}**" if entry.bold else value
     mark = entry.footnotes and f"<sup>{entry.footnotes}</sup>"
-    return value + (entry.error and f" ({entry.error})") + mark
+    return value + entry.error + mark
 
 
 def markdown(table: Paper) -> str:
@@ -80,7 +80,7 @@ def _latex_entry(entry: Entry) -> str:
     value = "--" if entry.value == "-" else _latex_text(entry.value)
     value = rf"\textbf{{{value}}}" if entry.bold else value
     mark = entry.footnotes and rf"\rlap{{\textsuperscript{{{entry.footnotes}}}}}"
-    return value + (entry.error and f" ({entry.error})") + mark
+    return value + entry.error + mark
 
 
 def _latex_spans(row: list[Span]) -> list[str]:
@@ -102,8 +102,7 @@ def _length(text: str) -> float:
 
 def _table_width(table: Paper) -> float:
     widths = [
-        COLUMN_GAP
-        + max(map(_length, [title.text, *(e.value + (e.error and f" ({e.error})") for e in own)]))
+        COLUMN_GAP + max(map(_length, [title.text, *(e.value + e.error for e in own)]))
         for title, *own in zip(table.head[-1], *table.body, strict=True)
     ]
     for row in table.head[:-1]:

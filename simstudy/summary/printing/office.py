@@ -13,16 +13,16 @@ MARGIN, CHARACTER = 72, 0.62  # in points, and as a share of the font's size
 PADDING = 11  # the points that Word keeps free in a cell, at any size of font
 
 
-def _text(entry: Entry, is_number: bool) -> tuple[str, str]:
+def _text(entry: Entry, is_number: bool) -> str:
     value = re.sub(r"^-(?=\d)", "\N{MINUS SIGN}", entry.value) if is_number else entry.value
-    return "\N{EN DASH}" if value == "-" else value, entry.error and f" ({entry.error})"
+    return "\N{EN DASH}" if value == "-" else value
 
 
 def _widths(table: Paper) -> list[int]:
     """Return each column's characters. Titles may break between words."""
     widths = []
     for title, *entries in zip(table.head[-1], *table.body, strict=True):
-        texts = ["".join(_text(entry, False)) + entry.footnotes for entry in entries]
+        texts = [entry.value + entry.error + entry.footnotes for entry in entries]
         widths.append(1 + max(6, *map(len, ["", *title.text.split(), *texts])))
     return widths
 
@@ -78,10 +78,10 @@ def word(table: Paper) -> bytes:
                 _rule(cell, side)
     for row in table.body:
         for i, (entry, cell) in enumerate(zip(row, grid.add_row().cells, strict=True)):
-            paragraph, (value, error) = cell.paragraphs[0], _text(entry, i >= table.stub)
+            paragraph = cell.paragraphs[0]
             paragraph.alignment = ALIGN.LEFT if i < table.stub else ALIGN.CENTER
-            paragraph.add_run(value).bold = entry.bold
-            paragraph.add_run(error)
+            paragraph.add_run(_text(entry, i >= table.stub)).bold = entry.bold
+            paragraph.add_run(entry.error)
             paragraph.add_run(entry.footnotes).font.superscript = True
             if row is table.body[-1]:
                 _rule(cell, "bottom")
@@ -112,16 +112,13 @@ def excel(table: Paper) -> bytes:
                 sheet.write_string(r, end - span.width, span.text, look)
         for r, row in enumerate(table.body, len(table.head)):
             for c, entry in enumerate(row):
-                value, error = _text(entry, c >= table.stub)
+                value = _text(entry, c >= table.stub)
                 own = {"bottom": int(r == foot - 1), "align": "left" if c < table.stub else "right"}
                 number = c >= table.stub and re.fullmatch(r"-?\d+(?:\.(\d+))?", entry.value)
-                if error or entry.footnotes:
-                    runs = (
-                        (bold if entry.bold else plain, value),
-                        (plain, error),
-                        (raised, entry.footnotes),
-                    )
-                    parts = [part for run in runs if run[1] for part in run]
+                if entry.error or entry.footnotes:
+                    parts = [bold if entry.bold else plain, value] * bool(value)
+                    parts += [plain, entry.error] * bool(entry.error)
+                    parts += [raised, entry.footnotes] * bool(entry.footnotes)
                     sheet.write_rich_string(r, c, *parts, book.add_format(own))
                 elif number:
                     own |= {"bold": entry.bold, "num_format": f"{0:.{len(number[1] or '')}f}"}

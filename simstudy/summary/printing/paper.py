@@ -59,7 +59,7 @@ ONE_KIND = {"T": "Type I error rates", "P": "power", "?": "not known to be Type 
 
 class Entry(NamedTuple):
     value: str = ""
-    error: str = ""
+    error: str = ""  # in its brackets
     bold: bool = False
     footnotes: str = ""  # their letters, with commas
 
@@ -87,7 +87,7 @@ class Paper(NamedTuple):
         return self._replace(head=head, body=[[row[i] for i in kept] for row in self.body])
 
 
-def _range(sizes: pd.Series) -> str:
+def count_range(sizes: pd.Series) -> str:
     return " to ".join(dict.fromkeys(f"{int(n):,}" for n in (sizes.min(), sizes.max())))
 
 
@@ -171,7 +171,7 @@ class _Composer:
             if len(measures) == 1 and self.layout.wide
             else "",
             constants and f"{constants}.",
-            f"Based on {_range(sizes)} replications." if len(sizes) else "",
+            f"Based on {count_range(sizes)} replications." if len(sizes) else "",
             "Monte Carlo standard errors are in brackets." * in_brackets,
             largest_errors(self.table, measures, titled),
             kind and f"Rates of rejection are {kind}.",
@@ -181,7 +181,7 @@ class _Composer:
         return " ".join(filter(None, sentences))
 
     def footnotes(self) -> dict[str, str]:
-        few = _range(self._sizes(thin=True)) if "!" in self.letters else ""
+        few = count_range(self._sizes(thin=True)) if "!" in self.letters else ""
         return {letter: FOOTNOTES[mark].format(few) + "." for mark, letter in self.letters.items()}
 
 

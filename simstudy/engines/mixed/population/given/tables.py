@@ -15,6 +15,7 @@ from simstudy.engines.mixed.settings import ROW, PopulationSettings
 from simstudy.models.formula.design import Design
 from simstudy.models.formula.grammar import COLUMN, Node
 from simstudy.models.formula.parser import Formula
+from simstudy.reading.options import Options
 
 UNIT = "unit"  # the level of a design without groupings, whose units have one row
 OPTIONS = "Such options belong to simstudy.read_data, whose data frame can be the design."
@@ -89,14 +90,14 @@ def _batch(given: Any, origin: Origin, levels: list[str]) -> Batch:
     import pandas as pd
 
     from simstudy.reading.checks import Role, faults_of
-    from simstudy.reading.files import options_of, read_file
+    from simstudy.reading.files import read_file
 
     try:
         if isinstance(given, str | Path):
             key = _batch, given, *levels
             if key not in origin.loaded:
                 path = origin.folder / given
-                origin.loaded[key] = read_file(path, options_of({}), levels.__contains__)
+                origin.loaded[key] = read_file(path, Options(), levels.__contains__)
             frame, unread = origin.loaded[key]
         else:
             frame, unread = pd.DataFrame(given), {}
