@@ -103,7 +103,7 @@ def test_defaults_are_lavaans():
 
 
 @pytest.mark.parametrize("levels", [(1, 2, 3), (1, 3)])
-def test_t3_a_third_level_is_refused(levels):
+def test_a_third_level_is_refused(levels):
     with pytest.raises(InputError, match="level: 3"):
         parse("".join(f"level: {n}\nf{n} =~ y1 + y2 + y3\n" for n in levels))
 

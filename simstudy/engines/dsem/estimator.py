@@ -89,9 +89,8 @@ class DsemEstimator(Estimator):
         return completed(table, self.names, Known.of(table, found.values, found.reasons), stated)
 
     def _whom(self, batch: Batch, code: float) -> str:
-        return (
-            f"{self.subject} {batch.label(self.subject, code)}" if self.subject else "the subject"
-        )
+        name = self.subject
+        return f"{name} {batch.label(name, code)}" if name else "the subject"
 
     def start(self, batch: Batch, r: int, rng: np.random.Generator) -> tuple[Sample, list[Chain]]:
         """Return data set r, and its chains before their warm-up."""
@@ -112,9 +111,6 @@ class DsemEstimator(Estimator):
         values, npar = self.with_definitions(posterior.draws), self.structure.npar
         return Sampled(self.names, values, posterior, sample.rows, npar, sample.warning)
 
-    def _fits(self, count: int, found: Iterable[Sampled | InputError]) -> BatchFit:
-        return batch_fit(self.names, self.never_zero, count, found)
-
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:
         streams = batch.streams_for(Purpose.fitting)
 
@@ -124,18 +120,13 @@ class DsemEstimator(Estimator):
             except InputError as error:
                 return error
 
-        return self._fits(len(batch), map(attempt, range(len(batch))))
+        return batch_fit(self.names, self.never_zero, len(batch), map(attempt, range(len(batch))))
 
     def report(self, batch: Batch) -> Report:
         from simstudy.engines.dsem.output.single import Details  # needs pandas
 
         sample, chains = self.start(batch, 0, batch.streams_for(Purpose.fitting)[0])
         sampled = self._sampled(sample, chains)
-        fit = self._fits(1, [sampled])
-        statistics = {name: values[0] for name, values in {**fit.measures, **fit.indices}.items()}
-        statistics["clusters"] = len(sample.codes)
         subjects = subject_labels(batch, self.subject, sample.codes)
         details = Details(self.structure, self.settings, sampled, sample, chains, subjects)
-        fingerprint = np.r_[sample.rows, sample.within_variance]
-        parameters = details.parameters(fit.estimates)
-        return Report(fit, statistics, parameters, fingerprint, details.tables(), details.methods())
+        return details.report(batch_fit(self.names, self.never_zero, 1, [sampled]))

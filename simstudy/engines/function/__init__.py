@@ -43,23 +43,17 @@ def _settings(table: Settings, origin: Origin, own: tuple[str, ...]) -> dict[str
                 f"{key} cannot be stored. Use finite numbers, text, lists and tables."
             ) from None
     for key, default in named.items():
-        if (
-            default is inspect.Parameter.empty
-            and key not in table
-            and (key, own) != ("rng", MODEL_KEYS)
-        ):
+        is_supplied = key in table or (key, own) == ("rng", MODEL_KEYS)
+        if default is inspect.Parameter.empty and not is_supplied:
             raise InputError(f"{code.name} needs '{key}'. Set it here.")
     timeout = table.get("timeout", TIMEOUT)
     if type(timeout) not in (int, float) or not 0 < timeout <= 1e7:
         raise InputError(f"timeout = {timeout!r} is not valid. Use seconds, from above 0 to 1e7.")
-    is_default = {
-        key
-        for key, value in table.items()
-        if type(named.get(key)) in (bool, int, float, str) and named[key] == value
+    defaults = {
+        key: value for key, value in named.items() if type(value) in (bool, int, float, str)
     }
-    return {key: value for key, value in table.items() if key not in is_default - set(own)} | {
-        "function": code
-    }
+    stated = {k: v for k, v in table.items() if k in own or k not in defaults or defaults[k] != v}
+    return stated | {"function": code}
 
 
 def population_keys(table: Settings, offered: set[str], origin: Origin) -> set[str]:

@@ -1,6 +1,7 @@
 """Gather what a user's `fit` returned for each data set into arrays."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -65,7 +66,7 @@ def _numbers(answer: Any) -> Numbers:
 def gather(answers: Sequence[Any], warnings: Texts, rows: Floats) -> BatchFit:
     count = len(answers)
     status, messages = np.zeros(count, np.int64), [""] * count
-    columns: dict[tuple[str, str, str], list[float]] = {}
+    columns: dict[tuple[str, str, str], list[float]] = defaultdict(lambda: [math.nan] * count)
     for r, answer in enumerate(answers):
         if isinstance(answer, Failure):
             status[r], messages[r] = Status.error, answer.message
@@ -82,27 +83,20 @@ def gather(answers: Sequence[Any], warnings: Texts, rows: Floats) -> BatchFit:
         if "message" in answer:
             messages[r] = str(answer["message"] or "")[:MAX_TEXT]
         if "status" not in answer and numbers and all(map(math.isnan, numbers.values())):
-            status[r], messages[r] = (
-                Status.not_converged,
-                messages[r] or "The function returned only NaN.",
-            )
+            status[r] = Status.not_converged
+            messages[r] = messages[r] or "The function returned only NaN."
         for key, number in numbers.items():
-            if key not in columns:
-                columns[key] = [math.nan] * count
             columns[key][r] = number
 
     def column(kind: str, name: str, field: str) -> Floats:
-        return (
-            np.array(columns[kind, name, field])
-            if (kind, name, field) in columns
-            else np.full(count, np.nan)
-        )
+        given = columns.get((kind, name, field))
+        return np.full(count, np.nan) if given is None else np.array(given)
 
     names = {kind: tuple(sorted({n for k, n, _ in columns if k == kind})) for kind in FIELDS}
     estimates = {
-        field: np.array([column("estimates", n, field) for n in names["estimates"]])
-        .reshape(-1, count)
-        .T
+        field: np.reshape(
+            [column("estimates", n, field) for n in names["estimates"]], (-1, count)
+        ).T
         for field in FIELDS["estimates"]
     }
     failed = ~np.isin(status, CONVERGED)
@@ -129,13 +123,9 @@ def _measures(given: dict[str, Floats], rows: Floats, failed: Bools) -> Mapping[
     rows, deviance = _given_or(given["rows_used"], rows), -2 * given["loglik"]
     with np.errstate(all="ignore"):
         penalties = {"aic": 2 * given["npar"], "bic": np.log(rows) * given["npar"]}
+    criteria = {k: _given_or(given[k], deviance + v) for k, v in penalties.items()}
     return (
-        given
-        | {"rows_used": rows}
-        | {
-            k: np.where(failed, np.nan, _given_or(given[k], deviance + v))
-            for k, v in penalties.items()
-        }
+        given | {"rows_used": rows} | {k: np.where(failed, np.nan, v) for k, v in criteria.items()}
     )
 
 

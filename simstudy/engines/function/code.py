@@ -192,14 +192,8 @@ class _Walk:
         if isinstance(value, dict):
             return [part for pair in value.items() for part in pair]
         if isinstance(value, CodeType):
-            return [
-                value.co_code,
-                value.co_exceptiontable,
-                *value.co_names,
-                *value.co_varnames,
-                *value.co_consts,
-                *self._imported_by(value),
-            ]
+            named = *value.co_names, *value.co_varnames, *value.co_consts
+            return [value.co_code, value.co_exceptiontable, *named, *self._imported_by(value)]
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
         if isinstance(value, MethodType):
@@ -215,13 +209,8 @@ class _Walk:
         if isinstance(value, FunctionType) and self._is_users(value.__module__):
             used = sorted(_global_names(value.__code__) & value.__globals__.keys())
             cells = inspect.getclosurevars(value).nonlocals
-            return [
-                value.__code__,
-                value.__defaults__,
-                value.__kwdefaults__,
-                cells,
-                *(value.__globals__[name] for name in used),
-            ]
+            held = [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
+            return [*held, *(value.__globals__[name] for name in used)]
         if isinstance(value, type):
             own = [*value.__bases__, *_public(value)] if self._is_users(value.__module__) else []
             return [value.__qualname__, *own]

@@ -79,7 +79,8 @@ class _Wrapped:
 
 
 class FunctionPopulation(_Wrapped):
-    columns, rows, distribution = None, 0.0, None
+    columns = distribution = None
+    rows = 0.0
 
     @property
     def facts(self) -> Settings:

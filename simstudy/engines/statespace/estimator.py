@@ -57,14 +57,6 @@ class StatespaceEstimator(Estimator):
         return self.settings.subject or (SUBJECT if SUBJECT in self.columns else None)
 
     @property
-    def time(self) -> str:
-        return self.settings.time
-
-    @property
-    def variances(self) -> str:
-        return self.settings.variances
-
-    @property
     def structure(self) -> Structure:
         return self.model.structure(self.labels)
 
@@ -93,7 +85,7 @@ class StatespaceEstimator(Estimator):
 
     def __post_init__(self) -> None:
         columns, example = self.columns, self.model.structure(self.model.example_labels)
-        for key, name in (("time", self.time), ("subject", self.subject)):
+        for key, name in (("time", self.settings.time), ("subject", self.subject)):
             if name is not None:
                 check_role(key, name, columns)
             modelled = example.items if key == "time" else example.observed
@@ -114,7 +106,9 @@ class StatespaceEstimator(Estimator):
 
     @property
     def resampling(self) -> Resampling:
-        return StatespaceResampling(self.structure, self.subject, self.time, self.model.by_subject)
+        return StatespaceResampling(
+            self.structure, self.subject, self.settings.time, self.model.by_subject
+        )
 
     def describe(self) -> str:
         structure, rung = self.structure, self.settings.invariance
@@ -125,11 +119,8 @@ class StatespaceEstimator(Estimator):
     def footprint(self, rows: float) -> float:
         structure = self.structure
         moments = len(structure.labels) * (structure.lags + 1) * len(self.observed) ** 2
-        return 8 * (
-            3 * structure.parameters.arrow.columns.size
-            + 6 * moments
-            + 2 * rows * len(self.observed)
-        )
+        curvature = structure.parameters.arrow.columns.size
+        return 8 * (3 * curvature + 6 * moments + 2 * rows * len(self.observed))
 
     def truth(self, population: Population) -> Truth:
         stated = self.settings.truth
@@ -145,12 +136,13 @@ class StatespaceEstimator(Estimator):
 
     def check_nested_in(self, general: Estimator, batches: Iterable[Batch] = ()) -> None:
         general = self.alike(general)
-        check_same(self, general, ("subject", "time", "variances"))
+        check_same(self, general, ["subject"])
+        check_same(self.settings, general.settings, ["time", "variances"])
         written = [each.labels for each in (self, general) if each.model.written_for]
         check_nested(self.model, general.model, written[0] if written else ("1", "2"))
 
     def _series(self, batch: Batch) -> Series:
-        return series_of(batch, self.observed, self.subject, self.time)
+        return series_of(batch, self.observed, self.subject, self.settings.time)
 
     def _subjects(self, batch: Batch, series: Series) -> tuple[str, ...]:
         """Return the labels of the subjects, whom all data sets of the batch must share."""
@@ -170,13 +162,11 @@ class StatespaceEstimator(Estimator):
     def compare(self, restricted: Compared, general: Compared) -> Comparison | None:
         if not (restricted.batch and general.batch and self.compares_by_data(restricted, general)):
             return None
-        return difference(
-            self.alike(restricted.model)._solved(restricted.batch, restricted.truth),
-            self._solved(general.batch, general.truth),
-        )
+        own = self.alike(restricted.model)._solved(restricted.batch, restricted.truth)
+        return difference(own, self._solved(general.batch, general.truth))
 
     def fallback_loglik(self, batch: Batch, truth: Truth) -> Floats | None:
-        if self.variances != "auto":
+        if self.settings.variances != "auto":
             return None
         bounded = self._solved(batch, truth).measures(np.ones(len(batch), bool))
         return np.where(np.isin(bounded["status"], CONVERGED), bounded["loglik"], np.nan)
@@ -189,9 +179,8 @@ class StatespaceEstimator(Estimator):
 
     def _search(self, batch: Batch, truth: Truth) -> Solved:
         series = self._series(batch)
-        structure = self.model.structure(
-            self._subjects(batch, series) if self.model.by_subject else ()
-        )
+        subjects = self._subjects(batch, series) if self.model.by_subject else ()
+        structure = self.model.structure(subjects)
         return solve(structure, sample_of(series, structure), self.settings, truth.values)
 
     def report(self, batch: Batch) -> Report:

@@ -83,17 +83,14 @@ class _Reader:
         self.tokens = ["", *(TYPESET.get(t, t) for t in TOKEN.findall(straight)[::-1])]
 
     def unexpected(self, token: str) -> InputError:
-        if self.tokens_differ("(", ")") or self.tokens_differ("[", "]"):
+        count = TOKEN.findall(self.text).count
+        if count("(") != count(")") or count("[") != count("]"):
             return InputError(f"the brackets in '{self.text}' do not match. Correct them.")
         place = f"at '{token}'" if token else "at its end"
         return InputError(
             f"cannot read '{self.text}' {place}. Check the operators there, and put a column's "
             "name in backticks if it holds spaces or signs."
         )
-
-    def tokens_differ(self, first: str, second: str) -> bool:
-        tokens = TOKEN.findall(self.text)
-        return tokens.count(first) != tokens.count(second)
 
     def expect(self, wanted: str) -> None:
         if (token := self.tokens.pop()) != wanted:

@@ -281,10 +281,6 @@ def _summed(node: Node) -> Atom:
     return Atom(str(node), _outcome(Node("(", (node,))).tree)
 
 
-def _is_pair(node: Node) -> bool:
-    return node.op == "cbind" and len(node.args) == 2
-
-
 def _formula(text: str) -> Formula:
     if text.startswith("~") or (tree := read(text)).op != "~" or tree.args[0].op == "~":
         raise InputError(f"'{text}' is not a formula. Give it an outcome and one ~, {EXAMPLE}.")
@@ -306,7 +302,8 @@ def _formula(text: str) -> Formula:
         else:
             fixed.append((adds, node))
     left = tree.args[0]
-    outcome, *failures = map(_summed, left.args) if _is_pair(left) else [_outcome(left)]
+    is_pair = left.op == "cbind" and len(left.args) == 2
+    outcome, *failures = map(_summed, left.args) if is_pair else [_outcome(left)]
     return Formula(
         outcome,
         _Expansion().terms(fixed),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Batch, Bools, Floats, InputError, Ints
+from simstudy.models.timeseries.series import times_of
 
 ROUNDING = 1e-6  # in intervals
 MOST_CROWDED = 0.1  # the share of prompts that may end over an interval from their time
@@ -75,13 +76,7 @@ def _seconds(batch: Batch, time: str) -> Floats:
 def _in_intervals(batch: Batch, time: str, interval: float | str) -> Floats:
     if isinstance(interval, str):
         return _seconds(batch, time) / duration(interval)
-    try:
-        return batch.numbers(time) / interval
-    except InputError as error:
-        if time not in batch.arrays.labels:
-            raise
-        cause = str(error).rpartition(". ")[0]
-        raise InputError(f'{cause}. For clock times, give interval a unit, as in "3h".') from None
+    return times_of(batch, time, 'For clock times, give interval a unit, as in "3h".') / interval
 
 
 def _phases(x: Floats, firsts: Ints, person: Ints) -> Floats:

@@ -29,16 +29,14 @@ def subject_labels(batch: Batch, subject: str | None, codes: Floats) -> np.ndarr
     return codes.astype(np.int64) if whole else codes
 
 
-def _times(batch: Batch, time: str, remedy: str) -> Floats:
+def times_of(batch: Batch, time: str, remedy: str) -> Floats:
+    """Return the time column as numbers. If it holds dates or other text, give this `remedy`."""
     try:
         return batch.numbers(time)
     except InputError as error:
         if time not in batch.arrays.labels:
             raise
-        raise InputError(
-            f"{str(error).rpartition('. ')[0]}. Count occasions in whole numbers: turn dates into "
-            f"days since the first.{remedy}"
-        ) from None
+        raise InputError(f"{str(error).rpartition('. ')[0]}. {remedy}") from None
 
 
 def common_step(used: Bools, bounds: Ints, offsets: Ints) -> Ints:
@@ -55,9 +53,10 @@ def series_of(
 
     `remedy` ends the message about times that are no whole numbers.
     """
+    of_text = f"Count occasions in whole numbers: turn dates into days since the first.{remedy}"
     return batch.once(
         (series_of, tuple(names), subject, time),
-        lambda: series_at(batch, names, subject, time, _times(batch, time, remedy), remedy),
+        lambda: series_at(batch, names, subject, time, times_of(batch, time, of_text), remedy),
     )
 
 

@@ -46,21 +46,12 @@ def workspace(system: System, copies: int) -> tuple[Floats, Rows]:
     """Return work arrays (copies, rows, width), and their parts."""
     m, steps, width = system.size, len(system.starts) - 1, system.lanes + WIDTH
     waiting = steps * (m + 1)
-    counts = (
-        system.lanes + 1,
-        1,
-        width,
-        width,
-        m,
-        m * (m + 1) // 2,
-        m * m,
-        m * (m + 1) // 2,
-        1,
-        steps,
-        steps * m,
-        steps * m,
-    )
-    *firsts, total = accumulate([*counts, waiting, waiting])
+    triangle = m * (m + 1) // 2
+    of_deviance = 1, width, width  # the gradient, O and X
+    of_state = m, triangle, m * m, triangle  # da, dP, dU and first_dP
+    of_observations = 1, steps, steps * m, steps * m  # dv, df, dM and dK
+    counts = system.lanes + 1, *of_deviance, *of_state, *of_observations, waiting, waiting
+    *firsts, total = accumulate(counts)
     width = padded(system.lanes)
     w = aligned(copies, total, width // WIDTH).reshape(copies, total, width)
     w[:, np.arange(system.lanes), np.arange(system.lanes)] = 1.0
@@ -180,25 +171,17 @@ def observe_covariance(
         f = tape.variance[t, j]
         if f == 0:
             continue
-        df, dM, dK, paths = (
-            at.df + j,
-            at.dM + j * m,
-            at.dK + j * m,
-            range(starts[j] + 2, starts[j + 1]),
-        )
+        df = at.df + j
+        dM = at.dM + j * m
+        dK = at.dK + j * m
+        paths = range(starts[j] + 2, starts[j + 1])
         put(w, df, 1.0, cells[starts[j] + 1].lane)
         for a in range(m):
             put(w, dM + a, 0.0, system.lanes)
             for c in paths:
                 b = int(cells[c].b)
-                add(
-                    w,
-                    dM + a,
-                    value[c],
-                    at.dP + lower(a, b),
-                    tape.covariance[t, j, a, b],
-                    cells[c].lane,
-                )
+                entry = tape.covariance[t, j, a, b]
+                add(w, dM + a, value[c], at.dP + lower(a, b), entry, cells[c].lane)
         for c in paths:
             b, lane = int(cells[c].b), cells[c].lane
             add(w, df, value[c], dM + b, f * gain[t, j, b], lane)

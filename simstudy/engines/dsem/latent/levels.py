@@ -14,7 +14,7 @@ from simstudy.engines.dsem.latent.state import Items, Levels, Panel
 from simstudy.engines.dsem.sampler.between import pull_on
 from simstudy.engines.dsem.sampler.interweave import judge_together, propose_together
 from simstudy.engines.dsem.sampler.rescale_effects import judge_rescaling, propose_rescaling
-from simstudy.engines.dsem.sampler.state import Between, Prior, Scratch, Work
+from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Scratch, Work
 from simstudy.engines.dsem.sampler.sweep import EACH, RESCALE, draw_reach
 from simstudy.models.timeseries.banded import clear, draw_hidden, eliminate, increase
 from simstudy.numerics.compiled import helper_in_place, section
@@ -164,7 +164,8 @@ def draw_residual_variances(
         add(work.pull, a / old, work.spare)
         add(work.spare, a / others, work.pull)  # the residuals that the other equations predict
         whole = 0.5 * dot(work.spare, work.spare) / rng.standard_gamma(0.5 * persons - 1)
-        new, shape, rate = whole - a * a / others, prior.variance[r, 0], prior.variance[r, 1]
+        new = whole - a * a / others
+        shape, rate = prior.variance[r, SHAPE], prior.variance[r, RATE]
         gain = (shape - 1) * math.log(new / old) - rate * (new - old)
         if new > 0 and others > 0 and gain + rng.standard_exponential() > 0:
             model.covariance[r, r], model.precision[r, r] = new, 1 / new

@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.core import Floats
 from simstudy.engines.dsem.latent.state import Items
-from simstudy.engines.dsem.sampler.state import Between, Work
+from simstudy.engines.dsem.sampler.state import MEAN, PRECISION, Between, Work
 from simstudy.engines.dsem.sampler.sweep import APPROACH, EACH, draw_reach
 from simstudy.engines.dsem.sampler.within import judge_shared, propose_shared
 from simstudy.numerics.compiled import helper_in_place
@@ -63,8 +63,8 @@ def _draw_coefficients(
     free = len(score)
     for a in range(free):
         fill(information[a], 0.0)
-        information[a, a] = items.prior[a, 1]
-        score[a] = items.prior[a, 1] * (items.prior[a, 0] - values[a])
+        information[a, a] = items.prior[a, PRECISION]
+        score[a] = items.prior[a, PRECISION] * (items.prior[a, MEAN] - values[a])
     _add_ties(items, model, spare)
     for c in range(len(items.item)):
         j, a = items.item[c], items.number[c]

@@ -14,7 +14,15 @@ from simstudy.engines.dsem.latent.state import Items, Latent
 from simstudy.engines.dsem.model.stationary import invert_stationary, place
 from simstudy.engines.dsem.model.structure import SHARED
 from simstudy.engines.dsem.sampler.interweave import equation_prior
-from simstudy.engines.dsem.sampler.state import Between, Prior, Scratch
+from simstudy.engines.dsem.sampler.state import (
+    MEAN,
+    PRECISION,
+    RATE,
+    SHAPE,
+    Between,
+    Prior,
+    Scratch,
+)
 from simstudy.engines.dsem.sampler.sweep import State
 from simstudy.engines.dsem.sampler.within import shared_prior
 from simstudy.numerics.compiled import helper_in_place, kernel, section
@@ -51,7 +59,7 @@ def _log_between(model: Between, prior: Prior, items: Items, residuals: Floats) 
                 (0.5 if k == r else 1.0) * model.precision[r, k] * dot(residuals[r], residuals[k])
             )
     for a in range(len(items.score)):
-        out -= 0.5 * items.prior[a, 1] * (items.values[a] - items.prior[a, 0]) ** 2
+        out -= 0.5 * items.prior[a, PRECISION] * (items.values[a] - items.prior[a, MEAN]) ** 2
     return out
 
 
@@ -131,13 +139,10 @@ def change_unit(
 ) -> None:
     """Step along a factor's unit, which these `loadings` pin down in the other steps."""
     step = 3 * rng.standard_normal() * math.exp(-2 * rng.random()) / math.sqrt(model.data.shape[1])
-    gain = prior.variance[r, 1] * model.covariance[r, r] - _slide(
-        model, prior, items, room, r, 0, 0.0
-    )
-    gain += step * (2 * prior.variance[r, 0] + _multiply(model, items, r, loadings, math.exp(step)))
-    gain += (
-        _slide(model, prior, items, room, r, 0, 0.0) - prior.variance[r, 1] * model.covariance[r, r]
-    )
+    shape, rate = prior.variance[r, SHAPE], prior.variance[r, RATE]
+    gain = rate * model.covariance[r, r] - _slide(model, prior, items, room, r, 0, 0.0)
+    gain += step * (2 * shape + _multiply(model, items, r, loadings, math.exp(step)))
+    gain += _slide(model, prior, items, room, r, 0, 0.0) - rate * model.covariance[r, r]
     if not gain + rng.standard_exponential() > 0:
         _multiply(model, items, r, loadings, math.exp(-step))
 

@@ -120,11 +120,8 @@ def _check_trends(structure: Structure, values: Floats, bounds: Ints) -> None:
 def _check_items(items: tuple[str, ...], answers: Floats) -> None:
     for a, b in combinations(range(len(items)), 2):
         pair = answers[:, [a, b]][~np.isnan(answers[:, a] + answers[:, b])]
-        if (
-            len(pair) > 10
-            and np.ptp(pair, axis=0).all()
-            and abs(np.asarray(np.corrcoef(pair.T))[0, 1]) > TWINS
-        ):
+        varies = len(pair) > 10 and np.ptp(pair, axis=0).all()
+        if varies and abs(np.asarray(np.corrcoef(pair.T))[0, 1]) > TWINS:
             raise InputError(f"'{items[a]}' and '{items[b]}' correlate perfectly. Remove one.")
 
 

@@ -1,6 +1,6 @@
 """What a single fit offers beyond its table: persons, standardised effects and a population."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.core import Estimates, Floats
+from simstudy.core import BatchFit, Estimates, Floats, Report
 from simstudy.core.errors import InputError, located
 from simstudy.engines.dsem.model.stationary import stationary_covariance
 from simstudy.engines.dsem.model.structure import Structure
@@ -65,16 +65,16 @@ class Details:
     chains: list[Chain]
     subjects: np.ndarray
 
-    def tables(self) -> dict[str, Callable[..., Any]]:
-        tables = self.sampled.draws, self.person_effects, self.standardized
-        return {own.__name__: own for own in tables}
-
-    def methods(self) -> dict[str, Callable[..., Any]]:
-        return {"trace_plot": self.sampled.trace_plot, "population": self.population}
-
-    def parameters(self, estimates: Estimates) -> dict[str, Any]:
-        named = {"parameter": estimates.names, **_columns(estimates)}
-        return named | {"pvalue": estimates.pvalue[0], **self.sampled.diagnostics()._asdict()}
+    def report(self, fit: BatchFit) -> Report:
+        sampled, sample = self.sampled, self.sample
+        statistics = {name: values[0] for name, values in {**fit.measures, **fit.indices}.items()}
+        statistics["clusters"] = len(sample.codes)
+        parameters = {"parameter": sampled.names, **_columns(fit.estimates)}
+        parameters |= {"pvalue": fit.estimates.pvalue[0], **sampled.diagnostics()._asdict()}
+        fingerprint = np.r_[sample.rows, sample.within_variance]
+        tables = {f.__name__: f for f in (sampled.draws, self.person_effects, self.standardized)}
+        methods = {f.__name__: f for f in (sampled.trace_plot, self.population)}
+        return Report(fit, statistics, parameters, fingerprint, tables, methods)
 
     @cached_property
     def _persons(self) -> Persons:

@@ -15,6 +15,7 @@ from simstudy.engines.dsem.population.redrawing import (
     kept_moments,
     mixed_moments,
 )
+from simstudy.models.lavaan.ram import Matrices
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.table import population_table, unique
 from simstudy.sampling.binary import Binary, check_covariates
@@ -48,19 +49,12 @@ class Law:
                     f"the random effect '{name}' needs a variance. Write it at level 2, as in "
                     f"'{name} ~~ 0.01*{name}'."
                 )
-        m, at = len(self.variables), self.variables.index
-        intercepts, paths, psi = np.zeros(m), np.eye(m), np.eye(m)
-        for row in between:
-            if row.op == "~1":
-                intercepts[at(row.lhs)] = row.value
-            elif row.op == "~":
-                paths[at(row.lhs), at(row.rhs)] = -(row.value or 0.0)
-            else:
-                psi[at(row.lhs), at(row.rhs)] = psi[at(row.rhs), at(row.lhs)] = row.value
+        unstated = (Parameter(name, "~~", name, 2, value=1.0) for name in self.variables)
+        direct, psi, intercepts = Matrices.of((*unstated, *between), self.variables)
+        paths = np.eye(len(psi)) - direct
         root = semidefinite_root(psi)
-        if (
-            np.abs(root @ root.T - psi) > 1e-6 * np.sqrt(np.outer(psi.diagonal(), psi.diagonal()))
-        ).any():
+        units = np.sqrt(np.outer(psi.diagonal(), psi.diagonal()))
+        if (np.abs(root @ root.T - psi) > 1e-6 * units).any():
             names = ", ".join(compress(self.variables, least_varying(psi)))
             raise InputError(
                 f"the variances and covariances at level 2 are impossible: the matrix of {names} "

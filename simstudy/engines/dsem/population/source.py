@@ -1,7 +1,5 @@
 """Persons who each follow their own stationary process."""
 
-from typing import Any
-
 import numpy as np
 
 from simstudy.core import Batch, Columns, Floats, Ints, Settings, Streams, Texts
@@ -23,7 +21,10 @@ from simstudy.sampling.sizes import (
 
 @kernel
 def run_series(weights: Floats, first: Floats, values: Floats, bounds: Ints) -> None:
-    """Turn innovations (steps, p) into centred series that begin with the states `first`."""
+    """Turn innovations (steps, p) into centred series that begin with the states `first`.
+
+    Derivation: docs/methods/dsem.md, "A person's likelihood".
+    """
     p, d, persons = weights.shape
     for i in range(persons):
         y = values[bounds[i] : bounds[i + 1]].reshape(-1)
@@ -45,13 +46,16 @@ class DsemPopulation:
         self.counters = (SUBJECT, TIME) if settings.spacing == 1 else (SUBJECT, TIME, PROMPT)
         named = (*self.law.process.measured, *settings.scores, *self.law.columns)
         self.columns = (*self.counters, *named)
+        self.distribution = settings.model_dump_json()
+        # The share of persons who are drawn again.
+        self.facts: Settings = {"explosive_share": round(self.law.explosive, 4)}
         self._check_scores()
         for name in set(self.counters).intersection(named):
             raise InputError(
                 f"'{name}' names a column of its own, and a population has no trend or effect of "
                 "it. Remove or rename that variable."
             )
-        check_sizes("occasions", settings.occasions, settings.subjects)
+        check_sizes("occasions", settings.occasions, settings.subjects, "subjects")
         check_sizes("spacing", settings.spacing, MAX_SIZE)
         typical = members(
             settings.occasions, min(settings.subjects, 10_000), np.random.default_rng(0)
@@ -82,15 +86,6 @@ class DsemPopulation:
         if isinstance(interval, str) or not isinstance(spacing, int):
             return None
         return spacing * (interval or 1)
-
-    @property
-    def facts(self) -> Settings:
-        """The share of persons who are drawn again."""
-        return {"explosive_share": round(self.law.explosive, 4)}
-
-    @property
-    def distribution(self) -> Any:
-        return self.settings.model_dump_json()
 
     def describe(self) -> str:
         """Return the syntax, and the stated against the drawn moments where they differ."""

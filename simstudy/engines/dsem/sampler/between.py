@@ -10,12 +10,15 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.sampler.state import Between, Prior, Scratch
+from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Scratch
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.vectors import add, combine, dot, fill
 from simstudy.numerics.mcmc.proposals import draw_step
 from simstudy.numerics.simd import padded
+
+PRODUCTS, FITTED, INFORMATION = range(3)  # rows of Scratch.matrices
+SCORE, BETA, NEW_BETA = range(3)  # and of Scratch.vectors
 
 
 @helper_in_place
@@ -33,7 +36,7 @@ def invert(matrix: Floats, lo: int, hi: int, out: Floats) -> float:
 def variance_power(model: Between, prior: Prior, r: int) -> float:
     """Return c, where variance r has the prior factor psi^-c exp(-rate psi)."""
     size = model.block[r, 1] - model.block[r, 0]
-    return float(prior.lkj + 0.5 * (size - 1) - prior.variance[r, 0])
+    return float(prior.lkj + 0.5 * (size - 1) - prior.variance[r, SHAPE])
 
 
 @helper_in_place
@@ -91,7 +94,8 @@ def regression_of(model: Between, r: int, beta: Floats) -> float:
 @helper_in_place
 def set_regression(model: Between, r: int, beta: Floats, left: float) -> None:
     """Change row r of Psi, and its inverse, to this regression."""
-    lo, hi, psi, inverse = model.block[r, 0], model.block[r, 1], model.covariance, model.precision
+    lo, hi = model.block[r, 0], model.block[r, 1]
+    psi, inverse = model.covariance, model.precision
     was, now = 1 / inverse[r, r], 1 / left
     psi[r, r] = left + explained(model, r, beta)
     for a in range(lo, hi):
@@ -111,9 +115,11 @@ def set_regression(model: Between, r: int, beta: Floats, left: float) -> None:
 def _draw_coefficients(
     model: Between, prior: Prior, room: Scratch, lo: int, hi: int, rng: np.random.Generator
 ) -> None:
-    """Draw one block's free coefficients together. matrices[0] holds Z Z', and [1] A Z Z'."""
-    products, fitted, information = room.matrices[0], room.matrices[1], room.matrices[2]
-    score, places, size = room.vectors[0], room.places, 0
+    """Draw one block's free coefficients together. PRODUCTS holds Z Z', and FITTED A Z Z'."""
+    products, fitted = room.matrices[PRODUCTS], room.matrices[FITTED]
+    information, score = room.matrices[INFORMATION], room.vectors[SCORE]
+    places = room.places
+    size = 0
     for j in range(lo, hi):
         for c in range(model.free.shape[1]):
             if model.free[j, c]:
@@ -142,13 +148,14 @@ def _draw_coefficients(
 def _draw_covariances(
     model: Between, prior: Prior, room: Scratch, r: int, rng: np.random.Generator
 ) -> None:
-    """Draw row r of Psi as a regression. matrices[0] holds the residuals' cross-products."""
-    lo, hi, products = model.block[r, 0], model.block[r, 1], room.matrices[0]
-    information, score, beta = room.matrices[2], room.vectors[0], room.vectors[1]
+    """Draw row r of Psi as a regression. PRODUCTS holds the residuals' cross-products."""
+    lo, hi, products = model.block[r, 0], model.block[r, 1], room.matrices[PRODUCTS]
+    information, score = room.matrices[INFORMATION], room.vectors[SCORE]
+    beta = room.vectors[BETA]
     left, psi = regression_of(model, r, beta), model.covariance[r, r]
-    power, rate = variance_power(model, prior, r), prior.variance[r, 1]
+    power, rate = variance_power(model, prior, r), prior.variance[r, RATE]
     if hi - lo > 1:
-        t, new, weight = tangent(power, psi, rng), room.vectors[2], 1 / left
+        t, new, weight = tangent(power, psi, rng), room.vectors[NEW_BETA], 1 / left
         for a in range(hi - lo - 1):
             j = lo + a + (lo + a >= r)
             score[a] = products[j, r] * weight
@@ -176,13 +183,13 @@ def _draw_covariances(
 def update_between(model: Between, prior: Prior, room: Scratch, rng: np.random.Generator) -> None:
     """Draw the missing outcomes, the coefficients and the covariances."""
     m, columns = model.equations.shape
-    products, fitted, residuals = room.matrices[0], room.matrices[1], room.directions
+    products, fitted, residuals = room.matrices[PRODUCTS], room.matrices[FITTED], room.directions
     for r in range(m):
         precision = 0.0
         for i in range(model.data.shape[1]):
             if model.missing[r, i]:
                 if precision == 0:
-                    precision = pull_on(model, r, True, room.vectors[0], residuals[0])
+                    precision = pull_on(model, r, True, room.vectors[SCORE], residuals[0])
                 noise = math.sqrt(precision) * rng.standard_normal()
                 model.data[columns - m + r, i] += (residuals[0, i] + noise) / precision
     for a in range(columns):

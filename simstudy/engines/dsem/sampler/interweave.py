@@ -22,7 +22,7 @@ from simstudy.engines.dsem.sampler.between import (
     tilted,
     variance_power,
 )
-from simstudy.engines.dsem.sampler.state import Between, Prior, Proposal, Scratch, Work
+from simstudy.engines.dsem.sampler.state import RATE, Between, Prior, Proposal, Scratch, Work
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import add, add_product, assign, combine, dot, fill, total
 from simstudy.numerics.mcmc.proposals import draw_step, return_density
@@ -190,7 +190,7 @@ def _log_prior(
     out = equation_prior(prior, r, equations[r])
     out += (prior.lkj - 1) * invert(covariance, lo, hi, inverse)
     for j in range(lo, hi):
-        out += equation_prior(prior, j, equations[j]) - prior.variance[j, 1] * covariance[j, j]
+        out += equation_prior(prior, j, equations[j]) - prior.variance[j, RATE] * covariance[j, j]
         out -= variance_power(model, prior, j) * math.log(covariance[j, j])
     return out
 
@@ -219,7 +219,7 @@ def judge_together(
     power, left_power = variance_power(model, prior, r), _left_power(model, prior, r)
     gain += tilted(power, t, psi) - tilted(power, t, old_psi)
     gain += tilted(left_power, t_left, v) - tilted(left_power, t_left, old_v)
-    gain -= prior.variance[r, 1] * (psi - old_psi)
+    gain -= prior.variance[r, RATE] * (psi - old_psi)
     gain -= _log_prior(model, prior, r, model.equations, model.covariance, inverse)
     gain += _log_prior(model, prior, r, equations, covariance, inverse)
 

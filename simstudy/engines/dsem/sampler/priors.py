@@ -54,9 +54,8 @@ def units_of(structure: Structure, sample: Sample) -> Units:
     known = {"": (1.0, 1.0)} | {
         name: (centre[k], spread[k]) for name, k in structure.effects.items()
     }
-    for name, values in zip(structure.observed, sample.observed, strict=True):
-        known[name] = np.nanmean(values), np.nanstd(values)
-    for name, values in zip(process.items, sample.answers.T, strict=True):
+    columns = (*sample.observed, *sample.answers.T)
+    for name, values in zip((*structure.observed, *process.items), columns, strict=True):
         known[name] = np.nanmean(values), np.nanstd(values)
     for name in structure.factors:
         marker = structure.markers[2, name]
@@ -64,8 +63,8 @@ def units_of(structure: Structure, sample: Sample) -> Units:
     counts = sample.counts.mean(axis=0)
     noise = np.sqrt(_unexplained(structure, sample) / counts)
     error = np.r_[noise * np.sqrt(within), np.sqrt(2 / counts), noise[slopes[:, 0]] * ratios]
-    columns = np.array([known[name] for name in structure.columns]).T
-    return Units(centre, spread, columns[0], columns[1], error, known)
+    column_centre, column_spread = np.array([known[name] for name in structure.columns]).T
+    return Units(centre, spread, column_centre, column_spread, error, known)
 
 
 def check_priors(structure: Structure, settings: ChainSettings) -> None:
@@ -137,19 +136,16 @@ def prior_of(structure: Structure, units: Units, settings: ChainSettings) -> Pri
     for row in structure.free:
         if not (stated := settings.priors.get(row.name)):
             continue
+        law = stated.gamma if row.is_variance else stated.normal
         if (number := structure.measurement.numbers.get(row.key)) is not None:
-            measurement[number] = stated.gamma if row.is_variance else stated.normal
-            continue
-        if row in structure.coefficients:
-            shared[structure.coefficients.index(row)] = (
-                stated.gamma if row.is_variance else stated.normal
-            )
-            continue
-        r, c = structure.cell(row)
-        if row.is_variance:
-            variance[r] = stated.gamma
+            measurement[number] = law
+        elif row in structure.coefficients:
+            shared[structure.coefficients.index(row)] = law
+        elif row.is_variance:
+            variance[structure.cell(row)[0]] = law
         else:
-            mean[r, c], precision[r, c] = stated.normal
+            r, c = structure.cell(row)
+            mean[r, c], precision[r, c] = law
             anchor[r, 1:] *= c > 0  # a stated prior is that of the intercept itself
     lkj = settings.lkj or (1.0 if flat else LKJ)
     return Prior(shared, mean, precision, anchor, variance, lkj, measurement)

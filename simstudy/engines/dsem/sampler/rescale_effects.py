@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from simstudy.engines.dsem.sampler.between import pull_on
-from simstudy.engines.dsem.sampler.state import Between, Prior, Proposal, Scratch, Work
+from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Proposal, Scratch, Work
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import assign, combine, dot, fill, total
 
@@ -50,8 +50,8 @@ def judge_rescaling(
     x, factor = room.directions[0], 1 + change
     pull, stiffness = dot(x, work.pull), proposal.precision * dot(x, x)
     gain = total(work.gain) + change * (pull - 0.5 * stiffness * change)
-    gain += (2 * prior.variance[r, 0] - 1) * math.log(abs(factor))
-    gain -= prior.variance[r, 1] * model.covariance[r, r] * (factor * factor - 1)
+    gain += (2 * prior.variance[r, SHAPE] - 1) * math.log(abs(factor))
+    gain -= prior.variance[r, RATE] * model.covariance[r, r] * (factor * factor - 1)
     back = change * information + reach * (dot(x, work.new_score) + pull - stiffness * change)
     gain += -proposal.density - 0.5 * back * back / (reach * (2 - reach) * information)
     gain += rng.standard_exponential()

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from simstudy.core import Bools, Floats, Ints
 
+SHAPE, RATE = range(2)  # of a gamma prior
+MEAN, PRECISION = range(2)  # of a normal one
+
 
 class Observations(NamedTuple):
     """The series with their gaps filled, and the moments that the likelihood needs."""

@@ -11,7 +11,7 @@ from simstudy.core import Floats
 from simstudy.engines.dsem.model.stationary import Dynamics
 from simstudy.engines.dsem.sampler.between import invert
 from simstudy.engines.dsem.sampler.likelihood import try_first_state
-from simstudy.engines.dsem.sampler.state import Observations, Work
+from simstudy.engines.dsem.sampler.state import MEAN, PRECISION, RATE, SHAPE, Observations, Work
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import assign, fill, total
 
@@ -49,8 +49,10 @@ def judge_each(work: Work, precision: float, reach: float, rng: np.random.Genera
 def shared_prior(prior: Floats, is_variance: bool, x: float) -> tuple[float, float, float]:
     """Return the log prior of a shared coefficient, its score, and a constant information."""
     if is_variance:
-        return prior[0] * x - prior[1] * math.exp(x), prior[0] - prior[1] * math.exp(x), prior[0]
-    return -0.5 * prior[1] * (x - prior[0]) ** 2, prior[1] * (prior[0] - x), prior[1]
+        shape, rate = prior[SHAPE], prior[RATE]
+        return shape * x - rate * math.exp(x), shape - rate * math.exp(x), shape
+    mean, precision = prior[MEAN], prior[PRECISION]
+    return -0.5 * precision * (x - mean) ** 2, precision * (mean - x), precision
 
 
 @helper_in_place

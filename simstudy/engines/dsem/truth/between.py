@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.model.equations import EXACT, Equations
 from simstudy.engines.dsem.model.structure import Structure
 from simstudy.engines.dsem.population.persons import Law
 from simstudy.engines.dsem.population.redrawing import Moments
+from simstudy.engines.dsem.truth.equations import EXACT, Regressions
 from simstudy.models.lavaan.ram import Matrices
 from simstudy.models.lavaan.scaling import rescaled
 from simstudy.models.lavaan.syntax.parameters import Parameter
@@ -57,9 +57,8 @@ def is_confounded(structure: Structure, law: Law, variables: Variables) -> bool:
 
 def between_values(structure: Structure, law: Law, variables: Variables) -> Values:
     rows = [row for row in structure.between if row.value is None]
-    return _solution(structure, law, variables, rows) or _generating(
-        structure, law, variables, rows
-    )
+    solution = _solution(structure, law, variables, rows)
+    return solution or _generating(structure, law, variables, rows)
 
 
 def _solution(
@@ -72,7 +71,7 @@ def _solution(
     weights = np.array([variables[name] for name in names])
     if is_confounded(structure, law, variables):
         return None
-    equations = Equations(structure.covariates, structure.variables, structure.between)
+    equations = Regressions(structure.covariates, structure.variables, structure.between)
 
     def solve(moments: Moments, aside: float = 0.0) -> tuple[dict[Parameter, float], bool]:
         covariance = weights[:, 1:] @ moments.covariance @ weights[:, 1:].T
@@ -142,9 +141,7 @@ def _generating(
             found[row] = UNMATCHED
         elif in_equations(row, same.keys() - residuals.keys()):
             found[row] = REROUTED
-        elif (
-            row.op == "~" and tuple(law.variables[same[n]] for n in (row.lhs, row.rhs)) in bypassed
-        ):
+        elif row.op == "~" and tuple(law.variables[same[n]] for n in row.ends) in bypassed:
             found[row] = INDIRECT
         elif row.op == "~":
             found[row] = -residuals[row.lhs][same[row.rhs]]

@@ -6,15 +6,11 @@ A parameter is given as a combination: its weights on 1 and on the population's 
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.dsem.model.equations import EXACT, Equations
 from simstudy.engines.dsem.model.structure import Structure
 from simstudy.engines.dsem.population.persons import Law
+from simstudy.engines.dsem.truth.equations import EXACT, Regressions
 from simstudy.models.lavaan.syntax.parameters import Parameter
-from simstudy.models.lavaan.truth.rerouting import (
-    causes,
-    confounded,
-    other_routes,
-)
+from simstudy.models.lavaan.truth.rerouting import causes, confounded, other_routes
 from simstudy.models.timeseries.stationary_moments import Step
 
 Combinations = dict[Parameter, Floats | str]  # or why there is none. A variance is its logarithm
@@ -86,7 +82,7 @@ def _solution(
         return None
     lags = max(structure.process.lags, law.process.lags)
     past = [Parameter("", "~", y, 1, lag=lag).term for lag in range(1, lags + 1) for y in series]
-    equations = Equations(past, series, rows)
+    equations = Regressions(past, series, rows)
 
     def person(variables: Floats, aside: float = 0.0) -> Floats:
         covariance = _today_and_before(law, law.combinations @ variables, series, lags, steps)

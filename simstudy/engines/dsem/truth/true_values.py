@@ -62,6 +62,12 @@ def true_values(structure: Structure, law: Law, steps: float | None = 1) -> Trut
     )
 
 
+def _sum_of_products(pairs: list[tuple[float | str, float | str]]) -> float | str:
+    """Return it, or why the first number that is unknown is so."""
+    reasons = (part for pair in pairs for part in pair if isinstance(part, str))
+    return next(reasons, None) or cancelling_sum([float(a) * float(b) for a, b in pairs])
+
+
 def _shared(structure: Structure, process: Combinations) -> Values:
     """Return the values that all persons have, with the intercepts of a model of one level."""
     found: Values = {}
@@ -78,11 +84,8 @@ def _shared(structure: Structure, process: Combinations) -> Values:
     for row in [row for row in found if row.op == "~1"]:
         paths = [path for path in found if (path.lhs, path.op) == (row.lhs, "~")]
         pairs = [(-1.0, means[row.lhs]), *((found[p], means.get(p.rhs, 0.0)) for p in paths)]
-        pairs = [(slope, mean) for slope, mean in pairs if slope != 0 and mean != 0]
-        reasons = [part for pair in pairs for part in pair if isinstance(part, str)]
-        found[row] = (
-            reasons[0] if reasons else cancelling_sum([-float(a) * float(b) for a, b in pairs])
-        )
+        gap = _sum_of_products([(a, b) for a, b in pairs if a != 0 and b != 0])
+        found[row] = gap if isinstance(gap, str) else -gap
     return found
 
 
@@ -136,13 +139,7 @@ def _from_factors_origins(view: Structure, found: Values) -> None:
     for factor in causal_order(view.variables, paths, ""):
         for path in (row for row in paths if row.rhs == factor and row.lhs in intercepts):
             own, slope = intercepts[path.lhs], found.get(path, path.value or 0.0)
-            parts = found[own], slope, found[intercepts[factor]]
-            reasons = [part for part in parts if isinstance(part, str)]
-            found[own] = (
-                reasons[0]
-                if reasons
-                else cancelling_sum([float(parts[0]), float(slope) * float(parts[2])])
-            )
+            found[own] = _sum_of_products([(found[own], 1.0), (slope, found[intercepts[factor]])])
 
 
 def _level_two(structure: Structure, law: Law, process: Combinations, within: Values) -> Values:

@@ -54,8 +54,19 @@ class GaussianFitted(Fitted):
         tables = [part.table for part in self.solution.parts]
         return Table.joined(*tables, *([self._explained()] if self.settings.explained else []))
 
-    def others_covariance(self) -> Floats:
-        return self.solution.covariance_of_parts()
+    def covariance(self) -> Floats:
+        """Return that of all estimates. The fixed effects count as independent of the others."""
+        count = len(self.structure.fixed)
+        se = self.table.se
+        contrasts = len(self.settings.contrasts)
+        rows = np.zeros((se.shape[1], count))
+        rows[:count] = np.eye(count)
+        rows[len(rows) - contrasts :] = self.hypotheses.singles[count : count + contrasts]
+        out = rows @ self.spread(self.effects.covariance) @ rows.T
+        others = self.spread(self.solution.covariance_of_parts())
+        own = slice(count, count + others.shape[1])
+        out[:, own, own] = others
+        return np.where(np.isnan(se[:, None] + se[..., None]), np.nan, out)
 
     def conditional_modes(self, k: int) -> tuple[Floats, Floats]:
         solution = self.solution

@@ -1,6 +1,8 @@
 """Each fit's status, and the message that names its cause."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from simstudy.engines.mixed.model.structure import Structure
 from simstudy.models.formula.columns import column_name
 from simstudy.numerics.optimise.endings import FAILURES, Statuses
 from simstudy.numerics.optimise.query import End
+
+Cause = Callable[[int, int], tuple[Status, str]]
 
 
 def _too_few_rows(structure: Structure) -> str:
@@ -63,6 +67,12 @@ def status_of_fault(structure: Structure, fault: int, culprit: int) -> tuple[Sta
         f"the term '{structure.fixed_names[culprit]}' is zero, or collinear with the terms before "
         f"it. {remedy}"
     )
+
+
+def mark_each(statuses: Statuses, kinds: Ints, culprits: Ints, cause: Cause) -> None:
+    """Mark the data sets of each kind above 0, by the `cause` of their kind and culprit."""
+    for kind, culprit in sorted(set(zip(kinds[kinds > 0], culprits[kinds > 0], strict=True))):
+        statuses.mark((kinds == kind) & (culprits == culprit), *cause(kind, culprit))
 
 
 def singularity(structure: Structure, block: slice) -> str:
@@ -148,8 +158,5 @@ def classify(found: Optimum, limit: int) -> tuple[Ints, Texts]:
     )
     if (found.culprit >= 0).any():
         _mark_unidentified(found, statuses)
-    failed = facts.fault > 0
-    for fault, culprit in sorted(set(zip(facts.fault[failed], facts.culprit[failed], strict=True))):
-        sets = np.flatnonzero((facts.fault == fault) & (facts.culprit == culprit))
-        statuses.mark(sets, *status_of_fault(structure, fault, culprit))
+    mark_each(statuses, facts.fault, facts.culprit, partial(status_of_fault, structure))
     return statuses.status, statuses.message

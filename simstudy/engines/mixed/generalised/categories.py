@@ -6,18 +6,10 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints, Status, Texts
 from simstudy.engines.mixed.generalised.preparation import Responses
-from simstudy.engines.mixed.generalised.search import Optimum, maximise
+from simstudy.engines.mixed.generalised.search import Optimum, Task, maximise
 from simstudy.engines.mixed.generalised.solution import Solution, solve
 from simstudy.engines.mixed.generalised.status import classify
 from simstudy.engines.mixed.model.sample import Matrices
-from simstudy.engines.mixed.model.structure import Structure
-
-
-class Task(NamedTuple):
-    structure: Structure
-    points: int | None  # of the quadrature; None for as many as are needed
-    limit: int  # of the iterations
-    modes: bool
 
 
 class Result(NamedTuple):
@@ -29,10 +21,9 @@ class Result(NamedTuple):
 
 
 def fit_together(task: Task, data: Matrices, responses: Responses) -> Result:
-    structure = task.structure
-    found = maximise(structure, data, responses, task.points, task.limit, task.modes)
-    status, message = classify(structure, data, found, responses, task.limit)
-    solution = solve(structure, found, responses, status)
+    found = maximise(task, data, responses)
+    status, message = classify(task.structure, data, found, responses, task.limit)
+    solution = solve(task.structure, found, responses, status)
     return Result(solution, status, message, found.facts.fault, found)
 
 

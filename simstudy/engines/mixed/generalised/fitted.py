@@ -11,13 +11,13 @@ from simstudy.engines.mixed.gaussian.reduction import Fault
 from simstudy.engines.mixed.generalised import estimates, marginal
 from simstudy.engines.mixed.generalised.between_within import BetweenWithin
 from simstudy.engines.mixed.generalised.categories import (
-    Task,
     categories_present,
     fit_by_categories,
     fit_together,
 )
 from simstudy.engines.mixed.generalised.likelihood.densities import Kind
 from simstudy.engines.mixed.generalised.preparation import Responses
+from simstudy.engines.mixed.generalised.search import Task
 from simstudy.engines.mixed.generalised.solution import Solution
 from simstudy.engines.mixed.inference.effects import FixedEffects, Table
 from simstudy.engines.mixed.inference.fitted import Fitted
@@ -166,22 +166,16 @@ class GeneralisedFitted(Fitted):
     def others(self) -> Table:
         return Table.joined(*(part.table for part in self._parts))
 
-    def _covariance_of(self, *slopes: Floats) -> Floats:
-        joined = np.concatenate(slopes, axis=1)
-        return np.asarray(joined @ self.solution.covariance @ joined.mT)
-
-    def others_covariance(self) -> Floats:
-        return self._covariance_of(*(part.slopes for part in self._parts))
-
     def covariance(self) -> Floats:
         """Return that of all estimates. The fixed effects do covary with the others."""
         count, size = self.solution.est.shape
         p = len(self.structure.fixed)
         rows = self.hypotheses.singles[: p + len(self.settings.contrasts)]
         singles = np.tile(np.pad(rows, ((0, 0), (0, size - p))), (count, 1, 1))
-        slopes = singles[:, :p], *(part.slopes for part in self._parts), singles[:, p:]
+        others = (part.slopes for part in self._parts)
+        slopes = np.concatenate([singles[:, :p], *others, singles[:, p:]], axis=1)
         se = self.table.se
-        whole = self.spread(self._covariance_of(*slopes))
+        whole = self.spread(slopes @ self.solution.covariance @ slopes.mT)
         np.einsum("rkk->rk", whole)[:] = se**2  # those of shares count sampled predictors too
         return np.where(np.isnan(se[:, None] + se[..., None]), np.nan, whole)
 

@@ -1,4 +1,7 @@
-"""Check each data set of a batch, lay it out in bundles, and find where its search starts."""
+"""Check each data set of a batch, lay it out in bundles, and find where its search starts.
+
+Derivation: docs/methods/generalised.md, "The search".
+"""
 
 import math
 from enum import IntEnum
@@ -28,11 +31,7 @@ from simstudy.engines.mixed.generalised.likelihood.bundles import (
 from simstudy.engines.mixed.generalised.likelihood.densities import Kind, Outcomes
 from simstudy.engines.mixed.generalised.likelihood.own_parameters import tally
 from simstudy.engines.mixed.generalised.likelihood.workspace import Data
-from simstudy.engines.mixed.generalised.screening import (
-    are_units_uniform,
-    is_between,
-    log_constant,
-)
+from simstudy.engines.mixed.generalised.screening import are_units_uniform, is_between, log_constant
 from simstudy.engines.mixed.generalised.separation import is_separated
 from simstudy.engines.mixed.generalised.start import (
     PRECISIONS,

@@ -27,6 +27,13 @@ TIED = 1e-4  # standard errors from a bound
 LEAST_CURVATURE = 1e-6  # relative. Differences cannot tell a smaller one from none
 
 
+class Task(NamedTuple):
+    structure: Structure
+    points: int | None  # of the quadrature; None for as many as are needed
+    limit: int  # of the iterations
+    modes: bool
+
+
 class Optimum(NamedTuple):
     """Where the fits of the data sets without a fault or an obstacle stopped."""
 
@@ -43,10 +50,9 @@ class Optimum(NamedTuple):
 
 
 class Search:
-    def __init__(
-        self, structure: Structure, data: Matrices, responses: Responses, modes: bool
-    ) -> None:
-        self.structure = structure
+    def __init__(self, task: Task, data: Matrices, responses: Responses) -> None:
+        self.structure = structure = task.structure
+        self.limit = task.limit
         is_ordinal = responses.kind >= Kind.ordered_logit
         data = data._replace(fixed=np.r_[[-1] * is_ordinal, data.fixed[:-1]].astype(np.int64))
         pairs = structure.plan.pairs
@@ -76,7 +82,7 @@ class Search:
             sets,
             facts,
             findings,
-            Point.blank(count, size, len(pairs), slots, modes * data.counts.max(initial=0)),
+            Point.blank(count, size, len(pairs), slots, task.modes * data.counts.max(initial=0)),
             value=np.full(count, np.nan),
             end=np.full(count, End.limit.value),
             iterations=np.zeros(count, np.int64),
@@ -90,13 +96,13 @@ class Search:
         evaluate(self.prepared, fits, model, query, self.found.point, curved)
         return query
 
-    def descend(self, fits: Ints, points: int, limit: int) -> None:
+    def descend(self, fits: Ints, points: int) -> None:
         """Minimise the deviance from where these fits are."""
         found = self.found
         point = found.point
         found.points[fits] = points
         found.value[fits] = np.nan
-        for done in range(0, limit, ROUND):
+        for done in range(0, self.limit, ROUND):
             if not len(fits):
                 break
             if done:
@@ -106,7 +112,7 @@ class Search:
                 )
             point.updates[fits] = -1
             objective: Any = partial(self.answer, fits, points)
-            steps = min(ROUND, limit - done)
+            steps = min(ROUND, self.limit - done)
             reached = minimise(objective, self.theta[fits], self.lower, self.rows[fits], steps)
             if (moved := (point.theta[fits] != reached.theta).any(axis=1)).any():
                 self.answer(fits[moved], points, Query.at(reached.theta[moved]), curved=False)
@@ -131,14 +137,14 @@ class Search:
         shift = np.sqrt(np.abs(change @ found.covariance[fits] @ change.mT))[:, 0, 0] / 2
         return np.maximum(np.abs(finer.value - found.value[fits]), shift)
 
-    def refine(self, limit: int) -> None:
+    def refine(self) -> None:
         """Add points until more of them change nothing that matters."""
         fits = np.arange(len(self.theta))
         start = self.theta.copy()
         for points, finer in pairwise(POINTS):
             failed = fits[self.found.end[fits] != End.minimum]
             self.theta[failed] = start[failed]  # too few points can hide a maximum
-            self.descend(fits, points, limit)
+            self.descend(fits, points)
             ended = self.found.end[fits] == End.minimum
             gaps = np.full(len(fits), np.inf)
             gaps[ended] = self.inaccuracy(fits[ended], finer)
@@ -172,20 +178,13 @@ class Search:
             found.covariance[flat] = np.nan
 
 
-def maximise(
-    structure: Structure,
-    data: Matrices,
-    responses: Responses,
-    points: int | None,
-    limit: int,
-    modes: bool = False,
-) -> Optimum:
-    """Fit with that many quadrature points, or with as many as are needed."""
-    search = Search(structure, data, responses, modes)
-    if points:
-        search.descend(np.arange(len(search.theta)), points, limit)
+def maximise(task: Task, data: Matrices, responses: Responses) -> Optimum:
+    """Fit with the task's quadrature points, or with as many as are needed."""
+    search = Search(task, data, responses)
+    if task.points:
+        search.descend(np.arange(len(search.theta)), task.points)
     else:
-        search.refine(limit)
+        search.refine()
     search.mark_flat()
     search.settle_dispersion()
     return search.found

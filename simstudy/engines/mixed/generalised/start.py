@@ -1,4 +1,7 @@
-"""Start values: the regression without random effects, and the moments of its scores by unit."""
+"""Start values: the regression without random effects, and the moments of its scores by unit.
+
+Derivation: docs/methods/generalised.md, "The search".
+"""
 
 import math
 

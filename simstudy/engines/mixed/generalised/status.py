@@ -1,19 +1,25 @@
 """Each fit's status, and the message that names its cause."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from simstudy.core import Floats, Ints, Status, Texts
 from simstudy.engines.mixed.gaussian.reduction import Fault
-from simstudy.engines.mixed.gaussian.status import same_units, singularity, status_of_fault
+from simstudy.engines.mixed.gaussian.status import (
+    mark_each,
+    same_units,
+    singularity,
+    status_of_fault,
+)
 from simstudy.engines.mixed.generalised.likelihood.densities import Kind
 from simstudy.engines.mixed.generalised.preparation import Obstacle, Responses
 from simstudy.engines.mixed.generalised.search import Optimum
 from simstudy.engines.mixed.model.links import SHAPE
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Structure
-from simstudy.numerics.optimise.endings import Statuses
+from simstudy.numerics.optimise.endings import FAILURES, Statuses
 from simstudy.numerics.optimise.query import End
 
 NEGLIGIBLE = 1e-4  # a part of the direction of a separation, relative to the largest
@@ -53,14 +59,14 @@ def _separation(
     )
 
 
-def _obstacle(structure: Structure, obstacle: int, culprit: int) -> str:
+def _obstacle(structure: Structure, obstacle: int, culprit: int) -> tuple[Status, str]:
     if obstacle == Obstacle.uniform_units:
-        return (
+        return Status.not_identified, (
             f"All rows of each {structure.level_names[culprit]} have the same outcome, so its "
             "variance has no finite estimate. Remove that random term, or use more rows for each "
             "unit."
         )
-    return (
+    return Status.not_identified, (
         f"These data cannot tell {structure.variance_names[culprit]} from the other variances. "
         "Remove that random effect, or use more rows for each unit."
     )
@@ -70,9 +76,7 @@ def _failure(
     structure: Structure, end: int, culprit: int, own: int, limit: int
 ) -> tuple[Status, str]:
     if end == End.limit:
-        return Status.not_converged, (
-            f"Stopped at the limit of {limit} iteration(s). Raise max_iterations."
-        )
+        return Status.not_converged, FAILURES[End.limit].format(limit=limit)
     if end == End.flat:
         family = structure.residual.names[:1] if own == 1 else ["a threshold"] * own
         name = (*structure.fixed_names, *family, *structure.variance_names)[culprit]
@@ -110,16 +114,13 @@ def classify(
     for r in np.flatnonzero(obstacles == Obstacle.separation).tolist():
         text = _separation(structure, data, found, responses, r)
         mark(np.array([r]), Status.not_identified, text)
-    others = obstacles > Obstacle.separation
-    for obstacle, culprit in np.unique(np.c_[obstacles, facts.culprit][others], axis=0):
-        chosen = np.flatnonzero((obstacles == obstacle) & (facts.culprit == culprit))
-        mark(chosen, Status.not_identified, _obstacle(structure, obstacle, culprit))
+    others = obstacles * (obstacles > Obstacle.separation)
+    mark_each(statuses, others, facts.culprit, partial(_obstacle, structure))
     for k, n in combinations(range(len(structure.groupings)), 2):
         own, other = (structure.slots[slice(*structure.plan.bounds[g : g + 2])] for g in (k, n))
         alike = facts.inside[:, k, n] & facts.inside[:, n, k] & bool({*own} & {*other})
         mark(np.flatnonzero(alike), Status.not_identified, same_units(structure, k, n))
     shift = int(responses.kind >= Kind.ordered_logit)  # for the constant before the columns
-    for fault, culprit in np.unique(np.c_[facts.fault, facts.culprit][facts.fault > 0], axis=0):
-        chosen = np.flatnonzero((facts.fault == fault) & (facts.culprit == culprit))
-        mark(chosen, *status_of_fault(structure, fault, culprit - shift * (fault == Fault.fixed)))
+    culprits = facts.culprit - shift * (facts.fault == Fault.fixed)
+    mark_each(statuses, facts.fault, culprits, partial(status_of_fault, structure))
     return statuses.status, statuses.message

@@ -67,8 +67,8 @@ class Fitted(ABC):
         """Return the parameters after the fixed effects, for the `sets`."""
 
     @abstractmethod
-    def others_covariance(self) -> Floats:
-        """Return their covariance, or that of the first ones if the last have no errors."""
+    def covariance(self) -> Floats:
+        """Return that of all estimates."""
 
     @abstractmethod
     def conditional_modes(self, k: int) -> tuple[Floats, Floats]:
@@ -119,20 +119,6 @@ class Fitted(ABC):
         for count in np.unique(dropped[dropped > 0]):
             warnings = warnings.put(dropped == count, f"{count} incomplete row(s) were dropped.")
         return warnings
-
-    def covariance(self) -> Floats:
-        """Return that of all estimates. The fixed effects count as independent of the others."""
-        count = len(self.structure.fixed)
-        se = self.table.se
-        contrasts = len(self.settings.contrasts)
-        rows = np.zeros((se.shape[1], count))
-        rows[:count] = np.eye(count)
-        rows[len(rows) - contrasts :] = self.hypotheses.singles[count : count + contrasts]
-        out = rows @ self.spread(self.effects.covariance) @ rows.T
-        others = self.spread(self.others_covariance())
-        own = slice(count, count + others.shape[1])
-        out[:, own, own] = others
-        return np.where(np.isnan(se[:, None] + se[..., None]), np.nan, out)
 
     def batch_fit(self) -> BatchFit:
         measures = likelihood_measures(

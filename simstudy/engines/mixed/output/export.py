@@ -119,14 +119,15 @@ def _written(terms: tuple[Term, ...]) -> str:
 def _model(structure: Structure, declared: bool) -> str:
     formula, random = structure.formula, []
     for part in formula.random:
-        inside = f"{_written(part.terms)} | {':'.join(map(_symbol, part.grouping))}"
+        effects, grouping = _written(part.terms), ":".join(map(_symbol, part.grouping))
         atoms = [atom for term in part.terms for atom in term]
         if part.correlated:
-            random.append(f"({inside})")
+            random.append(f"({effects} | {grouping})")
         elif not declared or any(atom in structure.levels or atom.powers for atom in atoms):
-            random.append(f"diag({inside})")  # lme4's || leaves a term's columns correlated
+            random.append(
+                f"diag({effects} | {grouping})"
+            )  # lme4's || leaves a term's columns correlated
         else:
-            effects, grouping = _written(part.terms), ":".join(map(_symbol, part.grouping))
             random.append(f"({effects} || {grouping})")
     offsets = [f"offset({_code(atom.tree)})" for atom in formula.offsets]
     outcome = ", ".join(map(_name, formula.outcomes))
@@ -163,21 +164,21 @@ def _wald_contrasts(structure: Structure, settings: ModelSettings, package: str)
     ]
 
 
+def _is_for_lmer(structure: Structure) -> bool:
+    return structure.residual.is_plain and bool(structure.groupings)
+
+
 def _inference(structure: Structure, settings: ModelSettings) -> list[str]:
     """Return code that prints a fit's tests, as far as R has them."""
     if settings.df_method == "cr2":
         clusters = ", ".join(map(quoted, structure.formula.clusters))
-        rows = (
-            "rownames(model.frame(fit))"
-            if structure.residual.is_plain and structure.groupings
-            else ""
-        )
+        rows = "rownames(model.frame(fit))" * _is_for_lmer(structure)
         return [
             "print(summary(fit))",
             f"clusters <- interaction(data[{rows}, c({clusters})], drop = TRUE)",
             'print(clubSandwich::coef_test(fit, "CR2", cluster = clusters))',
         ]
-    if not (structure.residual.is_plain and structure.groupings):
+    if not _is_for_lmer(structure):
         return ["print(summary(fit))  # nlme has its own df, and under ML its own errors"]
     ddf = ', ddf = "Kenward-Roger"' * (settings.df_method == "kenward_roger")
     lines = [f"print(summary(fit{ddf}))", f"print(anova(fit{ddf}))"]
@@ -216,7 +217,7 @@ def script(
         if formula.family == "binomial" and not formula.failures:  # labels must be a factor
             column = f"data${_name(formula.outcome)}"
             computed.append(f"if (is.character({column})) {column} <- factor({column})")
-    elif not (structure.residual.is_plain and structure.groupings):
+    elif not _is_for_lmer(structure):
         package = "nlme"
         fitting = nlme_lines(structure, settings.reml, header, _written)
     if fitting is None:

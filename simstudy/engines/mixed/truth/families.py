@@ -22,6 +22,7 @@ from simstudy.engines.mixed.settings import ROW, ModelSettings
 from simstudy.engines.mixed.truth.covariances import Shape
 from simstudy.engines.mixed.truth.dichotomies import Coding, dichotomy_of
 from simstudy.engines.mixed.truth.marginal import is_proportion, marginal_effect, spanned_means
+from simstudy.engines.mixed.truth.nesting import family_holds
 from simstudy.engines.mixed.truth.recoding import Side
 from simstudy.engines.mixed.truth.solving import (
     BY_SAMPLE,
@@ -55,13 +56,6 @@ def _reads_the_outcome(structure: Structure, population: MixedPopulation) -> boo
             (outcome.trials_in(sample)[rows] == (sample.trials() if formula.failures else 1)).all()
         )
     return False
-
-
-def _is_alike(structure: Structure, link: str, population: MixedPopulation) -> bool:
-    """Say whether a model's family and link hold the population's."""
-    families = population.formula.family, structure.formula.family
-    is_held = families[0] == families[1] or families == ("poisson", "negative_binomial")
-    return is_held and link == population.settings.link
 
 
 def _coefficients(structure: Structure, population: MixedPopulation, coding: Coding) -> Solved:
@@ -200,7 +194,8 @@ def family_truth(
     if _reads_the_outcome(structure, population):
         null_true = False
         if isinstance(outcome, DiscreteOutcome):
-            coding = Coding() if _is_alike(structure, settings.link, population) else None
+            is_held = family_holds(formula, population.formula)
+            coding = Coding() if is_held and settings.link == population.settings.link else None
             values, null_true = _of_discrete(structure, settings, population, outcome, coding)
     elif isinstance(outcome, DiscreteOutcome):
         dichotomy = dichotomy_of(structure, settings.link, outcome)

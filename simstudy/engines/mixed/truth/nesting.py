@@ -100,9 +100,8 @@ def _check_spans(restricted: Side, general: Side, reml: bool) -> None:
         needed = needed[:, :-1]
     random = Projection(offered, needed)
     held = random.spanned.copy()
-    if random.identified[
-        offered.any(axis=0)
-    ].all():  # no variance may need a negative one to stand for it
+    # No variance may need a negative one to stand for it.
+    if random.identified[offered.any(axis=0)].all():
         for a in np.flatnonzero(np.equal(*structure.plan.pairs.T)):
             held[a] &= is_semidefinite(general.structure, random.weights[:, a])
     own_names = structure.variance_names
@@ -113,13 +112,14 @@ def _check_spans(restricted: Side, general: Side, reml: bool) -> None:
         raise _lacking(lacking)
 
 
+def family_holds(general: Formula, restricted: Formula) -> bool:
+    families = restricted.family, general.family
+    return families in ((general.family,) * 2, ("poisson", "negative_binomial"))
+
+
 def check_families(restricted: Formula, general: Formula, link: str, other_link: str) -> None:
     """A Poisson model lies within a negative binomial one, and an offset within its free term."""
-    families = restricted.family, general.family
-    if link != other_link or families not in {
-        (general.family,) * 2,
-        ("poisson", "negative_binomial"),
-    }:
+    if link != other_link or not family_holds(general, restricted):
         raise InputError(
             f"a {restricted.family} model with the {link} link is not nested in a {general.family} "
             f"one with the {other_link} link. Give both the same family and link."

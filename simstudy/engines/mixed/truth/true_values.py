@@ -11,10 +11,7 @@ from simstudy.engines.mixed.population.design_table import Key
 from simstudy.engines.mixed.population.moments import Moments
 from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.settings import ROW
-from simstudy.engines.mixed.truth.recoding import (
-    Side,
-    mean_columns,
-)
+from simstudy.engines.mixed.truth.recoding import Side, mean_columns
 from simstudy.engines.mixed.truth.solving import (
     BY_SAMPLE,
     Piece,
@@ -54,11 +51,8 @@ def _outcome(structure: Structure, population: MixedPopulation) -> tuple[float, 
     given = [Piece(theirs.name, None, 1, frozenset())]
     solved = solve(own, given, np.ones(1), projections(structure, population, columns))
     slopes = solved.values[1:][[bool(column) for column in population.structure.fixed]]
-    return (
-        (solved.values[0], solved.values[1:])
-        if solved.exact and np.isfinite(slopes).all()
-        else None
-    )
+    is_known = solved.exact and np.isfinite(slopes).all()
+    return (solved.values[0], solved.values[1:]) if is_known else None
 
 
 def _fixed(structure: Structure, population: MixedPopulation, shift: Floats) -> Solved:
@@ -71,11 +65,8 @@ def _fixed(structure: Structure, population: MixedPopulation, shift: Floats) -> 
 
     solved = solved_with(np.pi)
     if np.isnan(shift).any():  # keep what does not depend on the sample's intercept
-        return solved._replace(
-            values=np.where(
-                np.isclose(solved.values, solved_with(np.e).values), solved.values, np.nan
-            )
-        )
+        same = np.isclose(solved.values, solved_with(np.e).values)
+        return solved._replace(values=np.where(same, solved.values, np.nan))
     return solved
 
 
@@ -122,11 +113,8 @@ def truth_of(structure: Structure, population: MixedPopulation, explains: bool) 
     row, constant = population.units.key([ROW]), [not c for c in population.structure.fixed]
     levels = set(population.units.names)
     by_units = all(key <= levels or key in population.keys for key in keys) and not random.moved
-    is_plain = (
-        by_units
-        and all(key <= levels for key in keys)
-        and not shift[np.logical_not(constant)].any()
-    )
+    is_shifted = shift[np.logical_not(constant)].any()
+    is_plain = by_units and all(key <= levels for key in keys) and not is_shifted
     parts = moments.by_level(moments.own) | {row: population.outcome.variance}
     if not by_units:
         known = random.exact and not any(structure.slots)

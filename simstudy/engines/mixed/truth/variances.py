@@ -114,8 +114,8 @@ def true_variances(structure: Structure, population: MixedPopulation) -> Solved:
     given = varying._replace(rho=rho)
     solved = linear_variances(structure, population, (shape, given))
     pieces = _pieces(structure, population, shape)
+    subjects = {_subject(own, population) for own in (structure, population.structure)}
     if residual.is_unstructured or theirs.is_unstructured:
-        subjects = {_subject(own, population) for own in (structure, population.structure)}
         solved = _without_mixtures(solved, pieces, subjects)
     if residual.is_plain or residual.is_unstructured:
         return solved
@@ -137,10 +137,7 @@ def true_variances(structure: Structure, population: MixedPopulation) -> Solved:
     if residual.is_serial:
         own, other = (model.formula.correlation for model in (structure, population.structure))
         assert own
-        same = other and own.time.tree == other.time.tree
-        same = same and _subject(structure, population) == _subject(
-            population.structure, population
-        )
+        same = other and own.time.tree == other.time.tree and len(subjects) == 1
         is_foreign |= bool(rho) and not (exact or same)
         values.append(np.nan if is_foreign else rho)
         reasons.append(OTHERWISE)

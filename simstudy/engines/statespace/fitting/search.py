@@ -105,9 +105,8 @@ def _together(structure: Structure, sample: Sample, settings: ModelSettings) -> 
         search.within_bounds(failed, always=False)
     surpassed = (found.end == End.minimum) & (search.least < found.value - BETTER)
     improper = (found.end == End.minimum) & ~search.on_boundary & ~is_proper(structure, found)
-    return Maxima(
-        found, search.on_boundary, improper, surpassed & (settings.variances != "bounded")
-    )
+    surpassed &= settings.variances != "bounded"
+    return Maxima(found, search.on_boundary, improper, surpassed)
 
 
 def _one_by_one(alone: Structure, sample: Sample, settings: ModelSettings) -> Maxima:
@@ -136,10 +135,9 @@ def _one_by_one(alone: Structure, sample: Sample, settings: ModelSettings) -> Ma
 def maximise(
     structure: Structure, sample: Sample, settings: ModelSettings, truth: Mapping[str, float]
 ) -> Maxima:
+    alone = structure.alone
     maxima = (
-        _one_by_one(structure.alone, sample, settings)
-        if structure.alone
-        else _together(structure, sample, settings)
+        _one_by_one(alone, sample, settings) if alone else _together(structure, sample, settings)
     )
     found = maxima.found
     found.value[:] -= covariates_deviance(structure, sample.days, found.theta)

@@ -9,30 +9,12 @@ from simstudy.engines.statespace.model.structure import Structure
 from simstudy.models.lavaan.scaling import middle
 from simstudy.models.timeseries.stationary_moments import Moments
 from simstudy.models.timeseries.system import KINDS, PATH
+from simstudy.numerics.linalg.principal_axis import SMALLEST, standardised_axis
 
 CAUTIONS = (0.3, 0.6, 1.0, 10.0, 1000.0)  # to try in turn while a start is infeasible
 CONGRUENT = 0.9
-SMALLEST = 0.05  # standardised loading, for any might be a marker
 EM_STEPS = 3
 Terms = list[tuple[int, int]]  # variables and their lags
-
-
-def principal_axis(covariance: Floats) -> tuple[Floats, Floats]:
-    """Return the loadings and the residual variances of one factor with variance 1.
-
-    The eigenvectors are exact. From `sem`'s power iteration, weak or misspecified factors end at a
-    lower maximum more often.
-    """
-    variance = np.diagonal(covariance, axis1=-2, axis2=-1)
-    sd, n = np.sqrt(variance), variance.shape[-1]
-    reduced = covariance / (sd[..., :, None] * sd[..., None, :]) * (1 - np.eye(n))
-    loadings = np.sqrt(np.abs(reduced).max(axis=-1).clip(0.05, 0.9)) if n > 1 else sd * 0 + 0.9
-    for _ in range(2 if n > 1 else 0):
-        reduced[..., range(n), range(n)] = loadings**2
-        roots, vectors = np.linalg.eigh(reduced)
-        loadings = (vectors[..., -1] * np.sqrt(roots[..., -1:])).clip(-0.95, 0.95)
-    loadings = np.where(np.abs(loadings) < SMALLEST, SMALLEST, loadings)
-    return loadings * np.sign(loadings[..., :1]) * sd, (1 - loadings**2) * variance
 
 
 def _any_tied(numbers: Ints) -> bool:
@@ -96,41 +78,36 @@ class Proxies:
         at = [self.place[name] for name in indicators]
         block = np.ascontiguousarray(lagged[:, :, 0, at][..., at])
         tied = _any_tied(numbers[:, own])
-        loadings, residuals = principal_axis(_mean_of_groups(block) if tied else block)
+        loadings, residuals = standardised_axis(_mean_of_groups(block) if tied else block)
         if tied and self.follow is None:
             errors = numbers[:, [structure.index(name, "~~") for name in indicators]]
             loadings, residuals = tied_axis(block, loadings, residuals, _any_tied(errors))
             self.errors |= {i: residuals[..., k] for k, i in enumerate(at)}
         elif tied:
             loadings, residuals = self._own_axis(at, block, loadings, residuals)
-        loadings, weights = (
-            np.ascontiguousarray(loadings),
-            np.ascontiguousarray(loadings / residuals),
-        )
+        loadings = np.ascontiguousarray(loadings)
+        weights = np.ascontiguousarray(loadings / residuals)
         weights = weights / np.vecdot(weights, loadings)[..., None]
         for axis in (lagged, lagged.mT):
             for k, i in enumerate(at):
                 axis[..., f, :] += weights[:, :, None, k, None] * axis[..., i, :]
         error = np.vecdot(weights**2, np.ascontiguousarray(residuals))
-        lagged[:, :, 0, f, f] = np.maximum(
-            lagged[:, :, 0, f, f] - error, 0.3 * lagged[:, :, 0, f, f]
-        )
-        lagged[:, :, 0, f, at] = lagged[:, :, 0, at, f] = loadings * lagged[:, :, 0, f, f, None]
+        now = lagged[:, :, 0]
+        now[..., f, f] = np.maximum(now[..., f, f] - error, 0.3 * now[..., f, f])
+        now[..., f, at] = now[..., at, f] = loadings * now[..., f, f, None]
         for k, (name, i) in enumerate(zip(indicators, at, strict=True)):
             # The factor's mean makes up what a fixed or tied intercept does not.
             c = structure.index(name, "~1")
-            origin = np.where(
-                numbers[:, c] == numbers[0, c], self.mean[:, :1, i], self.mean[..., i]
-            )
-            self.mean[..., f] += weights[..., k] * (
-                self.mean[..., i] - np.where(numbers[:, c] < 0, fixed[:, c], origin)
-            )
+            mean = self.mean[..., i]
+            origin = np.where(numbers[:, c] == numbers[0, c], mean[:, :1], mean)
+            origin = np.where(numbers[:, c] < 0, fixed[:, c], origin)
+            self.mean[..., f] += weights[..., k] * (mean - origin)
 
     def _own_axis(
         self, at: list[int], block: Floats, loadings: Floats, residuals: Floats
     ) -> tuple[Floats, Floats]:
         """Return the axis of the subject with rank `follow` in likeness to the pooled one."""
-        own, own_residuals = principal_axis(block)
+        own, own_residuals = standardised_axis(block)
         self.errors |= {i: own_residuals[..., k] for k, i in enumerate(at)}
         sd = np.sqrt(loadings**2 + residuals)
         a, b = np.ascontiguousarray(own / sd), np.ascontiguousarray(loadings / sd)
@@ -143,11 +120,8 @@ class Proxies:
         out = np.empty((*self.mean.shape[:2], len(first), len(second)))
         for i, (a, early) in enumerate(first):
             for j, (b, late) in enumerate(second):
-                out[..., i, j] = (
-                    self.lagged[:, :, late - early, a, b]
-                    if late >= early
-                    else self.lagged[:, :, early - late, b, a]
-                )
+                pair = (a, b) if late >= early else (b, a)
+                out[..., i, j] = self.lagged[:, :, abs(late - early), *pair]
         return out
 
 
@@ -164,11 +138,9 @@ def start_values(
 ) -> Floats:
     """Return theta (R, q). `caution` shrinks lags and covariances, from 1 on to nothing, and past 1
     it inflates the variances."""
-    proxies, rows, trust = (
-        Proxies(structure, moments, follow),
-        structure.rows,
-        max(1 - caution, 0.0),
-    )
+    proxies = Proxies(structure, moments, follow)
+    rows = structure.rows
+    trust = max(1 - caution, 0.0)
     numbers, fixed = structure.parameters[:2]
     place, values = proxies.place, np.zeros((*moments.mean.shape[:2], len(rows)))
     paths: dict[str, list[int]] = {name: [] for name in place}
@@ -180,22 +152,9 @@ def start_values(
     effects = np.zeros((*values.shape[:2], len(place), len(place)))
     for name, own in paths.items():
         terms = [(place[name], 0), *((place[rows[i].ends[1]], rows[i].lag) for i in own)]
-        gram, present = (
-            proxies.covariances(terms, terms),
-            (numbers[:, own] >= 0) | (fixed[:, own] != 0),
-        )
-        ridge = np.eye(len(own)) * 0.03 * (len(own) > 1)
-        square = (
-            gram[..., 1:, 1:]
-            * (1 + ridge)
-            * np.maximum(present[:, :, None] & present[:, None], np.eye(len(own)))
-        )
-        target = gram[..., 1:, :1] * present[..., None]
-        slopes = (
-            (target / square if len(own) == 1 else np.linalg.solve(square, target))[..., 0]
-            if own
-            else values[..., :0]
-        )
+        gram = proxies.covariances(terms, terms)
+        present = (numbers[:, own] >= 0) | (fixed[:, own] != 0)
+        slopes = _regression(gram, present)
         values[..., own] = slopes = slopes * [trust if rows[i].lag else 1.0 for i in own]
         for k, (source, _) in enumerate(terms[1:]):
             effects[..., place[name], source] += slopes[..., k]
@@ -208,10 +167,8 @@ def start_values(
     for i, row in enumerate(rows):
         if row.op == "~~" and not row.is_variance and not indicators & {row.lhs, row.rhs}:
             (first, a), (second, b) = residuals[row.lhs], residuals[row.rhs]
-            most = 0.8 * np.sqrt(
-                values[..., structure.index(row.lhs, "~~")]
-                * values[..., structure.index(row.rhs, "~~")]
-            )
+            left, right = (values[..., structure.index(name, "~~")] for name in row.ends)
+            most = 0.8 * np.sqrt(left * right)
             values[..., i] = trust * _form(a, proxies.covariances(first, second), b).clip(
                 -most, most
             )
@@ -226,6 +183,16 @@ def start_values(
         if k >= 0 and row.start is not None:
             theta[:, k] = row.start
     return theta
+
+
+def _regression(gram: Floats, present: Bools) -> Floats:
+    """Regress the first variable on the others that are `present`; several with a ridge."""
+    eye, target = np.eye(present.shape[1]), gram[..., 1:, :1] * present[..., None]
+    if len(eye) < 2:
+        return target[..., 0] / gram[..., 1:, -1]
+    both = np.maximum(present[:, :, None] & present[:, None], eye)
+    square = gram[..., 1:, 1:] * (1 + 0.03 * eye) * both
+    return np.asarray(np.linalg.solve(square, target)[..., 0], float)
 
 
 def _form(left: Floats, matrix: Floats, right: Floats) -> Floats:

@@ -20,6 +20,7 @@ UNBOUNDED = (
     "get an impossible covariance matrix. Use fewer lags, more occasions, or variances other than "
     '"free".'
 )
+SURPASSED = "This is a local maximum: another search led higher, but to no maximum."
 FAR = 1000
 SHOCKS = "The covariance matrix of the innovations and residuals of {}"
 SINGULAR = SHOCKS + " is on its boundary: it is singular."
@@ -56,12 +57,6 @@ def classify(
     for code, fault in enumerate(faults.labels):
         statuses.mark(faults.codes == code, Status.error, fault)
 
-    warnings = (
-        Texts.none(len(failed))
-        .put(surpassed, "This is a local maximum: another search led higher, but to no maximum.")
-        .put(
-            on_boundary & (settings.variances == "auto"),
-            FELL_BACK,
-        )
-    )
+    warnings = Texts.none(len(failed)).put(surpassed, SURPASSED)
+    warnings = warnings.put(on_boundary & (settings.variances == "auto"), FELL_BACK)
     return statuses.status, statuses.message, warnings

@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.core import Floats, InputError, Ints
-from simstudy.engines.statespace.model.subjects import subject_table, syntax_of
-from simstudy.engines.statespace.settings import Rung
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.lavaan.syntax.values import Reflection, parameter_numbers, reflections
@@ -36,25 +34,6 @@ def covariate_rows(names: tuple[str, ...]) -> list[Parameter]:
         *(Parameter(x, "~~", z, 1) for i, x in enumerate(names) for z in names[: i + 1]),
         *(Parameter(x, "~", x, 1, lag=1) for x in names),
     ]
-
-
-@lru_cache(maxsize=256)
-def structure_of(
-    text: str,
-    labels: tuple[str, ...],
-    std_lv: bool,
-    rung: Rung | None,
-    idle: tuple[str, ...] = (),
-    among: tuple[str, ...] = (),
-) -> "Structure":
-    """Compile a model for the subjects `labels`; with none, all subjects share its parameters.
-
-    `idle` are further covariates, without effects. `among` are all the subjects that the syntax
-    is written for, if they are more.
-    """
-    syntax = syntax_of(text)
-    table, ties = subject_table(syntax, labels, std_lv, rung, among or labels)
-    return Structure(table, ties, tuple(sorted({*Table(syntax.parameters).covariates, *idle})))
 
 
 class Structure:

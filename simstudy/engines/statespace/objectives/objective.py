@@ -17,11 +17,6 @@ from simstudy.numerics.optimise.query import Minimum, Query
 MAX_TAPE = 2e9  # bytes
 
 
-def tape_bytes(structure: Structure, days: float) -> float:
-    steps, m = len(structure.system.starts), structure.system.size
-    return 8 * days * steps * (2 * m * m + 4 * m + 3)
-
-
 def objective(
     structure: Structure,
     days: Days,
@@ -34,7 +29,7 @@ def objective(
     Fits that are marked in `kept` at the time of a query keep the Hessian that it holds.
     """
     system, longest = structure.system, int(np.diff(days.bounds).max())
-    if tape_bytes(structure, longest) > MAX_TAPE:
+    if 8 * longest * len(system.starts) * (2 * system.size**2 + 4 * system.size + 3) > MAX_TAPE:
         raise InputError(
             f"a series that spans {longest:,} occasions needs over {MAX_TAPE / 1e9:g} GB for this "
             "model. Check that time counts occasions, or use fewer lags."

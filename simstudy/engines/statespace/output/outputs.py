@@ -68,7 +68,8 @@ def solve(
     measures = likelihood_measures(
         found.value, np.isin(status, CONVERGED), structure.npar, sample.rows, found.iterations
     )
-    estimates, covariance = _estimates(structure, found), partial(_covariance, structure, found)
+    estimates = _estimates(structure, found)
+    covariance = partial(_covariance, structure, found, estimates.se)
     fit = BatchFit(status, message, warnings, measures, estimates, covariance=covariance)
     return Solved(structure, sample, settings, fit, found.theta)
 
@@ -77,11 +78,12 @@ def _defined(structure: Structure, theta: Floats) -> Floats:
     return defined(structure.table, structure.row_values(theta))
 
 
-def _labelled(structure: Structure) -> list[int]:
-    """Return the places in theta that the definitions use."""
+def _slopes(structure: Structure, found: Minimum) -> tuple[list[int], Floats]:
+    """Return the places in theta that the definitions use, and their slopes by those."""
     labels = {name for line in structure.table.definitions for name in line.expression.names}
     pairs = zip(structure.numbers.tolist(), structure.table.rows, strict=True)
-    return sorted({k for k, row in pairs if k >= 0 and row.label in labels})
+    used = sorted({k for k, row in pairs if k >= 0 and row.label in labels})
+    return used, slopes_of(partial(_defined, structure), found.theta, found.unit, used)
 
 
 def _estimates(structure: Structure, found: Minimum) -> Estimates:
@@ -90,27 +92,25 @@ def _estimates(structure: Structure, found: Minimum) -> Estimates:
     est, se = found.theta[:, numbers], np.sqrt(found.covariance[:, numbers, diagonal[numbers]])
     se[(est == 0) & np.isin(numbers, structure.variances)] = np.nan  # bound
     if structure.table.definitions:
-        used, function = _labelled(structure), partial(_defined, structure)
-        block = np.ascontiguousarray(found.covariance[:, used][..., diagonal[used]])
         with np.errstate(all="ignore"):
-            errors = errors_of(slopes_of(function, found.theta, found.unit, used), block)
-            est, se = np.hstack([est, function(found.theta)]), np.hstack([se, errors])
+            used, slopes = _slopes(structure, found)
+            block = np.ascontiguousarray(found.covariance[:, used][..., diagonal[used]])
+            est = np.hstack([est, _defined(structure, found.theta)])
+            se = np.hstack([se, errors_of(slopes, block)])
     se[found.end != End.minimum] = np.nan
     return wald(structure.names, est, se)
 
 
-def _covariance(structure: Structure, found: Minimum) -> Floats:
+def _covariance(structure: Structure, found: Minimum, se: Floats) -> Floats:
     """Return the covariances of the estimates, with NaN for those that have no standard error."""
     numbers = structure.numbers[structure.numbers >= 0]
     inner = full_inverse(structure.parameters.arrow, found.covariance)
     out = inner[:, numbers][..., numbers]
     if structure.table.definitions:
-        used = _labelled(structure)
-        slopes = slopes_of(partial(_defined, structure), found.theta, found.unit, used)
+        used, slopes = _slopes(structure, found)
         across = slopes @ inner[:, used]
         side = across[..., numbers]
         out = np.block([[out, side.mT], [side, across[..., used] @ slopes.mT]])
-    se = _estimates(structure, found).se
     return out + 0 * se[:, None] * se[..., None]
 
 

@@ -74,9 +74,7 @@ def _standardised(structure: Structure, values: Floats) -> Floats:
         out = in_units(structure, values, sd)
         for i, row in enumerate(structure.rows):
             if row.op == "~~" and not row.is_variance:
-                a, b = (
-                    np.sqrt(values[:, structure.index(name, "~~")]) for name in (row.lhs, row.rhs)
-                )
+                a, b = (np.sqrt(values[:, structure.index(name, "~~")]) for name in row.ends)
                 out[:, i] = values[:, i] / (a * b)
     return np.where(np.isfinite(out), out, np.nan)
 
@@ -115,10 +113,8 @@ def factor_scores(solved: Solved, series: Series, subject: Mapping[str, Any]) ->
     for name in structure.table.latent:
         mean, variance = scores[:, :, structure.state[name, 0]].T
         rounding = 1e-9 * mean.var()
-        columns |= {
-            name: mean,
-            f"{name}_se": np.sqrt(np.where(variance < -rounding, np.nan, variance.clip(0))),
-        }
+        columns[name] = mean
+        columns[f"{name}_se"] = np.sqrt(np.where(variance < -rounding, np.nan, variance.clip(0)))
     return pd.DataFrame(columns)
 
 

@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 from itertools import compress, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from simstudy.models.timeseries.system import KINDS, PATH
 from simstudy.numerics.compiled import kernel
 from simstudy.sampling.normal import semidefinite_root
 from simstudy.sampling.shapes import even_thresholds, likert
-from simstudy.sampling.sizes import MAX_VALUES, ListedSizes, are_drawn, check_sizes, members
+from simstudy.sampling.sizes import MAX_VALUES, are_drawn, check_sizes, members
 
 
 @lru_cache(maxsize=1024)
@@ -64,9 +63,8 @@ def _check_process(kinds: Structure, values: Floats, whose: str) -> None:
             f"the process{whose} is explosive, not stationary: its largest root is {shown}. Use "
             f"smaller lagged effects of {names}, so that every root has a modulus below 1."
         )
-    for name, variance in zip(
-        kinds.observed, implied(kinds.system, values, 0).variance[0], strict=True
-    ):
+    variances = implied(kinds.system, values, 0).variance[0]
+    for name, variance in zip(kinds.observed, variances, strict=True):
         if not 0 < variance < 1e100:
             raise InputError(
                 f"'{name}'{whose} has the variance {variance:g}. Give it a positive, finite one."
@@ -92,6 +90,7 @@ def run_subjects(
 
     A kind's `first` and `later` give the state from (1, the last state, m normal numbers), and
     its `readings` give an observed variable from (1, the state, one normal number).
+    Derivation: docs/methods/statespace.md, "The system".
     """
     m, p, t = first.shape[1], readings.shape[1], 0
     state, before = np.zeros(m), np.zeros(m)
@@ -125,25 +124,18 @@ class StatespacePopulation:
                 f"the syntax describes {len(kinds.labels)} subjects, but subjects = {subjects}. "
                 f"Use at least {len(kinds.labels)}."
             )
-        if isinstance(occasions, ListedSizes) and len(occasions.values) > subjects:
-            raise InputError(
-                f"occasions lists more values than the {subjects} subject(s). Remove some."
-            )
-        check_sizes("occasions", occasions, subjects)
+        check_sizes("occasions", occasions, subjects, "subjects")
         observed = kinds.table.observed
         self.columns: tuple[str, ...] = (SUBJECT, TIME, *observed)
-        typical = members(
-            occasions,
-            10_000 if are_drawn(occasions) else min(subjects, 10_000),
-            np.random.default_rng(0),
-        )
-        self.rows = float(typical.mean() * subjects)
+        sampled = 10_000 if are_drawn(occasions) else min(subjects, 10_000)
+        self.rows = float(members(occasions, sampled, np.random.default_rng(0)).mean() * subjects)
         if self.rows * (len(self.columns) + kinds.system.size) > MAX_VALUES:
             raise InputError(
                 f"a data set of {self.rows:,.0f} rows is over the limit of {MAX_VALUES:,} values. "
                 "Use fewer subjects or occasions."
             )
         self.facts: Settings = {}
+        self.distribution = settings.model_dump_json()
         # A covariate predicts others, and depends on nothing but its own past.
         paths = [r.ends for r in kinds.table.rows if KINDS[r.op] == PATH and r.lhs != r.rhs]
         covariates = {predictor for _, predictor in paths} - {outcome for outcome, _ in paths}
@@ -152,10 +144,6 @@ class StatespacePopulation:
         self._order = [kinds.observed.index(name) for name in observed]
         self._cuts = self._thresholds()
         self.coarsened = tuple(self._cuts)
-
-    @property
-    def distribution(self) -> Any:
-        return self.settings.model_dump_json()
 
     def describe(self) -> str:
         return self.settings.syntax

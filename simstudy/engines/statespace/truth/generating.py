@@ -1,5 +1,6 @@
 """The generating values that mean the same as a model's parameters, on the model's own scale."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,11 +35,7 @@ def _other_meanings(model: Structure, kinds: Structure) -> dict[int, str]:
 
 
 def _rescaled(
-    model: Structure,
-    kinds: Structure,
-    given: Floats,
-    blank: list[int],
-    unknown: tuple[str, ...] = (),
+    model: Structure, kinds: Structure, given: Floats, blank: list[int], unknown: Sequence[str] = ()
 ) -> Floats:
     """Return each subject's values of the same names, where the items `unknown` have no unit."""
     values = given[:, [kinds.place.get(row.key, -1) for row in model.rows] + [-2, -1]]
@@ -56,9 +53,8 @@ def without_units(
     foreign = [i for i, why in _other_meanings(model, kinds).items() if why == FOREIGN]
     free = np.isfinite(_rescaled(model, kinds, given, foreign, items))
     for name in model.table.latent:  # a mean's origin is that of the items
-        free[:, model.index(name, "~1")] &= not given[
-            :, kinds.place.get((1, "~1", name, ""), -1)
-        ].any()
+        mean = given[:, kinds.place.get((1, "~1", name, ""), -1)]
+        free[:, model.index(name, "~1")] &= not mean.any()
     for i, row in enumerate(model.rows):  # an autoregression has no unit
         free[:, i] |= row.op == "~" and row.lhs == row.rhs and row.lhs in model.table.latent
     return free[model.cells]

@@ -1,4 +1,7 @@
-"""Cut a data set's rows into the independent blocks of V, and tell which have the same V."""
+"""Cut a data set's rows into the independent blocks of V, and tell which have the same V.
+
+Derivation: docs/methods/trials.md, "Residual structures".
+"""
 
 from typing import Any, NamedTuple
 

@@ -3,6 +3,7 @@
 A balanced trial has one such pattern, so its matrices are factored once for all its clusters.
 Where one site would link many subjects' effects, the blocks are those without the sites' effects,
 which `sites` adds.
+Derivation: docs/methods/trials.md, "Residual structures".
 """
 
 from typing import Any, NamedTuple
@@ -62,11 +63,8 @@ def pattern_of(
     q = layout.effects[blocks[0]]
     site, low, high = 0, 0, 0
     if layout.sites != NO_SITES:
-        site, low, high = (
-            layout.lead[layout.sites, start],
-            bounds[layout.sites],
-            bounds[layout.sites + 1],
-        )
+        site = layout.lead[layout.sites, start]
+        low, high = bounds[layout.sites], bounds[layout.sites + 1]
     m = high - low + len(c)
     own = Pattern(
         np.zeros((n, q)),

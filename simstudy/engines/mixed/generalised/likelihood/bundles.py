@@ -4,6 +4,7 @@ The first grouping is the one with the most effects. Its units are sorted by siz
 bundles of eight, one in each lane, and padded to the longest with rows of no trials. Rows of a unit
 that have the same predictors are merged first. The other groupings' effects fall into the blocks
 of the linear model. A link joins a bundle to one of these effects that its rows have.
+Derivation: docs/methods/generalised.md, "The modes".
 """
 
 from typing import Any, NamedTuple

@@ -2,6 +2,7 @@
 
 These are the coefficients of orthogonal columns, then the thresholds or ln(1 + dispersion * mean),
 and then the linear model's coordinates of the covariance matrices.
+Derivation: docs/methods/generalised.md, "The gradient".
 """
 
 import math

@@ -1,4 +1,7 @@
-"""What thresholds and a negative binomial's dispersion add to the likelihood and its gradient."""
+"""What thresholds and a negative binomial's dispersion add to the likelihood and its gradient.
+
+Derivation: docs/methods/generalised.md, "The rows".
+"""
 
 from typing import NamedTuple
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats
+from simstudy.models.lavaan.ram import Matrices
 from simstudy.models.lavaan.syntax.parameters import Parameter
 
 EXACT = 1e-9  # in SDs: a smaller gap is none, and a smaller value is 0
@@ -18,30 +19,27 @@ class Solution(NamedTuple):
     exact: bool  # whether it reproduces the covariances
 
 
-class Equations:
+class Regressions:
     """Of n variables, the first are conditioned on and the last m are modelled."""
 
     def __init__(
         self, given: Sequence[str], modelled: Sequence[str], rows: Iterable[Parameter]
     ) -> None:
         self.names, self.given = (*given, *modelled), len(given)
-        m, n = len(modelled), len(self.names)
-        self.paths, self.residual = np.zeros((m, n)), np.zeros((m, m))  # NaN where free
-        for row in rows:
-            value = np.nan if row.value is None else row.value
-            if row.op == "~":
-                self.paths[self._cell(row)] = value
-            elif row.op == "~~":
-                self.residual[self._cell(row)] = self.residual.T[self._cell(row)] = value
+        valued = (
+            row._replace(rhs=row.term, value=np.nan if row.value is None else row.value)
+            for row in rows
+        )
+        whole, k = Matrices.of(valued, self.names), self.given
+        self.paths, self.residual = whole.paths[k:], whole.residual[k:, k:]  # NaN where free
         self.free = np.nonzero(np.isnan(self.paths))
-        self.own = np.eye(m, n, self.given)
-
-    def _cell(self, row: Parameter) -> tuple[int, int]:
-        outcome, other = self.names.index(row.lhs), self.names.index(row.term)
-        return outcome - self.given, other - self.given * (row.op == "~~")
+        self.own = np.eye(len(self.names))[k:]
 
     def value(self, solution: Solution, row: Parameter) -> float:
-        return float((solution.paths if row.op == "~" else solution.residual)[self._cell(row)])
+        a, b = self.names.index(row.lhs) - self.given, self.names.index(row.term)
+        return float(
+            solution.paths[a, b] if row.op == "~" else solution.residual[a, b - self.given]
+        )
 
     def _gaps(self, paths: Floats, r: Floats, fixed: Floats) -> tuple[Floats, Floats]:
         """Return the residuals' covariances that the model does not allow, and their Jacobian."""
