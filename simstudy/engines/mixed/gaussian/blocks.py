@@ -5,12 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
 from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.lapack import invert_large
-from simstudy.numerics.linalg.vectors import add, add_product, assign
-from simstudy.numerics.simd.lanes import WIDTH, clear
-from simstudy.numerics.simd.padded import add_matrix_product, dot, dot_from, invert_matrix
+from simstudy.numerics.simd.lanes import WIDTH, clear, read_from, unfilled_numbers, write_from
+from simstudy.numerics.simd.padded import (
+    add_matrix_product,
+    dot,
+    dot_from,
+    invert_matrix,
+    padded,
+    read_some,
+)
+from simstudy.numerics.simd.views import view
 
 LARGE = 24  # a block of this size is worth a call to BLAS
 CACHED = 96  # and of this size, if its rows are whole vectors
@@ -30,30 +37,45 @@ class Blocks(NamedTuple):
 
 
 @helper
+def matrix_room(size: int) -> Floats:
+    """Return room for such a matrix. Its rows are written in whole vectors, beyond their ends."""
+    return unfilled_numbers(padded(size + WIDTH))
+
+
+@helper
 def square(blocks: Blocks, matrix: Floats, u: int) -> Floats:
     """Return the block that starts at effect u."""
     n, start = blocks.high[u] - u, blocks.base[u] + u
     return matrix[start : start + n * n].reshape(n, n)
 
 
-@helper
+@helper_making_arrays
+def _multiply_large(a: Floats, b: Floats, out: Floats) -> None:
+    np.dot(a, b, out)
+
+
+@helper_in_place
 def multiply(blocks: Blocks, a: Floats, b: Floats, out: Floats) -> None:
-    base, low, high = blocks.base, blocks.low, blocks.high
-    for u in range(len(base)):
-        n = high[u] - low[u]
+    u = 0
+    while u < len(blocks.base):
+        n = blocks.high[u] - u
+        start = blocks.base[u] + u
+        left = view(a, start, (n, n))
+        right = view(b, start, (n, n))
+        product = view(out, start, (n, n))
         if n < LARGE and n % WIDTH:
-            for v in range(low[u], high[u]):
-                total = 0.0
-                for k in range(low[u], high[u]):
-                    total += a[base[u] + k] * b[base[k] + v]
-                out[base[u] + v] = total
-        elif u == low[u] and (n % WIDTH or n > CACHED):
-            np.dot(square(blocks, a, u), square(blocks, b, u), square(blocks, out, u))
-        elif u == low[u]:
-            clear(square(blocks, out, u))
-            add_matrix_product(
-                square(blocks, out, u), 1.0, square(blocks, a, u), square(blocks, b, u)
-            )
+            for i in range(n):
+                for j in range(n):
+                    total = 0.0
+                    for k in range(n):
+                        total += left[i, k] * right[k, j]
+                    product[i, j] = total
+        elif n % WIDTH or n > CACHED:
+            _multiply_large(left, right, product)
+        else:
+            clear(product)
+            add_matrix_product(product, 1.0, left, right)
+        u += n
 
 
 @helper_in_place
@@ -73,7 +95,7 @@ def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: F
     """Add the matrix times each row of `x` (m, effects) to that row of `out`."""
     base, low, high = blocks.base, blocks.low, blocks.high
     if high[0] == x.shape[1]:  # one block, of whole vectors
-        rows = matrix.reshape((high[0], high[0]))
+        rows = view(matrix, 0, (high[0], high[0]))
         for c in range(len(x)):
             for u in range(len(rows)):
                 out[c, u] += weight * dot(rows[u], x[c])
@@ -88,57 +110,67 @@ def add_applied(blocks: Blocks, out: Floats, weight: float, matrix: Floats, x: F
                 out[c, u] += weight * dot_from(matrix, start, x[c], low[u], n)
 
 
-@helper
+@helper_making_arrays
 def sandwich(blocks: Blocks, left: Floats, matrix: Floats, right: Floats, out: Floats) -> None:
     """Write A M B', where A and B act on each unit's effects as `left` and `right` do on slots."""
     slot, lead, width = blocks.slot, blocks.lead, blocks.width
     reach = 0  # how far apart two effects of one unit can be
     for u in range(len(slot)):
         reach = max(reach, width[u] - 1)
-    bands = np.zeros((2 * reach + 1, len(slot)))
+    length = padded(len(slot) + 2 * reach + WIDTH)
+    room = unfilled_numbers((2 * reach + 2) * length)
+    clear(room)
+    bands = view(room, length, (2 * reach + 1, length))
     for v in range(len(slot)):
         for k in range(lead[v], lead[v] + width[v]):
             bands[reach + k - v, v] = right[slot[v], slot[k]]
-    _fill_sandwich(blocks, left, matrix, bands, np.empty(len(slot)), out)
+    _fill_sandwich(blocks, left, matrix, bands, room, out)
 
 
 @helper_in_place
 def _fill_sandwich(
     blocks: Blocks, left: Floats, matrix: Floats, bands: Floats, row: Floats, out: Floats
 ) -> None:
-    """`bands` are the diagonals of B."""
+    """`bands` are the diagonals of B. Entry v of a row of A M is kept at row[reach + v]."""
     base, slot, lead, width = blocks.base, blocks.slot, blocks.lead, blocks.width
-    reach = len(bands) // 2
+    reach = len(bands) >> 1
+    length = bands.shape[1]
     for u in range(len(base)):
         low, high = blocks.low[u], blocks.high[u]
-        n = high - low
-        if n == 1:
-            out[base[u] + u] = left[slot[u], slot[u]] * matrix[base[u] + u] * bands[reach, u]
+        first = lead[u]
+        weight = left[slot[u], slot[first]]
+        if high - low == 1:
+            out[base[u] + u] = weight * matrix[base[u] + u] * bands[reach, u]
             continue
-        own, target = row[low:high], out[base[u] + low : base[u] + high]
-        assign(own, left[slot[u], slot[lead[u]]], matrix[base[lead[u]] + low :])
-        for k in range(lead[u] + 1, lead[u] + width[u]):
-            add(own, left[slot[u], slot[k]], matrix[base[k] + low :])
-        diagonal = bands[reach, low:]
-        for v in range(n):
-            target[v] = own[v] * diagonal[v]
-        for shift in range(1, min(reach + 1, n)):
-            add_product(target[: n - shift], 1.0, bands[reach + shift, low:], own[shift:])
-            add_product(target[shift:], 1.0, bands[reach - shift, low + shift :], own)
+        above = base[first]
+        start = base[u]
+        for v in range(low, high, WIDTH):
+            own = weight * read_some(matrix, above + v, high - v)
+            for k in range(first + 1, first + width[u]):
+                own += left[slot[u], slot[k]] * read_some(matrix, base[k] + v, high - v)
+            write_from(row, reach + v, own)
+            write_from(out, start + v, own * read_from(bands, reach * length + v))
+        for v in range(low, high if reach else low, WIDTH):
+            own = read_from(out, start + v)
+            for shift in range(1, reach + 1):
+                for band in range(reach + shift, reach - shift - 1, -2 * shift):
+                    own += read_from(bands, band * length + v) * read_from(row, band + v)
+            write_from(out, start + v, own)
 
 
-@helper
+@helper_in_place
 def invert(blocks: Blocks, a: Floats) -> float:
     """Invert a positive definite matrix in place; return the logarithm of its determinant."""
     logarithm = 0.0
     u = 0
     while u < len(blocks.base):
         n = blocks.high[u] - u
+        start = blocks.base[u] + u
         if n % WIDTH == 0 and n <= CACHED:
-            logarithm += invert_matrix(square(blocks, a, u))
+            logarithm += invert_matrix(view(a, start, (n, n)))
         elif n >= 2 * LARGE:
-            logarithm += invert_large(square(blocks, a, u))
+            logarithm += invert_large(view(a, start, (n, n)))
         else:
-            logarithm = invert_block(a, blocks.base[u] + u, n, n, logarithm)
+            logarithm = invert_block(a, start, n, n, logarithm)
         u += n
     return logarithm

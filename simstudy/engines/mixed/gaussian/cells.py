@@ -8,7 +8,8 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.reduction import sort_by
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.simd.padded import dot_from
+from simstudy.numerics.simd.lanes import WIDTH, splat, write_from
+from simstudy.numerics.simd.padded import dot_from, read_some
 
 
 class Cells(NamedTuple):
@@ -68,20 +69,21 @@ def cells_of(data: Matrices, r: int, first: int) -> Cells:
 def gather_sorted(values: Floats, places: Ints, start: int, cells: Cells, out: Floats) -> None:
     """Copy some columns of a data set, in the order of its cells. A place of -1 gives ones."""
     order = cells.order
+    rows = cells.starts[-1]
     for c in range(len(places)):
         source = values[places[c], start:]
-        column = out[c, : cells.starts[-1]]
+        column = out[c]
         if places[c] < 0:
-            for t in range(len(column)):
-                column[t] = 1.0
+            for place in range(0, rows, WIDTH):
+                write_from(column, place, splat(1.0))
         elif len(order):
-            for t in range(len(column)):
+            for t in range(rows):
                 column[t] = source[np.uint64(order[t])]
         else:
-            for t in range(len(column)):
-                column[t] = source[t]
-        for t in range(len(column), out.shape[1]):
-            out[c, t] = 0.0
+            for place in range(0, rows, WIDTH):
+                write_from(column, place, read_some(source, place, rows - place))
+        for t in range(rows, len(column)):
+            column[t] = 0.0
 
 
 @helper_in_place

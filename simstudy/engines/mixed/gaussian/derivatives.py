@@ -16,6 +16,7 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.blocks import (
     Blocks,
     add_applied,
+    matrix_room,
     multiply,
     sandwich,
     trace_of_product,
@@ -31,10 +32,9 @@ from simstudy.engines.mixed.gaussian.links import (
 from simstudy.engines.mixed.gaussian.products import Shape
 from simstudy.engines.mixed.gaussian.workspace import Work
 from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
-from simstudy.numerics.linalg.dense import identity
-from simstudy.numerics.linalg.vectors import fill
 from simstudy.numerics.simd.lanes import clear, unfilled_numbers
 from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from, sum_of
+from simstudy.numerics.simd.views import view
 
 
 @helper_in_place
@@ -130,24 +130,38 @@ def rows_product(blocks: Blocks, a: Floats, b: Floats, pair: Ints) -> float:
     return total
 
 
+@helper_in_place
+def fill_change(links: Links, zu: Floats, i: int, j: int, out: Floats) -> None:
+    """Write U'V1^-1 V_a V1^-1 U, for the parameter of Z's slots i and j."""
+    clear(out)
+    for side in range(1 + (i != j)):
+        add_outer(links, out, 1.0, zu[j if side else i], zu[i if side else j])
+
+
 @helper_making_arrays
-def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
+def add_reaching(
+    links: Links,
+    shape: Shape,
+    zu: Floats,
+    passed: Floats,
+    pairs: Ints,
+    factor: Floats,
+    pairwise: Floats,
+) -> None:
     """Add the traces that reach from Z's effects through U."""
-    blocks, zu, passed = links.blocks, work.products.zu, work.linked.passed
-    relative, unit = np.zeros(factor.shape), identity(len(factor))  # P, and S = P (I - M S)
+    blocks = links.blocks
+    relative = np.empty(factor.shape)  # P, and S = P (I - M S)
+    unit = np.empty(factor.shape)
     for i in range(len(factor)):
         for j in range(len(factor)):
             relative[i, j] = dot_from(factor[i], 0, factor[j], 0, len(factor))
-    start, stop = first_pairs(work.shape, pairs)
-    shrunk = unfilled_numbers((stop - start) * blocks.size).reshape((stop - start, blocks.size))
-    change = unfilled_numbers(blocks.size)  # U'V1^-1 V_a V1^-1 U
-    onward = unfilled_numbers(blocks.size)
+            unit[i, j] = i == j
+    start, stop = first_pairs(shape, pairs)
+    change = matrix_room(blocks.size)
+    onward = matrix_room(blocks.size)
+    shrunk = view(unfilled_numbers((stop - start) * len(change)), 0, (stop - start, len(change)))
     for a in range(start, stop):
-        i, j = pairs[a, 0] - work.shape.first, pairs[a, 1] - work.shape.first
-        fill(change, 0.0)
-        add_outer(links, change, 1.0, zu[i], zu[j])
-        if i != j:
-            add_outer(links, change, 1.0, zu[j], zu[i])
+        fill_change(links, zu, pairs[a, 0] - shape.first, pairs[a, 1] - shape.first, change)
         multiply(blocks, passed, change, onward)
         sandwich(blocks, relative, onward, unit, shrunk[a - start])
         for b in range(len(pairs)):
@@ -156,7 +170,7 @@ def add_reaching(links: Links, work: Work, pairs: Ints, factor: Floats) -> None:
                 total = trace_of_product(blocks, shrunk[a - start], shrunk[b - start])
             elif not start <= b < stop:
                 total = 2 * half(pairs, b) * rows_product(blocks, onward, passed, pairs[b])
-            work.pairwise[0, max(a, b), min(a, b)] += total
+            pairwise[0, max(a, b), min(a, b)] += total
 
 
 @helper_making_arrays
@@ -164,7 +178,8 @@ def add_others(blocks: Blocks, own: Floats, pairs: Ints, trace: Floats, pairwise
     """Add the traces among U's effects; `own` is U'V^-1 U."""
     base, slot, low, high = blocks.base, blocks.slot, blocks.low, blocks.high
     members = np.empty(len(base), np.int64)  # the effects of one slot
-    before = np.zeros(len(base) + 1, np.int64)  # how many of them precede each effect
+    before = np.empty(len(base) + 1, np.int64)  # how many of them precede each effect
+    before[0] = 0
     for b in range(len(pairs)):
         for v in range(len(base)):
             members[before[v]] = v
@@ -203,6 +218,6 @@ def differentiate(
             for i in range(len(zu)):
                 take_off_products(links, work.own[i, k], zu[i], moved)
         add_quadratics(links, work, pairs, quadratics)
-        add_reaching(links, work, pairs, factor)
+        add_reaching(links, work.shape, zu, work.linked.passed, pairs, factor, work.pairwise)
         add_others(links.blocks, work.linked.own, pairs, trace, work.pairwise)
     add_first(work, pairs, trace, quadratics)

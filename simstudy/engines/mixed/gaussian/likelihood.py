@@ -23,6 +23,7 @@ from simstudy.numerics.compiled import compact_kernel, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd.padded import dot
+from simstudy.numerics.simd.views import view
 
 
 class Point(NamedTuple):
@@ -67,7 +68,7 @@ def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float, exact
     quadratics = point.quadratics[r]
     trace = point.trace[r]
     y = point.quadratics.shape[2] - 1
-    flat = quadratics.reshape(len(trace), (y + 1) ** 2)
+    flat = view(quadratics, 0, (len(trace), (y + 1) * (y + 1)))
     for a in range(len(trace)):
         for c in range(y if reml else 0):
             trace[a] -= quadratics[a, c, c]
@@ -79,7 +80,7 @@ def assemble(point: Point, r: int, pairwise: Floats, reml: bool, n: float, exact
             for c in range(y):
                 shared += quadratics[a, c, y] * quadratics[b, c, y]
             if reml:
-                twice += dot(flat[a, : y * (y + 1)], flat[b, : y * (y + 1)]) - shared
+                twice += dot(flat[a, : y * (y + 1)], flat[b]) - shared
             residual = pairwise[2, a, b] - shared
             exact[a, b] = exact[b, a] = (
                 n * (2 * residual - quadratics[a, y, y] * quadratics[b, y, y]) - twice
@@ -157,7 +158,7 @@ def profile(cc: Floats, logarithm: float, reml: bool, n: float, point: Point, r:
             whitener[d, c] = total * whitener[c, c]
     for a in range(point.trace.shape[1]):
         point.trace[r, a] = 0.0
-    quadratics = point.quadratics[r].flat
+    quadratics = view(point.quadratics[r], 0, (point.quadratics[r].size,))
     for k in range(len(quadratics)):
         quadratics[k] = 0.0
     return value

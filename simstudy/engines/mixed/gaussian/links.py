@@ -15,6 +15,7 @@ from simstudy.engines.mixed.gaussian.reduction import arrange
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd.lanes import WIDTH, clear
 from simstudy.numerics.simd.padded import add, add_matrix_product, dot, padded
+from simstudy.numerics.simd.views import view
 
 DENSE = 0.25  # the share of entries from which whole matrices are quicker
 
@@ -121,7 +122,7 @@ def add_outer(links: Links, out: Floats, weight: float, x: Floats, y: Floats) ->
     if links.is_dense:
         n = len(links.unit)
         shape = len(starts) - 1, n
-        add_matrix_product(out.reshape((n, n)), weight, x.reshape(shape).T, y.reshape(shape))
+        add_matrix_product(view(out, 0, (n, n)), weight, view(x, 0, shape).T, view(y, 0, shape))
         return
     for e in range(len(owner)):
         g = unsigned(owner[e])
@@ -136,7 +137,7 @@ def add_collected(links: Links, out: Floats, weight: float, x: Floats, by_unit: 
     """Add X' times each row of `by_unit` (m, J) to that row of `out` (m, effects)."""
     owner, effect = links.owner, links.effect
     if links.is_dense:
-        add_matrix_product(out, weight, by_unit, x.reshape((by_unit.shape[1], out.shape[1])))
+        add_matrix_product(out, weight, by_unit, view(x, 0, (by_unit.shape[1], out.shape[1])))
         return
     for c in range(len(out)):
         for e in range(len(owner)):
@@ -148,7 +149,7 @@ def take_off(links: Links, out: Floats, x: Floats, by_effect: Floats) -> None:
     """Subtract X times each row of `by_effect` (m, effects) from that row of `out` (m, J)."""
     owner, effect = links.owner, links.effect
     if links.is_dense:
-        matrix = x.reshape((out.shape[1], by_effect.shape[1]))
+        matrix = view(x, 0, (out.shape[1], by_effect.shape[1]))
         for c in range(len(out)):
             for g in range(len(matrix)):
                 out[c, g] -= dot(matrix[g], by_effect[c])
@@ -166,7 +167,7 @@ def times_matrix(links: Links, out: Floats, x: Floats, matrix: Floats) -> None:
         n = len(links.unit)
         shape = len(starts) - 1, n
         clear(out)
-        add_matrix_product(out.reshape(shape), 1.0, x.reshape(shape), matrix.reshape((n, n)))
+        add_matrix_product(view(out, 0, shape), 1.0, view(x, 0, shape), view(matrix, 0, (n, n)))
         return
     for e in range(len(owner)):
         g = unsigned(owner[e])
@@ -182,7 +183,7 @@ def take_off_products(links: Links, out: Floats, x: Floats, y: Floats) -> None:
     """Subtract from each unit's number the sum of x y over its entries."""
     if links.is_dense:
         shape = len(out), len(links.unit)
-        left, right = x.reshape(shape), y.reshape(shape)
+        left, right = view(x, 0, shape), view(y, 0, shape)
         for g in range(len(out)):
             out[g] -= dot(left[g], right[g])
         return
@@ -195,7 +196,7 @@ def add_scaled(links: Links, out: Floats, weight: float, by_unit: Floats, x: Flo
     """Add a multiple of X, with each unit's entries times its number."""
     if links.is_dense:
         shape = len(by_unit), len(links.unit)
-        target, source = out.reshape(shape), x.reshape(shape)
+        target, source = view(out, 0, shape), view(x, 0, shape)
         for g in range(len(by_unit)):
             add(target[g], weight * by_unit[g], source[g])
         return

@@ -39,6 +39,7 @@ from simstudy.numerics.compiled import (
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.simd.lanes import clear, unfilled_numbers
 from simstudy.numerics.simd.padded import assign, long_dot, padded
+from simstudy.numerics.simd.views import view
 
 OWN_SHARE = 0.02  # of a column's sum of squares, below which C is orthonormalised
 TINY = 1e-100  # and likewise for the size of that part
@@ -85,12 +86,12 @@ def products_of(shape: Shape) -> Products:
     flat = unfilled_numbers(padded(cc + m * m))
     return Products(
         flat,
-        flat[:zc].reshape((q, q, shape.units)),
-        flat[zc:zu].reshape((q, m, shape.units)),
-        flat[zu:uc].reshape((q, shape.entries)),
-        flat[uu:cc],
-        flat[uc:uu].reshape((m, shape.effects)),
-        flat[cc : cc + m * m].reshape((m, m)),
+        view(flat, 0, (q, q, shape.units)),
+        view(flat, zc, (q, m, shape.units)),
+        view(flat, zu, (q, shape.entries)),
+        view(flat, uu, (shape.size,)),
+        view(flat, uc, (m, shape.effects)),
+        view(flat, cc, (m, m)),
     )
 
 
@@ -197,8 +198,8 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
             continue
         mark_nesting(cells.units, counts, facts.inside[begin])
         products = products_of(shape)
-        c = unfilled_numbers(m * padded(rows)).reshape((m, padded(rows)))
-        z = unfilled_numbers(slots * padded(rows)).reshape((slots, padded(rows)))
+        c = view(unfilled_numbers(m * padded(rows)), 0, (m, padded(rows)))
+        z = view(unfilled_numbers(slots * padded(rows)), 0, (slots, padded(rows)))
         for r in range(begin, end):
             for k in range(len(counts)):
                 for n in range(len(counts)):

@@ -17,7 +17,7 @@ from simstudy.engines.mixed.gaussian.blocks import Blocks
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
 from simstudy.numerics.compiled import helper, helper_in_place
-from simstudy.numerics.linalg.vectors import add, rescale
+from simstudy.numerics.simd.lanes import SHIFT, WIDTH, read, write
 from simstudy.numerics.simd.padded import long_dot, sum_of
 
 COLLINEAR = 1e-9  # the part of a column's length that must be its own
@@ -67,18 +67,27 @@ def gather(values: Floats, places: Ints, start: int, rows: int) -> Floats:
 
 
 @helper_in_place
+def mix(a: float, x: Floats, b: float, y: Floats) -> None:
+    """Replace x, of any length, by a x + b y. A compact kernel would not vectorise a plain loop."""
+    for cell in range(len(x) >> SHIFT):
+        write(x, cell, a * read(x, cell) + b * read(y, cell))
+    for t in range(len(x) & -WIDTH, len(x)):
+        x[t] = a * x[t] + b * y[t]
+
+
+@helper_in_place
 def orthonormalise(columns: Floats, start: int, stop: int, root: Floats) -> int:
     """Apply Gram and Schmidt's method to some columns; return one that is dependent, or -1."""
     for c in range(start, stop):
         removed = 0.0
         for d in range(start, c):
             root[d, c] = long_dot(columns[d], columns[c])
-            add(columns[c], -root[d, c], columns[d])
+            mix(1.0, columns[c], -root[d, c], columns[d])
             removed += root[d, c] ** 2
         root[c, c] = math.sqrt(long_dot(columns[c], columns[c]))
         if not COLLINEAR * math.sqrt(removed) < root[c, c] < math.inf:
             return c
-        rescale(columns[c], 1 / root[c, c])
+        mix(1 / root[c, c], columns[c], 0.0, columns[c])
     return -1
 
 
@@ -182,8 +191,8 @@ def standardise_slots(z: Floats, rows: int, counts: Ints, plan: Plan, facts: Fac
             return Fault.random.value, culprit
     for k in range(len(counts)):
         for s in range(plan.bounds[k], plan.bounds[k + 1]):
-            rescale(z[s], math.sqrt(counts[k]))
-            rescale(root[s], 1 / math.sqrt(counts[k]))
+            mix(math.sqrt(counts[k]), z[s], 0.0, z[s])
+            mix(1 / math.sqrt(counts[k]), root[s], 0.0, root[s])
             facts.means[r, s] = sum_of(z[s]) / rows
     return Fault.none.value, 0
 

@@ -8,10 +8,19 @@ M = U'V1^-1 U and S = F (I + F'M F)^-1 F', Woodbury's identity gives
 Derivation: docs/methods/mixed.md, "The inverse of V".
 """
 
+from typing import Any
+
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.gaussian.blocks import Blocks, add_applied, invert, sandwich, unsigned
+from simstudy.engines.mixed.gaussian.blocks import (
+    Blocks,
+    add_applied,
+    invert,
+    matrix_room,
+    sandwich,
+    unsigned,
+)
 from simstudy.engines.mixed.gaussian.covariance_coordinates import fill_directions, invertible
 from simstudy.engines.mixed.gaussian.links import (
     Links,
@@ -22,8 +31,18 @@ from simstudy.engines.mixed.gaussian.links import (
 )
 from simstudy.engines.mixed.gaussian.products import Products
 from simstudy.engines.mixed.gaussian.workspace import Linked, Work
-from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
-from simstudy.numerics.simd.lanes import SHIFT, clear, read, splat, sqrt, unfilled_numbers, write
+from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
+from simstudy.numerics.simd.lanes import (
+    SHIFT,
+    WIDTH,
+    clear,
+    read,
+    read_from,
+    splat,
+    sqrt,
+    write,
+    write_from,
+)
 from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from
 from simstudy.numerics.simd.special import log, total
 
@@ -54,34 +73,34 @@ def normalise(along: Floats) -> float:
 
 
 @helper_in_place
-def absorb_linked(links: Links, work: Work, factor: Floats, column: int) -> None:
+def absorb_linked(
+    links: Links, products: Products, column: Floats, along: Floats, along_u: Floats
+) -> None:
     """Follow `absorb` in the products with U."""
-    _, _, _, zu, uu, uc, _ = work.products
+    _, _, _, zu, uu, uc, _ = products
     q = len(zu)
-    along_u = work.linked.entries
     clear(along_u)
     for i in range(q):
-        add_scaled(links, along_u, factor[work.shape.first + i, column], work.along[-1], zu[i])
+        add_scaled(links, along_u, column[i], along[-1], zu[i])
     for i in range(q):
-        add_scaled(links, zu[i], -1.0, work.along[i], along_u)
-    add_collected(links, uc, -1.0, along_u, work.along[q:-1])
+        add_scaled(links, zu[i], -1.0, along[i], along_u)
+    add_collected(links, uc, -1.0, along_u, along[q:-1])
     add_outer(links, uu, -1.0, along_u, along_u)
 
 
 @helper_in_place
-def absorb(links: Links | None, work: Work, factor: Floats, column: int) -> float:
-    """Add one column of F to V1; return the rise in ln|V1|."""
-    _, zz, zc, _, _, _, cc = work.products
+def absorb(products: Products, column: Floats, along: Floats) -> float:
+    """Add one column of F, from Z's first slot on, to V1; return the rise in ln|V1|."""
+    _, zz, zc, _, _, _, cc = products
     q, m, _ = zc.shape
-    first = work.shape.first
-    along_z, along_c, square = work.along[:q], work.along[q : q + m], work.along[q + m]
-    clear(work.along)
+    along_z, along_c, square = along[:q], along[q : q + m], along[q + m]
+    clear(along)
     for i in range(q):
-        add(along_z, factor[first + i, column], zz[i])
-        add(along_c, factor[first + i, column], zc[i])
+        add(along_z, column[i], zz[i])
+        add(along_c, column[i], zc[i])
     for i in range(q):
-        add(square, factor[first + i, column], along_z[i])
-    rise = normalise(work.along)
+        add(square, column[i], along_z[i])
+    rise = normalise(along)
 
     for i in range(q):
         for k in range(q):
@@ -91,8 +110,6 @@ def absorb(links: Links | None, work: Work, factor: Floats, column: int) -> floa
     for c in range(m):
         for d in range(c + 1):
             cc[c, d] -= dot(along_c[c], along_c[d])
-    if links is not None:
-        absorb_linked(links, work, factor, column)
     return rise
 
 
@@ -104,30 +121,32 @@ def complement(blocks: Blocks, core: Floats, scaled: Floats) -> None:
         start = base[u] + blocks.low[u]
         stop = base[u] + blocks.high[u]
         diagonal = dot_from(core, start, scaled, start, stop - start)
-        for k in range(unsigned(start), unsigned(stop)):
+        whole = stop - (stop - start) % WIDTH
+        for k in range(start, whole, WIDTH):
+            write_from(scaled, k, -1.0 * read_from(core, k))
+        for k in range(unsigned(whole), unsigned(stop)):
             scaled[k] = -core[k]
         scaled[base[u] + u] = diagonal
 
 
-@helper
-def pass_through(
-    blocks: Blocks, uu: Floats, factor: Floats, cofactor: Floats, out: Linked
-) -> float:
-    """Write S, I - M S and U'V^-1 U; return ln|I + F'M F|. `cofactor` is F^-T.
+@helper_making_arrays
+def pass_through(blocks: Blocks, uu: Floats, coordinates: Any, out: Linked) -> float:
+    """Write S, I - M S and U'V^-1 U; return ln|I + F'M F|. `coordinates` give `invertible` F.
 
     With N = (I + F'M F)^-1, these are F N F', F^-T N F' and F^-T (I - N) F^-1, so none needs a
     product of two large matrices.
     """
     base = blocks.base
+    factor, cofactor = invertible(*coordinates)
     turned = np.empty(factor.shape)
     for i in range(len(factor)):
         for j in range(len(factor)):
             turned[i, j] = factor[j, i]
-    scaled = unfilled_numbers(blocks.size)
-    core = unfilled_numbers(blocks.size)
+    scaled = matrix_room(blocks.size)
+    core = matrix_room(blocks.size)
     sandwich(blocks, turned, uu, turned, scaled)
-    for k in range(len(core)):
-        core[k] = scaled[k]
+    for k in range(0, blocks.size, WIDTH):
+        write_from(core, k, read_from(scaled, k))
     for u in range(len(base)):
         core[base[u] + u] += 1
     logarithm = invert(blocks, core)
@@ -138,24 +157,21 @@ def pass_through(
     return logarithm
 
 
-@helper_making_arrays
-def solve_linked(links: Links, work: Work, theta: Floats, basis: Floats, pairs: Ints) -> float:
-    """Go from V1 to V; return the rise in the logarithm of the determinant."""
-    _, _, zc, zu, uu, uc, cc = work.products
-    factor, cofactor = invertible(theta, basis, pairs, work.directions, work.sizes)
-    rise = pass_through(links.blocks, uu, factor, cofactor, work.linked)
-    modes, scores = work.linked.reach[0], work.linked.left[0]  # which are not yet in use
+@helper_in_place
+def solve_linked(links: Links, products: Products, linked: Linked) -> None:
+    """Go from V1 to V in the products with C."""
+    _, _, zc, zu, _, uc, cc = products
+    modes, scores = linked.reach[0], linked.left[0]  # which are not yet in use
     clear(modes)
     clear(scores)
-    add_applied(links.blocks, modes, 1.0, work.linked.shrunk, uc)
-    add_applied(links.blocks, scores, 1.0, work.linked.passed, uc)
+    add_applied(links.blocks, modes, 1.0, linked.shrunk, uc)
+    add_applied(links.blocks, scores, 1.0, linked.passed, uc)
     for c in range(len(cc)):
         for d in range(c + 1):
             cc[c, d] -= dot(uc[c], modes[d])
     for i in range(len(zc)):
         take_off(links, zc[i], zu[i], modes)
     assign(uc, 1.0, scores)
-    return rise
 
 
 @helper_in_place
@@ -172,10 +188,15 @@ def solve(
     fill_directions(theta, basis, pairs, factor, work.directions, work.sizes)
     assign(work.products.flat, 1.0, products)
     logarithm = 0.0
-    for column in range(work.shape.first, work.shape.first + work.shape.q):
-        logarithm += absorb(links, work, factor, column)
+    for j in range(work.shape.first, work.shape.first + work.shape.q):
+        column = factor[work.shape.first :, j]
+        logarithm += absorb(work.products, column, work.along)
+        if links is not None:
+            absorb_linked(links, work.products, column, work.along, work.linked.entries)
     if links is not None:
-        logarithm += solve_linked(links, work, theta, basis, pairs)
+        coordinates = theta, basis, pairs, work.directions, work.sizes
+        logarithm += pass_through(links.blocks, work.products.uu, coordinates, work.linked)
+        solve_linked(links, work.products, work.linked)
     return logarithm
 
 

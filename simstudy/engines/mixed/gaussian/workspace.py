@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from simstudy.core import Floats
+from simstudy.engines.mixed.gaussian.blocks import matrix_room
 from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.products import Products, Shape, products_of
 from simstudy.numerics.compiled import helper
 from simstudy.numerics.simd.lanes import unfilled_numbers
+from simstudy.numerics.simd.views import view
 
 
 class Linked(NamedTuple):
@@ -43,12 +43,12 @@ def linked_room(links: Links | None, shape: Shape, pairs: int) -> Linked | None:
         return None
     by_pair = pairs, shape.m, shape.effects
     return Linked(
-        unfilled_numbers(shape.size),
-        unfilled_numbers(shape.size),
-        unfilled_numbers(shape.size),
+        matrix_room(shape.size),
+        matrix_room(shape.size),
+        matrix_room(shape.size),
         unfilled_numbers(shape.entries),
-        unfilled_numbers(pairs * shape.m * shape.effects).reshape(by_pair),
-        unfilled_numbers(pairs * shape.m * shape.effects).reshape(by_pair),
+        view(unfilled_numbers(pairs * shape.m * shape.effects), 0, by_pair),
+        view(unfilled_numbers(pairs * shape.m * shape.effects), 0, by_pair),
     )
 
 
@@ -59,11 +59,11 @@ def workspace(links: Links | None, shape: Shape, pairs: int, slots: int) -> Work
         shape,
         products_of(shape),
         linked_room(links, shape, pairs),
-        unfilled_numbers((q + m + 1) * count).reshape((q + m + 1, count)),
-        unfilled_numbers(q * q * count).reshape((q, q, count)),
-        unfilled_numbers(3 * q * q * count).reshape((3, q, q, count)),
-        np.empty((3, pairs, pairs)),
-        np.empty((pairs, pairs)),
-        np.empty((pairs, slots)),
-        np.empty(slots),
+        view(unfilled_numbers((q + m + 1) * count), 0, (q + m + 1, count)),
+        view(unfilled_numbers(q * q * count), 0, (q, q, count)),
+        view(unfilled_numbers(3 * q * q * count), 0, (3, q, q, count)),
+        view(unfilled_numbers(3 * pairs * pairs), 0, (3, pairs, pairs)),
+        view(unfilled_numbers(pairs * pairs), 0, (pairs, pairs)),
+        view(unfilled_numbers(pairs * slots), 0, (pairs, slots)),
+        unfilled_numbers(slots),
     )
