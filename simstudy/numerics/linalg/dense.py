@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.compiled import helper, helper_in_place, kernel
 
 
 @helper
@@ -117,19 +117,40 @@ def solve_cholesky(root: Floats, b: Floats) -> None:
             b[k] -= root[i, k] * x
 
 
-@helper
-def inverse_transpose(root: Floats) -> Floats:
-    """Return U, the transposed inverse of the lower triangle L of `root`: U U' = (L L')^-1."""
-    n = len(root)
-    out = np.zeros((n, n))
-    for i in range(n):
+@helper_in_place
+def invert_transposed(root: Floats, out: Floats) -> None:
+    """Write U, the transposed inverse of the lower triangle L of `root`: U U' = (L L')^-1.
+
+    `out` must hold zeros below its diagonal.
+    """
+    for i in range(len(root)):
         inverse = 1 / root[i, i]
         out[i, i] = inverse
         for j in range(i):
             total = 0.0
-            for k in range(i):
-                total += root[i, k] * out[j, k]
-            out[j, i] = -total * inverse
+            for k in range(j, i):
+                total -= root[i, k] * out[j, k]
+            out[j, i] = total * inverse
+
+
+@helper
+def inverse_transpose(root: Floats) -> Floats:
+    out = np.zeros((len(root), len(root)))
+    invert_transposed(root, out)
+    return out
+
+
+@kernel
+def solve_triangular(roots: Floats, matrices: Floats) -> Floats:
+    """Return each root's inverse times its matrix (R, n, n). Both are upper triangular."""
+    out = np.zeros(matrices.shape)
+    for r in range(len(roots)):
+        for j in range(roots.shape[1]):
+            for i in range(j, -1, -1):
+                rest = matrices[r, i, j]
+                for k in range(i + 1, j + 1):
+                    rest -= roots[r, i, k] * out[r, k, j]
+                out[r, i, j] = rest / roots[r, i, i]
     return out
 
 

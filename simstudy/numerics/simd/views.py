@@ -9,6 +9,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from simstudy.core import Floats
+from simstudy.numerics.compiled import helper
+from simstudy.numerics.simd.lanes import unfilled_numbers
+
 
 def _view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     whole = context.make_array(signature.args[0])(context, builder, arguments[0])
@@ -36,3 +40,13 @@ def view(_: Any, array: Any, start: Any, shape: Any) -> Any:
     """Return the numbers of a contiguous array from `start` on, in a shape. It checks no bounds."""
     kind = types.Array(array.dtype, len(shape), "C")
     return kind(array, types.intp, types.UniTuple(types.intp, len(shape))), _view
+
+
+@helper
+def room(*shape: int) -> Floats:
+    """Return an array that starts a cache line, with whatever its memory held."""
+    size = 1
+    for length in shape:
+        size *= length
+    out: Floats = view(unfilled_numbers(size), 0, shape)
+    return out

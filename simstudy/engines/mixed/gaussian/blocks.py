@@ -118,13 +118,13 @@ def sandwich(blocks: Blocks, left: Floats, matrix: Floats, right: Floats, out: F
     for u in range(len(slot)):
         reach = max(reach, width[u] - 1)
     length = padded(len(slot) + 2 * reach + WIDTH)
-    room = unfilled_numbers((2 * reach + 2) * length)
-    clear(room)
-    bands = view(room, length, (2 * reach + 1, length))
+    memory = unfilled_numbers((2 * reach + 2) * length)
+    clear(memory)
+    bands = view(memory, length, (2 * reach + 1, length))
     for v in range(len(slot)):
         for k in range(lead[v], lead[v] + width[v]):
             bands[reach + k - v, v] = right[slot[v], slot[k]]
-    _fill_sandwich(blocks, left, matrix, bands, room, out)
+    _fill_sandwich(blocks, left, matrix, bands, memory, out)
 
 
 @helper_in_place

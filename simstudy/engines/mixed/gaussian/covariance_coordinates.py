@@ -144,8 +144,8 @@ def covers_cone(structure: Structure, theta: Floats, basis: Floats, gradient: Fl
     The zeros of D must come last, or some directions lack a coordinate; and the gradient must be
     semidefinite in the whole space that they span, not only along its axes.
     """
-    i, j = structure.plan.pairs.T
-    empty, good = theta[:, i == j] == 0, np.ones(len(theta), bool)
+    empty = theta[:, structure.is_variance] == 0
+    good = np.ones(len(theta), bool)
     for block in (block for block in structure.blocks if block.stop - block.start > 1):
         null = empty[:, block]
         good &= ~(null[:, :-1] & ~null[:, 1:]).any(axis=1)

@@ -30,11 +30,11 @@ from simstudy.engines.mixed.gaussian.links import (
     times_matrix,
 )
 from simstudy.engines.mixed.gaussian.products import Shape
-from simstudy.engines.mixed.gaussian.workspace import Work
+from simstudy.engines.mixed.gaussian.solve import Work
 from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
-from simstudy.numerics.simd.lanes import clear, unfilled_numbers
+from simstudy.numerics.simd.lanes import clear
 from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from, sum_of
-from simstudy.numerics.simd.views import view
+from simstudy.numerics.simd.views import room
 
 
 @helper_in_place
@@ -159,7 +159,7 @@ def add_reaching(
     start, stop = first_pairs(shape, pairs)
     change = matrix_room(blocks.size)
     onward = matrix_room(blocks.size)
-    shrunk = view(unfilled_numbers((stop - start) * len(change)), 0, (stop - start, len(change)))
+    shrunk = room(stop - start, len(change))
     for a in range(start, stop):
         fill_change(links, zu, pairs[a, 0] - shape.first, pairs[a, 1] - shape.first, change)
         multiply(blocks, passed, change, onward)

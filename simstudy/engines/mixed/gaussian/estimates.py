@@ -17,7 +17,7 @@ from simstudy.engines.mixed.gaussian.search import Optimum
 from simstudy.engines.mixed.inference.effects import Table
 from simstudy.engines.mixed.inference.sampled_predictors import covariance_of_levels
 from simstudy.engines.mixed.model.sample import Matrices
-from simstudy.numerics.compiled import kernel
+from simstudy.numerics.linalg.dense import solve_triangular
 from simstudy.numerics.optimise.query import End
 from simstudy.numerics.statistics import Z_95, quadratic_forms
 from simstudy.numerics.variance_intervals import Variances, share_limits
@@ -37,20 +37,6 @@ class Part(NamedTuple):
     linearised: Linearised
 
 
-@kernel
-def _divided(roots: Floats, matrices: Floats) -> Floats:
-    """Return each root's inverse times its matrix. Both are upper triangular."""
-    out = np.zeros(matrices.shape)
-    for r in range(len(roots)):
-        for j in range(roots.shape[1]):
-            for i in range(j, -1, -1):
-                rest = matrices[r, i, j]
-                for k in range(i + 1, j + 1):
-                    rest -= roots[r, i, k] * out[r, k, j]
-                out[r, i, j] = rest / roots[r, i, i]
-    return out
-
-
 class Solution:
     """What follows from the point at which each fit stopped."""
 
@@ -64,7 +50,7 @@ class Solution:
         root = objective.facts.fixed_root[objective.sets]
         self.counts = data.counts.T[objective.sets]
         self.rows = self.df + objective.reml * len(structure.fixed)
-        self.whitener = _divided(root, point.whitener)
+        self.whitener = solve_triangular(root, point.whitener)
         with np.errstate(all="ignore"):
             squares = np.where(np.isnan(found.value), np.nan, self.whitener[:, -1, -1] ** -2)
             self.fixed = -self.whitener[:, :-1, -1] / self.whitener[:, -1:, -1]
@@ -74,8 +60,9 @@ class Solution:
         for c in range(len(structure.fixed) if objective.reml else 0):
             self.deviance += 2 * np.log(root[:, c, c])
         self.relative = point.factor @ point.factor.mT  # P
-        random_root = objective.facts.random_root[objective.sets]
-        self.to_own_units = _divided(random_root, 0 * random_root + np.eye(len(structure.slots)))
+        self.random_root = objective.facts.random_root[objective.sets]
+        identity = 0 * self.random_root + np.eye(len(structure.slots))
+        self.to_own_units = solve_triangular(self.random_root, identity)
         self.pairs = len(structure.pairs)
         i, j = structure.plan.pairs.T
         self.parameters = np.hstack([self.relative[:, i, j], point.theta[:, self.pairs :]])
@@ -128,7 +115,7 @@ class Solution:
         """tr(V^-1 V_a), what the fixed effects leave of it under ML, and tr(V^-1 V_a V^-1 V_b)."""
         point = self.found.point
         trace = point.trace
-        taken = np.einsum("racc->ra", point.quadratics[..., :-1, :-1]) * (not self.objective.reml)
+        taken = point.fixed_trace * (not self.objective.reml)
         pairwise = point.expected + trace[:, None] * trace[..., None] / self.df[:, None, None]
         return trace[:, None], (trace - taken)[:, None], pairwise
 
@@ -161,7 +148,7 @@ class Solution:
         residual = self.structure.residual
         i, j = self.structure.plan.pairs.T
         back = self.to_own_units
-        root = self.objective.facts.random_root[self.objective.sets]
+        root = self.random_root
         entries = [(0, 0)] if residual.has_one_variance else residual.entries
         weights = np.zeros((len(back), len(i) + len(entries), len(i)))
         directions = weights.copy()

@@ -17,10 +17,9 @@ from simstudy.engines.mixed.gaussian.covariance_coordinates import add_curvature
 from simstudy.engines.mixed.gaussian.derivatives import differentiate
 from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.products import Reduced
-from simstudy.engines.mixed.gaussian.solve import solve, whiten
-from simstudy.engines.mixed.gaussian.workspace import Work, workspace
+from simstudy.engines.mixed.gaussian.solve import Work, solve, whiten, workspace
 from simstudy.numerics.compiled import compact_kernel, helper_in_place
-from simstudy.numerics.linalg.dense import cholesky
+from simstudy.numerics.linalg.dense import cholesky, invert_transposed
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd.padded import dot
 from simstudy.numerics.simd.views import view
@@ -44,22 +43,16 @@ class Point(NamedTuple):
 
     @classmethod
     def blank(cls, count: int, a: int, q: int, m: int, units: int) -> "Point":
-        shapes: list[tuple[int, ...]] = [
-            (a,),
-            (q, q),
-            (q, q),
-            (a, a),
-            (m, m),
-            (a, m, m),
-            (a,),
-            (a,),
-            (a, a),
-            (a,),
-        ]
+        shapes = [(a,), (q, q), (q, q), (a, a), (m, m), (a, m, m), (a,), (a,), (a, a), (a,)]
         shapes += [(units, q), (units, q, q)]
         point = cls(*(np.zeros((count, *shape)) for shape in shapes))
         point.jacobian[:] = np.eye(a)
         return point
+
+    @property
+    def fixed_trace(self) -> Floats:
+        """The fixed effects' part of tr(V^-1 V_a)."""
+        return np.asarray(np.einsum("racc->ra", self.quadratics[..., :-1, :-1]))
 
 
 @helper_in_place
@@ -147,15 +140,9 @@ def profile(cc: Floats, logarithm: float, reml: bool, n: float, point: Point, r:
     if not (math.isfinite(logarithm) and cholesky(cc) > 0):
         return math.nan
     value = logarithm + n * (1 + math.log(2 * math.pi * cc[-1, -1] ** 2 / n))
-    whitener = point.whitener[r]
-    for c in range(len(cc)):
-        value += 2 * math.log(cc[c, c]) if reml and c < len(cc) - 1 else 0.0
-        whitener[c, c] = 1 / cc[c, c]
-        for d in range(c):
-            total = 0.0
-            for k in range(d, c):
-                total -= cc[c, k] * whitener[d, k]
-            whitener[d, c] = total * whitener[c, c]
+    for c in range(len(cc) - 1 if reml else 0):
+        value += 2 * math.log(cc[c, c])
+    invert_transposed(cc, point.whitener[r])
     for a in range(point.trace.shape[1]):
         point.trace[r, a] = 0.0
     quadratics = view(point.quadratics[r], 0, (point.quadratics[r].size,))

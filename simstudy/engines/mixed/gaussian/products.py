@@ -39,7 +39,7 @@ from simstudy.numerics.compiled import (
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.simd.lanes import clear, unfilled_numbers
 from simstudy.numerics.simd.padded import assign, long_dot, padded
-from simstudy.numerics.simd.views import view
+from simstudy.numerics.simd.views import room, view
 
 OWN_SHARE = 0.02  # of a column's sum of squares, below which C is orthonormalised
 TINY = 1e-100  # and likewise for the size of that part
@@ -198,8 +198,8 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
             continue
         mark_nesting(cells.units, counts, facts.inside[begin])
         products = products_of(shape)
-        c = view(unfilled_numbers(m * padded(rows)), 0, (m, padded(rows)))
-        z = view(unfilled_numbers(slots * padded(rows)), 0, (slots, padded(rows)))
+        c = room(m, padded(rows))
+        z = room(slots, padded(rows))
         for r in range(begin, end):
             for k in range(len(counts)):
                 for n in range(len(counts)):

@@ -40,9 +40,9 @@ class Optimum(NamedTuple):
     @property
     def on_bound(self) -> Bools:
         """Mark the variances that are zero, and the residuals' coordinates at their limits."""
-        i, j = self.objective.structure.plan.pairs.T
-        own, others = np.hsplit(self.point.theta, [len(i)])
-        return np.hstack([(own == 0) & (i == j), np.abs(others) >= self.objective.bound])
+        is_variance = self.objective.structure.is_variance
+        own, others = np.hsplit(self.point.theta, [len(is_variance)])
+        return np.hstack([(own == 0) & is_variance, np.abs(others) >= self.objective.bound])
 
 
 class Search:
@@ -62,7 +62,7 @@ class Search:
             culprit=np.full(count, -1),
             covariance=np.full((count, a, a), np.nan),
         )
-        self.diagonal = np.equal(*structure.plan.pairs.T)
+        self.diagonal = structure.is_variance
         self.units = counts.T[objective.sets][:, np.array(structure.owners, int)]  # of each slot
 
     def answer(self, fits: Ints, query: Query) -> None:
@@ -98,12 +98,9 @@ class Search:
     def may_be_multimodal(self) -> Bools:
         """Say where the likelihood may have several maxima, from the traces at the start."""
         point = self.found.point
-        trace = point.trace + self.objective.reml * np.einsum(
-            "racc->ra", point.quadratics[..., :-1, :-1]
-        )
-        effective = (trace**2 / np.maximum(point.unadjusted, 1e-300))[
-            :, np.flatnonzero(self.diagonal)
-        ]
+        trace = point.trace + self.objective.reml * point.fixed_trace
+        effective = (trace**2 / np.maximum(point.unadjusted, 1e-300))[:, : self.pairs]
+        effective = effective[:, self.diagonal]
         few_rows = self.objective.df - self.units.sum(axis=1) < FEW_UNITS
         uneven = (effective < UNEQUAL * self.units) | few_rows[:, None]
         return (uneven & (effective < FEW_UNITS)).any(axis=1)

@@ -8,7 +8,7 @@ M = U'V1^-1 U and S = F (I + F'M F)^-1 F', Woodbury's identity gives
 Derivation: docs/methods/mixed.md, "The inverse of V".
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,8 @@ from simstudy.engines.mixed.gaussian.links import (
     add_scaled,
     take_off,
 )
-from simstudy.engines.mixed.gaussian.products import Products
-from simstudy.engines.mixed.gaussian.workspace import Linked, Work
-from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
+from simstudy.engines.mixed.gaussian.products import Products, Shape, products_of
+from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
 from simstudy.numerics.simd.lanes import (
     SHIFT,
     WIDTH,
@@ -40,13 +39,75 @@ from simstudy.numerics.simd.lanes import (
     read_from,
     splat,
     sqrt,
+    unfilled_numbers,
     write,
     write_from,
 )
 from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from
 from simstudy.numerics.simd.special import log, total
+from simstudy.numerics.simd.views import room
 
 FACTORS = 8  # of a determinant, which are multiplied before a logarithm is taken
+
+
+class Linked(NamedTuple):
+    """What passes through U."""
+
+    shrunk: Floats  # S
+    passed: Floats  # I - M S
+    own: Floats  # U'V^-1 U
+    entries: Floats  # scratch with the pattern of Z'U
+    reach: Floats  # (A, m, effects), U'V1^-1 V_a V^-1 C
+    left: Floats  # (A, m, effects), U's part of what multiplies that
+
+
+class Work(NamedTuple):
+    """Room for one evaluation, which all data sets of one shape use in turn.
+
+    Once solved, `products` has Z'V1^-1 [Z U] and M in zz, zu and uu, and else [Z U C]'V^-1 C.
+    """
+
+    shape: Shape
+    products: Products
+    linked: Any  # Linked, or None without U
+    along: Floats  # (q + m + 1, J), scratch
+    own: Floats  # (q, q, J), the diagonal blocks of Z'V^-1 Z
+    others: Floats  # (3, q, q, J), what multiplies zz in each part of `pairwise`
+    pairwise: Floats  # (3, A, A)
+    exact: Floats  # (A, A), the Hessian
+    directions: Floats  # (A, Q), that the coordinates move
+    sizes: Floats  # (Q,), D
+
+
+@helper
+def linked_room(links: Links | None, shape: Shape, pairs: int) -> Linked | None:
+    if links is None:
+        return None
+    return Linked(
+        matrix_room(shape.size),
+        matrix_room(shape.size),
+        matrix_room(shape.size),
+        unfilled_numbers(shape.entries),
+        room(pairs, shape.m, shape.effects),
+        room(pairs, shape.m, shape.effects),
+    )
+
+
+@helper
+def workspace(links: Links | None, shape: Shape, pairs: int, slots: int) -> Work:
+    q, m, count = shape.q, shape.m, shape.units
+    return Work(
+        shape,
+        products_of(shape),
+        linked_room(links, shape, pairs),
+        room(q + m + 1, count),
+        room(q, q, count),
+        room(3, q, q, count),
+        room(3, pairs, pairs),
+        room(pairs, pairs),
+        room(pairs, slots),
+        unfilled_numbers(slots),
+    )
 
 
 @helper_in_place

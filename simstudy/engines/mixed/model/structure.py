@@ -48,6 +48,7 @@ class Structure:
         ]
         pairs = np.array(self.pairs, np.int64).reshape(-1, 2)
         self.plan = Plan(np.array(bounds), np.array(blocks), pairs)
+        self.is_variance = pairs[:, 0] == pairs[:, 1]
         self.residual = Residual(formula, levels)
         has_residual = self.residual.has_one_variance or self.residual.is_latent
         self.has_shares = bool(self.groupings) and has_residual

@@ -12,8 +12,7 @@ from simstudy.engines.mixed.gaussian.derivatives import add_quadratics, first_pa
 from simstudy.engines.mixed.gaussian.likelihood import Point
 from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.small_samples.satterthwaite import Satterthwaite
-from simstudy.engines.mixed.gaussian.solve import solve, whiten
-from simstudy.engines.mixed.gaussian.workspace import Work, workspace
+from simstudy.engines.mixed.gaussian.solve import Work, solve, whiten, workspace
 from simstudy.engines.mixed.inference.effects import Reference
 from simstudy.numerics.compiled import helper, helper_in_place, kernel
 from simstudy.numerics.simd.lanes import clear
