@@ -62,8 +62,11 @@ class KernelCache:
             raise TypeError(f"{self.function.__name__} holds an address. Pass it as an argument.")
         file = self._file(signature, result.codegen)
         partial = file.with_name(uuid.uuid4().hex)
+        *compiled, environments = result._reduce()
+        # An environment without constants is never read, and loading it would import its module.
+        needed = tuple(environment for environment in environments if environment.consts)
         try:
-            partial.write_bytes(serialize.dumps(result._reduce()))
+            partial.write_bytes(serialize.dumps((*compiled, needed)))
             partial.replace(file)
         except OSError:  # a full disk costs the next process its compile time, and no more
             partial.unlink(missing_ok=True)
