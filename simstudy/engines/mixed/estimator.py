@@ -24,7 +24,6 @@ from simstudy.core import (
     check_truth_names,
 )
 from simstudy.engines.mixed.gaussian.fitted import GaussianFitted
-from simstudy.engines.mixed.generalised.fitted import GeneralisedFitted, approximation
 from simstudy.engines.mixed.inference.fitted import Fitted
 from simstudy.engines.mixed.inference.hypotheses import Hypotheses
 from simstudy.engines.mixed.model.sample import Sample
@@ -35,7 +34,6 @@ from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.resampling import MixedResampling
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.engines.mixed.truth import nesting
-from simstudy.engines.mixed.truth.families import family_truth
 from simstudy.engines.mixed.truth.nesting import term_meaning
 from simstudy.engines.mixed.truth.true_values import truth_of
 from simstudy.models.formula.design import Header, declared_levels
@@ -52,7 +50,12 @@ def may_be_factor(atom: Atom) -> bool:
 
 
 def family_of(settings: ModelSettings) -> type[Fitted]:
-    return GaussianFitted if settings.family == "gaussian" else GeneralisedFitted
+    """Other families are imported on demand, which spares a normal outcome's first run."""
+    if settings.family == "gaussian":
+        return GaussianFitted
+    from simstudy.engines.mixed.generalised.fitted import GeneralisedFitted
+
+    return GeneralisedFitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class MixedEstimator(Estimator):
 
     def __post_init__(self) -> None:
         check_columns(self.formula.variables, self.columns)
-        _ = self.approximation  # which checks the structure, and the quadrature
+        _ = self.structure, self.approximation  # which check the formula and the quadrature
         if self.settings.truth and not self.sample:
             self._check_truth()
         if self.declared and self.settings.contrasts:
@@ -98,6 +101,10 @@ class MixedEstimator(Estimator):
 
     @property
     def approximation(self) -> str:
+        if self.settings.family == "gaussian":
+            return ""
+        from simstudy.engines.mixed.generalised.fitted import approximation
+
         return approximation(self.structure, self.settings)
 
     def _names_of(self, structure: Structure) -> tuple[str, ...]:
@@ -192,6 +199,8 @@ class MixedEstimator(Estimator):
         if not isinstance(population, MixedPopulation):
             truth = Truth(reasons=dict.fromkeys(names, "another engine's population gives none"))
         elif self.declared and {self.settings.family, population.settings.family} != {"gaussian"}:
+            from simstudy.engines.mixed.truth.families import family_truth
+
             truth = family_truth(self.structure, self.settings, population)
         elif self.declared:
             truth = truth_of(self.structure, population, self.settings.explained)

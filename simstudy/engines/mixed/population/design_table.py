@@ -6,8 +6,10 @@ other predictors are then drawn on it, and the outcome last.
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +23,19 @@ Key = frozenset[str]  # the levels whose units two rows share
 MAX_CROSSED = 6
 
 
-class Level(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Level:
     """The units of one level, numbered through all the data sets of a batch."""
 
     counts: Ints  # (R,)
     sizes: Ints  # how many of them each unit above holds: a parent, a cell or a whole data set
-    of_rows: Any  # each row's unit; for the rows themselves, a slice of all
+    units: Any  # `of_rows`, unless `ends` give them
     ends: Ints | None = None  # the row after each unit's last, if units are known to be in order
+
+    @cached_property
+    def of_rows(self) -> Any:
+        """Each row's unit; for the rows themselves, a slice of all."""
+        return self.units if self.ends is None else owners(np.diff(self.ends, prepend=0))
 
     def normal(self, streams: Streams) -> Floats:
         """Draw a standard normal number for each unit."""
@@ -37,7 +45,7 @@ class Level(NamedTuple):
 
     def spread(self, values: Floats, out: Floats) -> None:
         """Give each row the value of its unit."""
-        if isinstance(self.of_rows, slice):
+        if isinstance(self.units, slice):
             out[:] = values
         else:
             values.take(self.of_rows, out=out, mode="clip")  # any other mode fills a copy first
@@ -87,9 +95,12 @@ class DesignTable(dict[str, Level]):
     def number_units(self, name: str, out: Floats, are_alike: bool) -> None:
         """Write each row's unit, counted from 1 in its data set."""
         level, rows = self[name], self[ROW].counts
-        _number_units(level.of_rows, level.counts, rows[: 1 if are_alike else None], out)
         if are_alike:
-            out[rows[0] :].reshape(-1, rows[0])[:] = out[: rows[0]]
+            if level.ends is not None:
+                level = replace(level, ends=level.ends[: level.counts[0]])  # the first data set's
+            out.reshape(-1, rows[0])[:] = level.of_rows[: rows[0]] + 1.0
+        else:
+            _number_units(level.of_rows, level.counts, rows, out)
 
     def combined(self, names: Iterable[str]) -> Level:
         """Return the combinations of some levels' units that occur."""
@@ -228,7 +239,7 @@ class Units:
         rows = levels[ROW].sizes  # of each unit, from the lowest level up
         for name in self.names[::-1]:
             sizes = levels[name].sizes
-            levels[name] = levels[name]._replace(of_rows=owners(rows), ends=rows.cumsum())
+            levels[name] = replace(levels[name], units=None, ends=rows.cumsum())
             rows = np.add.reduceat(rows, sizes.cumsum() - sizes)
         return DesignTable(levels)
 

@@ -16,7 +16,7 @@ class Term(NamedTuple):
 
     column: Floats  # empty for a column of ones
     coefficients: Floats
-    units: Ints = np.empty(0, np.int64)  # of each row; empty for a fixed effect
+    units: Ints = np.empty(0, np.int64)  # of each row; empty for a fixed effect, or with `ends`
     ends: Ints = np.empty(0, np.int64)  # the row after each unit's last, if they are in order
 
 
@@ -31,17 +31,30 @@ def _add_multiple(out: Floats, column: Floats, coefficient: float, start: int, s
 
 
 @helper_in_place
+def _unit_of(row: int, ends: Ints) -> int:
+    low = 0
+    high = len(ends)
+    while low < high:
+        middle = (low + high) >> 1
+        if ends[middle] <= row:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@helper_in_place
 def _add_term(out: Floats, term: Term, start: int, stop: int) -> None:
     column, coefficients, units, ends = term
-    if not len(units):
-        _add_multiple(out, column, coefficients[0], start, stop)
-    elif len(ends):
-        unit = units[start]
+    if len(ends):
+        unit = _unit_of(start, ends)
         while start < stop:
             end = min(ends[unit], stop)
             _add_multiple(out, column, coefficients[unit], start, end)
             start = end
             unit += 1
+    elif not len(units):
+        _add_multiple(out, column, coefficients[0], start, stop)
     else:
         for t in range(np.uint64(start), np.uint64(stop)):
             out[t] += (column[t] if len(column) else 1.0) * coefficients[np.uint64(units[t])]

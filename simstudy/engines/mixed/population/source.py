@@ -333,8 +333,11 @@ class MixedPopulation:
         for k, key in enumerate(self.keys):
             level = self._level(table, key)
             slots = range(*structure.plan.bounds[k : k + 2])
-            units = np.arange(len(out)) if isinstance(level.of_rows, slice) else level.of_rows
-            ends = units[:0] if level.ends is None else level.ends
+            units = ends = np.empty(0, np.int64)
+            if level.ends is not None:
+                ends = level.ends
+            else:
+                units = np.arange(len(out)) if isinstance(level.units, slice) else level.units
             drawn = [level.normal(streams) for _ in slots]
             for s, weights in zip(slots, self.roots[k], strict=True):
                 scores: Any = sum(w * own for w, own in zip(weights, drawn, strict=True) if w)
