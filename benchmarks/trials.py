@@ -6,8 +6,10 @@ The folder has the scripts that time the peers: glmm.R, and mcpower_mixed.py.
 """
 
 import argparse
+import compileall
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,7 +18,9 @@ from typing import Any
 from common import ONE_THREAD, machine
 
 import simstudy
+from simstudy import run
 
+REPLICATIONS = 10_000
 REPEATS = 3  # of which the quickest counts, for MCPower too
 EMERGENCE = {
     "syntax": "y ~ time + (time | team) + (1 | team:member)",
@@ -54,21 +58,24 @@ IN_MCPOWER = {
 }
 
 
-def ours(population: dict[str, Any], model: dict[str, Any], replications: int) -> float:
+def timed(population: dict[str, Any], model: dict[str, Any], replications: int) -> float:
     """Return the seconds to draw, fit, test and store one data set."""
     design = {
         "seed": 1,
         "populations": {"p": {"engine": "mixed", **population}},
         "models": {"m": {"engine": "mixed", "syntax": population["syntax"], **model}},
     }
-    times = []
-    for count in (50, *[replications] * REPEATS):  # the first loads the kernels
-        with tempfile.TemporaryDirectory() as folder:
-            started = time.process_time()
-            results = simstudy.run(design, folder, 1, count, progress=False)
-            times.append((time.process_time() - started) / count)
-            assert results.convergence()["converged"].item() == 1
-    return min(times[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.process_time()
+        results = run(design, folder, 1, replications, progress=False)
+        seconds = time.process_time() - started
+        assert results.convergence()["converged"].item() == 1
+    return seconds / replications
+
+
+def ours(population: dict[str, Any], model: dict[str, Any], replications: int) -> float:
+    timed(population, model, 50)  # which loads the kernels
+    return min(timed(population, model, replications) for _ in range(REPEATS))
 
 
 def theirs(*command: object) -> float:
@@ -84,21 +91,35 @@ def show(name: str, own: float, peer: str, seconds: float, target: int) -> None:
     )
 
 
+def against_mcpower(python: str, script: Path) -> None:
+    """Each side also starts afresh, in turns, and is timed from after its package's import."""
+    compileall.compile_dir(Path(simstudy.__file__).parent, quiet=1)  # as installing it does
+    for name, population in IN_MCPOWER.items():
+        warm = ours(population, {}, REPLICATIONS)
+        commands = (python, script, name, REPLICATIONS), (sys.executable, __file__, "--first", name)
+        turns = [[theirs(*command) for command in commands] for _ in range(REPEATS)]
+        peer, first = map(min, zip(*turns, strict=True))
+        show(name, warm, "MCPower", peer, 2)
+        show(f"{name}, a process's first run", first, "MCPower", peer, 2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rscript", default="Rscript", help="with nlme, lmerTest and pbkrtest")
     parser.add_argument("--peers", type=Path, default=Path(__file__).parents[2] / "shared/peers")
     parser.add_argument("--mcpower", help="a Python with MCPower")
+    parser.add_argument("--first", choices=IN_MCPOWER, help="only print this one's first run")
     arguments = parser.parse_args()
+    if arguments.first:
+        print(timed(IN_MCPOWER[arguments.first], {}, REPLICATIONS))
+        return
     os.environ.update(ONE_THREAD)
     print(machine())
     for name, (population, model, peer, target) in IN_R.items():
         seconds = theirs(arguments.rscript, arguments.peers / "glmm.R", name, 40)
-        show(name, ours(population, model, 10_000), peer, seconds, target)
-    for name, population in IN_MCPOWER.items() if arguments.mcpower else ():
-        command = arguments.mcpower, arguments.peers / "mcpower_mixed.py", name, 10_000
-        seconds = min(theirs(*command) for _ in range(REPEATS))
-        show(name, ours(population, {}, 10_000), "MCPower", seconds, 2)
+        show(name, ours(population, model, REPLICATIONS), peer, seconds, target)
+    if arguments.mcpower:
+        against_mcpower(arguments.mcpower, arguments.peers / "mcpower_mixed.py")
 
 
 if __name__ == "__main__":
