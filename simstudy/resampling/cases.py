@@ -36,15 +36,19 @@ def cases_of(batch: Batch, units: Units, columns: tuple[str, ...]) -> Resampler:
 def _rows(batch: Batch, units: Units, columns: tuple[str, ...], picks: Ints) -> Columns:
     sizes = np.diff(units.bounds)[picks.ravel()]
     bounds = np.r_[0, np.cumsum(sizes)]
-    places = np.arange(bounds[-1]) + np.repeat(units.bounds[picks.ravel()] - bounds[:-1], sizes)
-    replaced = {}
-    for name in units.renumbered:
-        ranks = _ranks(batch.codes(name)[units.rows])
-        copies = np.repeat(np.tile(np.arange(picks.shape[1]), len(picks)), sizes)
-        replaced[name] = copies * len(ranks) + ranks[places]
-    offsets = bounds[:: picks.shape[1]].copy()
-    return batch.take(units.rows[places], offsets, replaced=replaced, columns=columns).arrays
+    places = np.repeat(units.bounds[picks.ravel()] - bounds[:-1], sizes)
+    places += np.arange(bounds[-1])
+    ranks = {name: _ranks(batch.codes(name)[units.rows], units.bounds) for name in units.renumbered}
+    pool = batch.take(units.rows, units.bounds[[0, -1]], replaced=ranks, columns=columns)
+    rows = pool.take(places, bounds[:: picks.shape[1]].copy()).arrays
+    copies = np.tile(np.arange(picks.shape[1], dtype=float) * len(units.rows), len(picks))
+    for name, values in zip(columns, rows.values, strict=True):
+        if name in ranks:
+            values += np.repeat(copies, sizes)
+    return rows
 
 
-def _ranks(codes: Floats) -> Floats:
-    return np.where(np.isnan(codes), np.nan, np.unique(codes, return_inverse=True)[1])
+def _ranks(codes: Floats, bounds: Ints) -> Floats:
+    """Count from each unit's least, so that a balanced design's resamples all have one layout."""
+    ranks = np.where(np.isnan(codes), np.nan, np.unique(codes, return_inverse=True)[1])
+    return np.asarray(ranks - np.repeat(np.fmin.reduceat(ranks, bounds[:-1]), np.diff(bounds)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy.core import (
+    CONVERGED,
     Batch,
     Floats,
     InputError,
@@ -15,8 +16,11 @@ from simstudy.core import (
     Resampling,
     Scheme,
     Streams,
+    Truth,
     Units,
 )
+from simstudy.engines.mixed.gaussian.fitted import GaussianFitted
+from simstudy.engines.mixed.inference.hypotheses import Hypotheses
 from simstudy.engines.mixed.model.links import LINKS
 from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
@@ -26,7 +30,7 @@ from simstudy.engines.mixed.population.given.rows import numbered
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.models.formula.parser import RESIDUAL, Formula
 from simstudy.sampling.normal import semidefinite_root
-from simstudy.sampling.ziggurat import standard_normal
+from simstudy.sampling.ziggurat import add_normal, standard_normal
 
 LEAST_IN_ARM = 4  # units. Finer strata would hide much of the variation between them.
 # The settings that leave a model's residuals normal, independent and of one variance.
@@ -66,6 +70,20 @@ class MixedResampling(Resampling):
     @property
     def columns(self) -> tuple[str, ...]:
         return self.formula.variables
+
+    def estimates(self, resamples: Batch, truth: Truth) -> Floats | None:
+        """Spare a linear model's resamples their errors, intervals and tests."""
+        structure, settings = self.structure, self.settings
+        if structure is None or settings.family != "gaussian" or settings.explained:
+            return None
+        hypotheses = Hypotheses(structure, settings.contrasts)
+        fitted = GaussianFitted(hypotheses, Sample(resamples, self.formula), settings)
+        singles = (fitted.solution.fixed[:, None] @ hypotheses.singles.T)[:, 0]
+        ends = np.cumsum([len(structure.fixed), len(settings.contrasts)])
+        fixed, contrasts, _ = np.hsplit(singles, ends)
+        others = (part.linearised.est for part in fitted.solution.parts)
+        est = fitted.spread(np.hstack([fixed, *others, contrasts]))
+        return np.where(np.isin(fitted.status, CONVERGED)[:, None], est, np.nan)
 
     def _sample(self, batch: Batch) -> Sample:
         return batch.once((MixedResampling, self.formula), lambda: Sample(batch, self.formula))
@@ -145,6 +163,7 @@ class MixedResampling(Resampling):
         root = semidefinite_root(covariance)
         rows = np.arange(*batch.arrays.offsets[r : r + 2])
         used = slice(None) if isinstance(sample.rows, slice) else sample.rows[own] - rows[0]
+        unused = np.delete(np.arange(len(rows)), used)
         columns = tuple(dict.fromkeys(self.columns + (general.columns if general else ())))
         is_normal = self.formula.family == "gaussian"
         if np.isnan([values[name] for name in structure.residual.names]).any():
@@ -155,16 +174,20 @@ class MixedResampling(Resampling):
         def draw(stream: np.random.Generator, count: int) -> Batch:
             y = np.tile(expected, (count, 1))
             if is_normal:
-                y += np.sqrt(values[f"var({RESIDUAL})"]) * standard_normal(stream, y.shape)
+                sd = np.sqrt(values[f"var({RESIDUAL})"])
+                add_normal(Streams([stream]), np.array([y.size]), y.reshape(-1), sd)
             for k in range(len(structure.groupings)):
                 slots = slice(*structure.plan.bounds[k : k + 2])
                 shape = slots.stop - slots.start, count * int(data.counts[k, r])
                 effects = root[slots, slots] @ standard_normal(stream, shape)
-                for effect, column in zip(effects, design[data.random[slots]], strict=True):
-                    y += effect.reshape(count, -1).take(data.units[k, own], axis=1) * column
+                for effect, place in zip(effects, data.random[slots], strict=True):
+                    term = effect.reshape(count, -1).take(data.units[k, own], axis=1)
+                    y += term if place < 0 else np.multiply(term, design[place], out=term)
             drawn = [y] if is_normal else discrete(y, stream)
-            outcomes = np.full((len(drawn), count, len(rows)), np.nan)
-            outcomes[..., used] = drawn
+            outcomes = np.empty((len(drawn), count, len(rows)))
+            outcomes[..., unused] = np.nan
+            for outcome, own_draws in zip(outcomes, drawn, strict=True):
+                outcome[:, used] = own_draws
             names = (str(atom.column) for atom in self.formula.outcomes)
             replaced = dict(zip(names, outcomes.reshape(len(drawn), -1), strict=False))
             offsets = len(rows) * np.arange(count + 1)

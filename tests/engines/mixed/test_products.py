@@ -134,3 +134,29 @@ def test_a_batch_is_freed_without_collecting_garbage():
 def test_the_quantile_of_t_is_scipys():
     df = np.r_[np.geomspace(0.2, 1e9, 500), 4, np.inf, np.nan, 0, -1]
     assert_allclose(t_quantile(df), special.stdtrit(df, 0.975), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"syntax": "y ~ x + (x | g)", "contrasts": {"sum": {"x": 2, "(Intercept)": 1}}},
+        {"syntax": "y ~ x + (1 | g)", "dispersion": "~ x", "correlation": "ar1(time | g)"},
+    ],
+    ids=["contrast", "residuals"],
+)
+def test_a_resamples_estimates_are_those_of_its_whole_fit(model):
+    population = mixed.population(
+        {
+            "syntax": "y ~ x + (1 | g)",
+            "units": {"g": 12, "row": 4},
+            "predictors": {"x": "row", "time": {"level": "row", "values": [0, 1, 2, 3]}},
+            "values": {"x": 0.3, "var((Intercept)|g)": 0.4},
+        }
+    )
+    batch = population.draw(Streams.numbered(*range(6)))
+    batch.arrays.values[-1, :48] = 1.0  # the first has no variance, and fails
+    estimator = mixed.estimator(model, population.columns)
+    quick = estimator.resampling.estimates(batch, Truth())
+    assert np.isnan(quick[0]).all()
+    assert np.isfinite(quick[1:]).all()
+    assert_array_equal(quick, estimator.fit(batch, Truth()).estimates.est)

@@ -5,7 +5,8 @@ anything proportional to it has that relative variance, and what they add by the
 Derivation: docs/methods/mixed.md, "Standard errors".
 """
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,15 @@ class Linearised(NamedTuple):
 
 
 class Part(NamedTuple):
-    table: Table
+    """Some estimates. Their errors and intervals cost more, and are found on demand."""
+
     linearised: Linearised
+    tabulate: Callable[[], Table]
+
+    @property
+    def table(self) -> Table:
+        with np.errstate(all="ignore"):
+            return self.tabulate()
 
 
 class Solution:
@@ -131,17 +139,16 @@ class Solution:
         kept = np.where(whole == 0, rows[:, None], (directions * left).sum(axis=2) / whole)
         return Variances(est, se, np.where(whole == 0, 0, df), kept)
 
-    def _variances(self, own: Linearised, is_variance: np.ndarray, directions: Floats) -> Part:
+    def _variances(self, own: Linearised, is_variance: np.ndarray, directions: Floats) -> Table:
         """Give variances skewed intervals, and covariances Wald's intervals and tests."""
         table = self._wald(own)
         free = (table.upper - table.est) / Z_95
         lower, upper = self._informed(own.est, free, directions).limits()
-        table = table._replace(
+        return table._replace(
             lower=np.where(is_variance, np.maximum(lower, 0), table.lower),
             upper=np.where(is_variance, upper, table.upper),
             pvalue=np.where(is_variance, np.nan, table.pvalue),
         )
-        return Part(table, own)
 
     def _covariances(self) -> Part:
         """Return those of the random effects, and then any of the residuals."""
@@ -160,7 +167,7 @@ class Solution:
             weights[:, len(i) + 1 :, len(i) :] = np.eye(len(entries) - 1)
         own = self._scaled(weights, 1.0 * (np.arange(weights.shape[1]) == len(i)))
         is_variance = np.array([a == b for a, b in (*self.structure.pairs, *entries)], bool)
-        return self._variances(own, is_variance, self._padded(directions))
+        return Part(own, partial(self._variances, own, is_variance, self._padded(directions)))
 
     def _dispersion(self) -> Part:
         """Return the coefficients of the residuals' log variance."""
@@ -175,7 +182,7 @@ class Solution:
         own = Linearised(est, slopes, np.broadcast_to(residual.constant, est.shape))
         table = self._wald(own)
         table.pvalue[:, residual.constant > 0] = np.nan  # a variance of 1 is no hypothesis
-        return Part(table, own)
+        return Part(own, lambda: table)
 
     def _serial(self) -> Part:
         """Return the autocorrelation, with the interval and test of its inverse tanh."""
@@ -186,7 +193,7 @@ class Solution:
         table = self._wald(Linearised(sign * last, slopes, 0 * last))
         est, lower, upper = np.tanh([table.est, table.lower, table.upper])
         table = table._replace(est=est, se=table.se * (1 - est**2), lower=lower, upper=upper)
-        return Part(table, Linearised(est, slopes * (1 - est**2)[..., None], 0 * last))
+        return Part(Linearised(est, slopes * (1 - est**2)[..., None], 0 * last), lambda: table)
 
     def _shares(self) -> Part:
         """Return each level's share of the variance, averaged over the rows, and then the ICCs."""
@@ -206,11 +213,14 @@ class Solution:
         slopes = (members - est) / total
         sampling = self._sampling(slopes[..., :-1])
         shares = Linearised(est[..., 0], slopes @ weights, 0 * est[..., 0], sampling)
-        se, free = self._errors(shares)
-        informed = self._informed(levels.est, self._errors(levels)[1], weights)
-        blank = np.full(se.shape, np.nan)
-        table = Table(shares.est, se, *share_limits(informed, members, free), blank, blank)
-        return Part(table, shares)
+
+        def tabulate() -> Table:
+            se, free = self._errors(shares)
+            informed = self._informed(levels.est, self._errors(levels)[1], weights)
+            blank = np.full(se.shape, np.nan)
+            return Table(shares.est, se, *share_limits(informed, members, free), blank, blank)
+
+        return Part(shares, tabulate)
 
     def _sampling(self, slopes: Floats) -> Floats | None:
         """Return the covariance that predictors of crossed units give functions of the levels."""
@@ -226,7 +236,7 @@ class Solution:
         )
         return np.asarray(slopes @ levels[sets] @ slopes.mT)
 
-    @cached_property
+    @property  # kept, they would refer back to this and hold its data in memory
     @np.errstate(all="ignore")
     def parts(self) -> list[Part]:
         """The variances, the residuals' other parameters, and the shares, if there are any."""
