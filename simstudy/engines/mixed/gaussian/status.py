@@ -133,7 +133,7 @@ def classify(found: Optimum, limit: int) -> tuple[Ints, Texts]:
     converged = found.end == End.minimum
     statuses = Statuses(len(facts.fault))
     pairs = len(structure.pairs)
-    variances = np.flatnonzero(np.equal(*structure.plan.pairs.T))
+    variances = np.flatnonzero(structure.is_variance)
     sizes = found.point.theta[:, variances]
     causes = [singularity(structure, block) for block in structure.blocks]
     causes += ["a residual variance is zero"] * len(structure.residual.slopes)
