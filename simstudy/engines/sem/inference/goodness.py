@@ -34,7 +34,7 @@ class Tested(NamedTuple):
     testable: Bools
 
 
-class Misfits(NamedTuple):
+class ChiSquares(NamedTuple):
     """The statistics of a model and of its baseline model, for `units` a group."""
 
     statistic: Floats
@@ -121,18 +121,18 @@ def goodness(
     null = test.statistic + total(own.deviance for own in baselines) - fit.deviance
     null_df = sum(own.df for own in baselines)
     df = fit.structure.df
-    misfits = Misfits(test.statistic, df, null, null_df, rows / len(fit.samples))
-    indices = misfits.indices()
+    both = ChiSquares(test.statistic, df, null, null_df, rows / len(fit.samples))
+    indices = both.indices()
     if settings.robust:
         mean = np.where(test.lacking, fit.score_variance, test.details["scaling_factor"] * df)
         mean = mean if df else 0 * test.statistic
         null_mean = mean + fit.trace - total(own.trace for own in baselines)
-        indices |= misfits.robust_indices(mean, null_mean)
+        indices |= both.robust_indices(mean, null_mean)
         if in_full:
             with np.errstate(all="ignore"):
                 statistic = test.statistic * df / mean if df else test.statistic
-                misfits = misfits._replace(statistic=statistic, null=null * null_df / null_mean)
-            indices |= misfits.indices("_scaled")
+                both = both._replace(statistic=statistic, null=null * null_df / null_mean)
+            indices |= both.indices("_scaled")
     with_means = _has_mean_structure(fit)
     counted = np.where(test.testable, rows, np.nan)
     for sample, wanted, implied in zip(fit.samples, test.saturated, fit.moments, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.core import Floats, InputError, Test
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
-from simstudy.engines.sem.inference.goodness import Misfits, rmsea_interval, tested, total
+from simstudy.engines.sem.inference.goodness import ChiSquares, rmsea_interval, tested, total
 from simstudy.engines.sem.model.jacobian import moment_slopes
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter
@@ -86,7 +86,7 @@ def level_fit(fit: NormalFit, intervals: bool) -> tuple[dict[str, Test], dict[st
             tests[key.replace("chisq", f"chisq_{name}")] = chi_square(kept, whole.df, message)
         statistic = np.where(fit.converged, test.statistic, np.nan)
         gap = statistic + null.deviance - own.deviance
-        found = Misfits(statistic, structure.df, gap, baseline.df, units).indices()
+        found = ChiSquares(statistic, structure.df, gap, baseline.df, units).indices()
         indices |= {f"{key}_{name}": found[key] for key in ("rmsea", "cfi")}
         if intervals:
             indices |= rmsea_interval(statistic, structure.df, units, f"rmsea_{name}")

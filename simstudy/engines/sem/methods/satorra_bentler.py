@@ -8,7 +8,7 @@ from simstudy.core import Compared, Comparison, Texts
 from simstudy.engines.sem.fitting.normal_fit import NormalFit
 from simstudy.engines.sem.inference import fourth_moments
 from simstudy.engines.sem.inference.assessment import Assessment
-from simstudy.engines.sem.inference.goodness import Misfits
+from simstudy.engines.sem.inference.goodness import ChiSquares
 from simstudy.engines.sem.methods.maximum_likelihood import MaximumLikelihood
 from simstudy.engines.sem.objectives.sandwich import Traces, scaled_test
 from simstudy.engines.sem.truth.nesting import check_same_statistics
@@ -31,10 +31,10 @@ class SatorraBentler(MaximumLikelihood):
         scaled = scaled_test(ratio.statistic, ratio.df, fit.traces, self._shifted, ratio.message)
         null_scaled = scaled_test(null, null_df, of_null, self._shifted, Texts.none(len(fit))).test
         units = fit.problem.rows / len(fit.samples)
-        misfits = Misfits(ratio.statistic, ratio.df, null, null_df, units)
-        of_scaled = misfits._replace(statistic=scaled.test.statistic, null=null_scaled.statistic)
+        both = ChiSquares(ratio.statistic, ratio.df, null, null_df, units)
+        of_scaled = both._replace(statistic=scaled.test.statistic, null=null_scaled.statistic)
         found.indices.update(of_scaled.indices("_scaled"))
-        found.indices.update(misfits.robust_indices(fit.traces.first, of_null.first))
+        found.indices.update(both.robust_indices(fit.traces.first, of_null.first))
         found.details.update(
             scaling_factor=scaled.factor,
             shift=scaled.shift,

@@ -6,7 +6,7 @@ from simstudy.core import Comparison, Floats, Ints, Texts
 from simstudy.engines.sem.fitting.fitted import NOT_CONVERGED
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
 from simstudy.engines.sem.inference.assessment import Assessment
-from simstudy.engines.sem.inference.goodness import Misfits, rmsea_interval, with_undefined_srmr
+from simstudy.engines.sem.inference.goodness import ChiSquares, rmsea_interval, with_undefined_srmr
 from simstudy.engines.sem.model.packing import pack
 from simstudy.engines.sem.model.statistics import covariance_matrices
 from simstudy.engines.sem.objectives.implied_statistics import by_all_parameters
@@ -39,10 +39,10 @@ def assessed(fit: OrdinalFit, with_interval: bool) -> Assessment:
     null_scaled = scaled_test(null, null_df, Traces(*map(fit.spread, traces)), True, failed).test
 
     units = problem.rows / len(fit.samples) - 1
-    of_scaled = Misfits(scaled.test.statistic, fit.df, null_scaled.statistic, null_df, units)
+    both = ChiSquares(fit.statistic, fit.df, null, null_df, units)
+    of_scaled = both._replace(statistic=scaled.test.statistic, null=null_scaled.statistic)
     indices = {"chisq": fit.statistic}  # no test, since it is not chi-square
-    indices |= Misfits(fit.statistic, fit.df, null, null_df, units).indices()
-    indices |= of_scaled.indices("_scaled") | _srmr(fit)
+    indices |= both.indices() | of_scaled.indices("_scaled") | _srmr(fit)
     if with_interval:
         indices |= rmsea_interval(scaled.test.statistic, fit.df, units, "rmsea_scaled")
     return Assessment(
