@@ -82,14 +82,20 @@ class KernelCache:
         return cache_folder() / f"{self.function.__name__}-{digest[:24]}.nbc"
 
 
+@cache
+def _name_runtime() -> None:
+    """Let machine code find the functions in C that manage its memory."""
+    for name, address in _nrt_python.c_helpers.items():
+        llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+
+
 def _rebuilt(context: Any, code: Any, description: Any, *rest: Any) -> Any:
     """Load a kernel without what numba needs only to compile, which takes ten times as long.
 
     That is its registries, its runtime's library (a kernel has a copy), and the kernel's bitcode,
     which is read only if a kernel that calls this one is compiled.
     """
-    for name, address in _nrt_python.c_helpers.items():
-        llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+    _name_runtime()
     name, kind, (machine_code, bitcode) = code
     outline = f'define void @"{description.llvm_cpython_wrapper_name}"() {{ ret void }}'
     code = name, kind, (machine_code, llvm.parse_assembly(outline).as_bitcode())
