@@ -180,7 +180,8 @@ def _estimate(study: Study, workshops: list[Workshop]) -> tuple[str, list[Outcom
         cell = workshop.cell
         block = Block(study.seed, cell, range(1, cell.replications + 1), tuple(cell.units))
         trial, each = _trial(workshop, block)
-        seconds, weight, outcomes = seconds + each, weight + cost(cell), outcomes + trial
+        seconds, weight = seconds + each, weight + cost(cell)
+        outcomes = outcomes + trial
         hopeless += _hopeless(cell, trial)
         if seconds > 10:
             break

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from simstudy.api.progress import Progress
 from simstudy.core import InputError
@@ -25,18 +25,15 @@ if TYPE_CHECKING:
     from simstudy.summary.selection import Common, Names, Selection, Where
 
 
-Options = ParamSpec("Options")
-Answer = TypeVar("Answer")
+Method = TypeVar("Method", bound=Callable[..., Any])
 ATTEMPTS = 4
 
 
-def _rereading(
-    method: Callable[Concatenate[Results, Options], Answer],
-) -> Callable[Concatenate[Results, Options], Answer]:
+def _rereading(method: Method) -> Method:
     """Start again if another process tidies a part away in the middle of the reading."""
 
     @wraps(method)
-    def patient(self: Results, /, *args: Options.args, **kwargs: Options.kwargs) -> Answer:
+    def patient(self: Results, /, *args: Any, **kwargs: Any) -> Any:
         for _ in range(ATTEMPTS - 1):
             try:
                 return method(self, *args, **kwargs)
@@ -45,22 +42,20 @@ def _rereading(
                     raise
         return method(self, *args, **kwargs)
 
-    return patient
+    return cast(Method, patient)
 
 
-def _summary(
-    method: Callable[Concatenate[Results, Options], pd.DataFrame],
-) -> Callable[Concatenate[Results, Options], pd.DataFrame]:
+def _summary(method: Method) -> Method:
     """Give a summary the design's labels, which tables show in place of its names."""
 
     @wraps(method)
-    def labelled(self: Results, /, *args: Options.args, **kwargs: Options.kwargs) -> pd.DataFrame:
+    def labelled(self: Results, /, *args: Any, **kwargs: Any) -> pd.DataFrame:
         summary = method(self, *args, **kwargs)
         if labels := self._opened.study.labels:
             summary.attrs["labels"] = labels
         return summary
 
-    return _rereading(labelled)
+    return _rereading(cast(Method, labelled))
 
 
 class IncompleteWarning(UserWarning):

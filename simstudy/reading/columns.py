@@ -32,7 +32,8 @@ class Data(NamedTuple):
 
 
 def data_of(cells: Cells, options: Options, is_label: Callable[[str], bool]) -> Data:
-    cells, faults, read = _filled(cells), {}, {}
+    cells = _filled(cells)
+    faults, read = {}, {}
     codes = {name: options.codes_of(name, is_label(name)) for name in cells.names}
     texts = {
         i: _candidates(values, codes[cells.names[i]])

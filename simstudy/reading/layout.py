@@ -42,7 +42,8 @@ def header_of(rows: list[list[str]], options: Options) -> tuple[int, list[str]]:
 
 
 def _fullest_row_of_words(filled: list[list[str]]) -> int:
-    half, best, width = max(map(len, filled)) / 2, 0, 0
+    half = max(map(len, filled)) / 2
+    best, width = 0, 0
     for number, cells in enumerate(filled, 1):
         numbers = sum(bool(NUMERIC.fullmatch(cell)) for cell in cells)
         words = len(cells) - numbers - sum(cell in MISSING for cell in cells)

@@ -261,7 +261,8 @@ def _one_measure(
 def _own_sections(selection: Selection) -> Iterator[Section]:
     study = selection.study
     for plot in shares.offered(study).values():
-        table, by, caption = shares.parts(selection, plot, None), None, "Mean estimates"
+        table = shares.parts(selection, plot, None)
+        by, caption = None, "Mean estimates"
         if table["mean_estimate"].isna().all():
             continue
         if len(table.drop_duplicates(["model", *varying(table, study)])) > MOST_BARS:

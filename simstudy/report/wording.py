@@ -18,7 +18,8 @@ LISTED = 30  # levels of a factor
 
 def _settings(name: str, specs: list[Spec]) -> str:
     """Say what a population or model is in all its cells, and which settings vary."""
-    first, parts, varied = specs[0], [], []
+    first = specs[0]
+    parts, varied = [], []
     for key in dict.fromkeys(key for spec in specs for key in spec.settings):
         value = first.settings.get(key)
         if any(spec.settings.get(key) != value for spec in specs):

@@ -115,7 +115,8 @@ def _from_points(z: pd.Series) -> Crossing:
 def search(probe: Probe, values: Floats, goal: Goal, replications: int) -> Crossing:
     """Search rising `values`. Near the crossing, each point gets `replications`."""
     scale = np.log(values) if values[0] > 0 else values.astype(float)
-    below, above, size = 0, len(values) - 1, min(PILOT, replications)
+    below, above = 0, len(values) - 1
+    size = min(PILOT, replications)
     for left in reversed(range(ROUNDS)):
         size = size if left else replications
         points = probe(_spread(scale, below, above), size).sort_index()
@@ -124,7 +125,8 @@ def search(probe: Probe, values: Floats, goal: Goal, replications: int) -> Cross
         narrowed = 2 * (upper - lower) < above - below
         if not left or (inside and size == replications and not narrowed):
             break
-        below, above, size = lower, upper, size if narrowed else min(4 * size, replications)
+        below, above = lower, upper
+        size = size if narrowed else min(4 * size, replications)
         if below == above:
             size = replications
     near = points.loc[min(below, lower) : max(above, upper)]

@@ -82,7 +82,9 @@ class DsemEstimator(Estimator):
         return np.concatenate([free, defined(table, values).T.reshape(-1, *free.shape[1:])])
 
     def truth(self, population: Population) -> Truth:
-        found, stated, table = Truth(), self.settings.truth, self.structure.table
+        found = Truth()
+        stated = self.settings.truth
+        table = self.structure.table
         if isinstance(population, DsemPopulation):
             steps = population.steps_of(self.settings.time, self.settings.interval)
             found = true_values(self.structure, population.law, steps)

@@ -28,7 +28,9 @@ class _Alarm:
     """Interrupts Python code by a signal; and ends a worker that is stuck beyond its reach."""
 
     def __init__(self, limit: float) -> None:
-        self.limit, self.calling, self._renew = limit, False, 0.0
+        self.limit = limit
+        self.calling = False
+        self._renew = 0.0
         self._signals = (
             hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
         )

@@ -129,7 +129,8 @@ def through_covariance(
     system: System, process: Process, tape: Tape, t: int, j: int, c: int
 ) -> float:
     """Return dF by a covariance or path, through P, summed over the days that are like day t."""
-    kind, a, b, total = system.cells[c].kind, system.cells[c].a, system.cells[c].b, 0.0
+    kind, a, b = system.cells[c].kind, system.cells[c].a, system.cells[c].b
+    total = 0.0
     if j >= system.stages:
         if kind == COVARIANCE:
             return float(tape.by_variance[t, j])

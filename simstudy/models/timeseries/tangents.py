@@ -217,7 +217,8 @@ def observe_mean(
     exact: bool,
 ) -> None:
     """Differentiate v = y - c - z'a, a = a + K v, and the deviance's log f + v^2 / f."""
-    m, cells, starts, gain, day = system.size, system.cells, system.starts, tape.gain, tape.like[t]
+    m, cells, starts = system.size, system.cells, system.starts
+    gain, day = tape.gain, tape.like[t]
     n = 0
     for j in range(steps[0], steps[1]):
         if tape.variance[day, j] == 0:

@@ -10,21 +10,19 @@ GAP = "  "
 SECTION = 5  # rows that a section should have, on average
 
 
+def _lined_up(pieces: list[str], widths: list[int]) -> str:
+    """Set each piece flush right, or flush left if it follows another after a space."""
+    padded = enumerate(zip(pieces + [""] * len(widths), widths, strict=False))
+    return "".join(p.ljust(n) if i and p.startswith(" ") else p.rjust(n) for i, (p, n) in padded)
+
+
 class _Block:
     """A column with its texts lined up, and its title broken after underscores and colons."""
 
     def __init__(self, column: Column) -> None:
         parts = [text.split("\t") for text in column.texts]
         widths = [max(map(len, pieces)) for pieces in zip_longest(*parts, fillvalue="")]
-        texts = [
-            "".join(
-                text.ljust(width) if i and text.startswith(" ") else text.rjust(width)
-                for i, (text, width) in enumerate(
-                    zip(own + [""] * len(widths), widths, strict=False)
-                )
-            )
-            for own in parts
-        ]
+        texts = [_lined_up(own, widths) for own in parts]
         words = column.title.replace("_", "_\0").replace(": ", ":\0 ").split("\0")
         self.width, self.title = max(map(len, [*texts, *words])), [""]
         for word in words:

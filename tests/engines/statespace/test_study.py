@@ -11,8 +11,7 @@ import simstudy
 from engines.statespace.cases import ENGINE, diary, draw, source, var
 from simstudy import engines
 from simstudy.core import Truth
-from simstudy.engines.statespace.objectives import hessian_reuse as pace
-from simstudy.engines.statespace.objectives import objective
+from simstudy.engines.statespace.objectives import hessian_reuse, objective
 
 ONE = "f =~ 0.8*y1 + 0.6*y2 + 0.5*y3 + 0.7*y4\nf ~ 0.5*lag(f)\n"
 MODEL = "f =~ y1 + y2 + y3 + y4\nf ~ lag(f)\n"
@@ -170,7 +169,7 @@ def test_many_subjects_need_four_hessians_and_keeping_one_changes_nothing(rung, 
     monkeypatch.setattr(objective, "evaluate", counted)
     paced = model.fit(batch, Truth()).estimates
     assert sum(new) <= 4
-    monkeypatch.setattr(pace, "NEAR", 0)
+    monkeypatch.setattr(hessian_reuse, "NEAR", 0)
     plain = model.fit(batch, Truth()).estimates
     assert (abs(paced.est - plain.est) < 2e-5 * plain.se).all()
     np.testing.assert_allclose(paced.se, plain.se, rtol=1e-5)

@@ -121,7 +121,9 @@ class DsemPopulation:
 
     def _one(self, rng: np.random.Generator) -> tuple[Floats, int]:
         """Return one data set's columns, and how many persons were drawn again."""
-        law, count, redrawn = self.law, self.settings.subjects, 0
+        law = self.law
+        count = self.settings.subjects
+        redrawn = 0
         variables = law.persons(count, rng)
         process, explosive = law.dynamics(variables)
         while again := int(explosive.sum()):

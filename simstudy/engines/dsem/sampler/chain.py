@@ -44,7 +44,8 @@ class Chain:
         warmup: int,
         rng: np.random.Generator,
     ) -> None:
-        self.structure, self.prior, self.rng, self.sweeps = structure, prior, rng, 0
+        self.structure, self.prior, self.rng = structure, prior, rng
+        self.sweeps = 0
         process, (persons, p) = structure.process, sample.means.shape
         m, columns = structure.equations.shape
         shapes = [(len(structure.roles), persons), (p, p), (m, columns), (m, m)]

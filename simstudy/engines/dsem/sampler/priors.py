@@ -107,7 +107,8 @@ def _measurement_prior(structure: Structure, units: Units, width: float, scale: 
 
 
 def prior_of(structure: Structure, units: Units, settings: ChainSettings) -> Prior:
-    flat, p, m = settings.prior == "flat", len(structure.process.series), len(structure.variables)
+    flat = settings.prior == "flat"
+    p, m = len(structure.process.series), len(structure.variables)
     width, scale = (x * (FLAT if flat else 1.0) for x in (COEFFICIENT_SD, SD_SCALE))
     shared = np.c_[units.centre, (width * units.spread) ** -2]
     shared[p : 2 * p, 0] = 1.0

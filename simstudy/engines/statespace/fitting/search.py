@@ -9,7 +9,7 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.statespace.fitting.start import CAUTIONS, start_values, subjects_disagree
 from simstudy.engines.statespace.model.structure import Structure
 from simstudy.engines.statespace.objectives.barrier import WEIGHTS, Shocks
-from simstudy.engines.statespace.objectives.hessian_reuse import Paced
+from simstudy.engines.statespace.objectives.hessian_reuse import DevianceReusingHessian
 from simstudy.engines.statespace.objectives.objective import covariates_deviance, descend, objective
 from simstudy.engines.statespace.observed.sample import Sample, by_subject
 from simstudy.engines.statespace.settings import ModelSettings
@@ -42,7 +42,7 @@ class Search:
         return np.where(self.usable[sets, None], start, np.nan)
 
     def _from(self, sets: Ints, caution: float, follow: int | None = None) -> Minimum:
-        deviance = Paced(self.structure, self.sample.days, sets)
+        deviance = DevianceReusingHessian(self.structure, self.sample.days, sets)
         start, rows = self._start(sets, caution, follow), self.sample.rows[sets]
         return descend(self.structure, deviance, start, rows, self.limit)
 

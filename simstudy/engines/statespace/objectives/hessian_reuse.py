@@ -13,7 +13,7 @@ LAST_NEW, LAST_KEPT = 5e-5, 1e-7  # falls that end a search, with a new Hessian 
 OLDEST = 3  # evaluations for which a Hessian is kept
 
 
-class Paced:
+class DevianceReusingHessian:
     """The deviance for one search.
 
     A kept Hessian is not passed off as exact, so convergence is always judged on a new one.

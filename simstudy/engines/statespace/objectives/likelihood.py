@@ -90,9 +90,12 @@ def evaluate(
     scores: Floats,
 ) -> None:
     """Answer the query, whose fit f is of data set sets[f]. Exact fits fill `scores`, if any."""
-    a, p, arrow = np.empty(system.size), np.empty((system.size, system.size)), parameters.arrow
+    a, p = np.empty(system.size), np.empty((system.size, system.size))
+    arrow = parameters.arrow
     for f in query.active:
-        deviance, first, exact = 0.0, days.offsets[sets[f]], query.exact[f]
+        deviance = 0.0
+        first = days.offsets[sets[f]]
+        exact = query.exact[f]
         query.doomed[f] = False
         query.gradient[f].fill(0.0)
         if not kept[f]:
