@@ -20,9 +20,10 @@ from simstudy.design.resolve import resolve
 from simstudy.design.screening import UNFITTABLE, check_fittable
 from simstudy.design.study import Cell, Study
 from simstudy.numerics.threads import one_thread
+from simstudy.runner.block import Block
 from simstudy.runner.pool import default_workers
 from simstudy.runner.shards import cost
-from simstudy.runner.work import Block, Workshop
+from simstudy.runner.workshop import Workshop
 from simstudy.store.parts import write_outcomes
 from simstudy.store.rows import SCHEMAS
 
@@ -47,6 +48,7 @@ def check(design: Design, replications: int | None = None) -> str:
     cells = _spread(study.cells, EXAMINED)
     with one_thread(), rare_collections(), located(f"{study.name}: "):
         shops = [Workshop(cell) for cell in cells]
+        Workshop.find_truths(shops)
         built = [(w.cell, *w.models(columns_of(study.seed, w.cell, w.population))) for w in shops]
         sections = [*_populations(shops), *_models(study, built)]
         estimate, outcomes = _estimate(study, _spread(shops, TIMED))

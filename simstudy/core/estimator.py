@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from simstudy.core.arrays import Floats
@@ -91,6 +91,10 @@ class Estimator(ABC):
     def truth(self, population: Population) -> Truth:
         """Return what a population, of any engine, says about the model."""
 
+    def truths(self, populations: Sequence[Population]) -> list[Truth] | None:
+        """Return the `truth` in each population, or None if one at a time is as quick."""
+        return None
+
     @abstractmethod
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:
         """Fit every data set. A failed fit is a status, not an exception."""
@@ -98,10 +102,13 @@ class Estimator(ABC):
     def batch_key(self, population: Population, truth: Truth) -> Hashable | None:
         """Return what small cells must agree in for this model to fit them as one joined batch.
 
-        That is how their batches are laid out, and all that `fit` and `compare` use of the truth.
-        With None each cell has its own batches.
+        That is how their batches are laid out, and any true values that `fit` and `compare` cannot
+        take from `Truth.joined`. With None each cell has its own batches.
         """
         return None
+
+    def forget(self, batch: Batch) -> None:  # noqa: B027
+        """Let go of what `fit` kept in a batch for a comparison."""
 
     @abstractmethod
     def report(self, batch: Batch) -> Report:

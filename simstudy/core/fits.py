@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -128,6 +128,18 @@ class Truth:
     nulls: Mapping[str, bool | None] = field(default_factory=dict)
     # Why a parameter has no true value, as a clause for `check`: "its label has two values".
     reasons: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, truths: Sequence[Truth], counts: Sequence[int]) -> Truth:
+        """Return the values for a batch of several cells, with `counts` data sets from each.
+
+        Where the cells differ, a value is an array with each data set's own, or NaN.
+        """
+        values: dict[str, Any] = {}
+        for name in {name: None for truth in truths for name in truth.values}:
+            own = [truth.values.get(name, np.nan) for truth in truths]
+            values[name] = own[0] if len(set(own)) == 1 else np.repeat(own, counts)
+        return cls(values)
 
 
 class Likelihood(NamedTuple):

@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any
 
 from simstudy.core import WORKER_FLAG, InputError
+from simstudy.runner.block import Block
 from simstudy.runner.dispatch import WorkerDied
-from simstudy.runner.work import Block, Finished, perform
+from simstudy.runner.work import Finished, perform
 
 
 def _perform(blocks: list[Block], client: int) -> Finished:

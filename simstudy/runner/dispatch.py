@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from simstudy.core import Outcome
+from simstudy.runner.block import Block, failure
 from simstudy.runner.shards import cost
-from simstudy.runner.work import Block, Finished, failure, perform
+from simstudy.runner.work import Finished, perform
 
 SECONDS_PER_TASK = 1.0
 PIECES = 8  # that a task is cut into when its worker dies

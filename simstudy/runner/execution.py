@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from simstudy.core import InputError, Outcome
 from simstudy.design.build import is_isolated
+from simstudy.runner.block import Block
 from simstudy.runner.dispatch import Backend, Dispatcher
 from simstudy.runner.interrupts import Interrupts
 from simstudy.runner.plan import StoredFits, missing_blocks
 from simstudy.runner.pool import Pool, default_workers
 from simstudy.runner.progress import Meter
-from simstudy.runner.work import Block
 from simstudy.store.files import StoreError
 from simstudy.store.folder import tidy
 from simstudy.store.parts import delete_part, write_outcomes

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.design.study import Cell
+from simstudy.runner.block import COMPARED, Block
 from simstudy.runner.shards import as_set, ownership
-from simstudy.runner.work import COMPARED, Block
 from simstudy.store.replications import Replications, runs
 from simstudy.store.rows import STATUSES
 from simstudy.store.snapshot import Snapshot

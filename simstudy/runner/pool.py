@@ -16,8 +16,9 @@ import joblib
 from joblib.externals.loky.process_executor import ProcessPoolExecutor, TerminatedWorkerError
 
 from simstudy.core import WORKER_FLAG, InputError
+from simstudy.runner.block import Block
 from simstudy.runner.dispatch import WorkerDied
-from simstudy.runner.work import Block, Finished, perform
+from simstudy.runner.work import Finished, perform
 
 # How many CPUs a job was given, by Slurm, Grid Engine, PBS and LSF. The first that is set counts.
 ALLOCATIONS = (

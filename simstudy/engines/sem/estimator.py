@@ -204,6 +204,9 @@ class SemEstimator(Estimator, Generic[Fit]):
     def truth(self, population: Population) -> Truth:
         known = population if isinstance(population, SemPopulation) else None
         truth = self._truth_of(known) if self._knows_groups else Truth(self.settings.truth)
+        return self._checked(truth)
+
+    def _checked(self, truth: Truth) -> Truth:
         if self.settings.start == "population" and not truth.values:
             raise InputError(
                 'start = "population" needs true values, and this model has none here. Remove it, '
@@ -250,6 +253,9 @@ class SemEstimator(Estimator, Generic[Fit]):
     def _fitted(self, batch: Batch, truth: Truth) -> Fit:
         bound = self.for_data(batch)
         return batch.once(bound, lambda: bound._search(batch, truth))  # a comparison may need it
+
+    def forget(self, batch: Batch) -> None:
+        batch.forget(self.for_data(batch))
 
     def _both_fitted(self, restricted: Compared, general: Compared) -> tuple[Fit, Fit] | None:
         """Return the fits that are compared, unless the data are gone or a model raised."""

@@ -69,24 +69,30 @@ class Matrices(NamedTuple):
     intercept: Floats
 
     @classmethod
-    def of(cls, rows: Iterable[Parameter], names: Sequence[str]) -> "Matrices":
+    def of(
+        cls, rows: Iterable[Parameter], names: Sequence[str], values: Floats | None = None
+    ) -> "Matrices":
+        """Use the rows' own values, or stack the matrices of several sets of `values` (P, rows)."""
+        rows = list(rows)
+        values = np.array([row.value for row in rows], float) if values is None else values
         place, size = {name: i for i, name in enumerate(names)}, len(names)
-        found = cls(np.zeros((size, size)), np.zeros((size, size)), np.zeros(size))
-        for row in rows:
+        shape = *values.shape[:-1], size
+        found = cls(np.zeros((*shape, size)), np.zeros((*shape, size)), np.zeros(shape))
+        for row, value in zip(rows, values.T, strict=True):
             a, b = (place[name or row.lhs] for name in row.ends)
             if row.op == "~1":
-                found.intercept[a] = row.value
+                found.intercept[..., a] = value
             elif row.op == "~~":
-                found.residual[a, b] = found.residual[b, a] = row.value
+                found.residual[..., a, b] = found.residual[..., b, a] = value
             else:
-                found.paths[a, b] = row.value
+                found.paths[..., a, b] = value
         return found
 
     @property
     def total(self) -> Floats:
         """The total effects, (I - A)^-1."""
         try:
-            return np.asarray(np.linalg.inv(np.eye(len(self.paths)) - self.paths), float)
+            return np.asarray(np.linalg.inv(np.eye(self.paths.shape[-1]) - self.paths), float)
         except np.linalg.LinAlgError:
             raise InputError("the paths imply infinite variances. Use smaller ones.") from None
 

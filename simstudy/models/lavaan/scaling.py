@@ -127,30 +127,35 @@ class Scaling:
         return units
 
 
-def row_units(table: Table, values: Floats, sds: Mapping[str, float]) -> Floats:
+def row_units(table: Table, values: Floats, sds: Mapping[str, Any]) -> Floats:
     """Return the size that each row would have as a standardised value of 1.
 
     `sds` are those of the observed variables. A factor is as large as its fixed variance says, or
-    else as its strongest indicator allows.
+    else as its strongest indicator allows. With `values` (P, rows), each SD is an array (P,).
     """
     known = {(r.group, r.level, n): sds[n] for r in table.rows for n in (r.lhs, r.rhs) if n in sds}
     for row in table.rows:
         if row.is_variance and row.value and row.lhs not in sds:
             known[row.group, row.level, row.lhs] = math.sqrt(abs(row.value))
-    loadings = [(r, abs(v)) for r, v in zip(table.rows, values, strict=True) if r.op == "=~" and v]
+    loadings = [
+        ((row.group, row.level, row.lhs), (row.group, row.level, row.rhs), size)
+        for row, size in zip(table.rows, np.abs(values.T), strict=True)
+        if row.op == "=~" and (row.group, row.level, row.lhs) not in known
+    ]
+    sizes: dict[Variable, Any] = {factor: np.inf for factor, _, _ in loadings}  # until found
     while True:
-        found: dict[tuple[str, int, str], float] = {}
-        for row, size in loadings:
-            factor, indicator = ((row.group, row.level, name) for name in (row.lhs, row.rhs))
-            if factor not in known and indicator in known:
-                found[factor] = min(found.get(factor, math.inf), known[indicator] / size)
-        if not found:
+        found, before = dict.fromkeys(sizes, np.inf), known | sizes
+        with np.errstate(divide="ignore"):
+            for factor, indicator, size in loadings:
+                found[factor] = np.fmin(found[factor], before.get(indicator, np.inf) / size)
+        if not any(np.any((own == np.inf) & (found[name] < own)) for name, own in sizes.items()):
             break
-        known |= found
-    units = []
-    for row in table.rows:
+        sizes = {name: np.where(own < np.inf, own, found[name]) for name, own in sizes.items()}
+    known |= {factor: np.where(size < np.inf, size, 1.0) for factor, size in sizes.items()}
+    units = np.empty(values.shape)
+    for i, row in enumerate(table.rows):
         level, op, a, b = row.key
         first = known.get((row.group, level, a), 1.0)
         second = known.get((row.group, level, row.rhs if row.lag else b), 1.0)
-        units.append(first / second if op == "~" else first * second)
-    return np.array(units)
+        units[..., i] = first / second if op == "~" else first * second
+    return units

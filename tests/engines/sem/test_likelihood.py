@@ -126,8 +126,12 @@ def test_derivatives_match_central_differences(case):
 
 def test_expected_hessian_is_the_exact_one_at_the_models_own_moments():
     case = Case()
-    mean, covariances = case.model.moments(case.theta)[0].take(0)
-    sample = Sample(case.model.layout, exact_classes(mean, *covariances, np.array([2, 3, 3, 9])))
+    mean, covariances = case.model.moments(case.theta)[0].take([0, 0, 0])
+    each = exact_classes(mean, *covariances, np.array([2, 3, 9]), np.array([1, 2, 1]))
+    # One data set of all three sizes, whose first class holds all that varies within clusters.
+    size, number, centre, scatter = (array[[0, 1, 3, 5]] for array in each[1:])
+    number[0], scatter[0] = each.number[::2].sum(), each.scatter[::2].sum(axis=0)
+    sample = Sample(case.model.layout, type(each)(np.array([0, 4]), size, number, centre, scatter))
     problem = Problem(case.model, [sample])
     problem.offsets[:] = 0
     expected, exact = (problem.derivatives(ONE, case.theta, flag).hessian for flag in (False, True))

@@ -251,8 +251,8 @@ def fit_structure(
     fell_back = np.zeros(len(sets), bool)
     warned = Texts.none(len(sets))
     if only_bounded is None:
-        given = structure.in_order(truth)
-        start = problem.start(sets, given) if settings.start == "population" else None
+        from_truth = settings.start == "population"
+        start = problem.start(sets, structure.in_order(truth)) if from_truth else None
         found, warned = _search(problem, sets, settings, start)
         if settings.variances == "auto":
             fell_back = fall_back(problem, sets, found, settings.search)

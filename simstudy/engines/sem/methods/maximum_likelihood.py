@@ -1,12 +1,11 @@
 """Maximum likelihood for normal data, with plain or sandwich errors."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from simstudy.core import Batch, Population, Report, Resampling, Test, Truth
-from simstudy.engines.sem.fitting.fitted import factor_reflections
 from simstudy.engines.sem.fitting.normal_fit import NormalFit, fit_structure
 from simstudy.engines.sem.inference import diagnostics, factor_scores, level_fit
 from simstudy.engines.sem.inference.assessment import Assessment
@@ -16,6 +15,7 @@ from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.population.source import SemPopulation
 from simstudy.engines.sem.resampling.any_method import SemResampling
 from simstudy.engines.sem.resampling.normal import NormalResampling
+from simstudy.engines.sem.truth.true_values import truths_of
 
 
 class MaximumLikelihood(ByLikelihood[NormalFit]):
@@ -31,14 +31,18 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
         kind = self.kind_of_fit
         return fit_structure(self.structure, samples, self.settings, truth.values, kind=kind)
 
+    def truths(self, populations: Sequence[Population]) -> list[Truth] | None:
+        own = [population for population in populations if isinstance(population, SemPopulation)]
+        if len(own) < len(populations) or not self._knows_groups:
+            return None
+        return list(map(self._checked, truths_of(self.outputs, own)))
+
     def batch_key(self, population: Population, truth: Truth) -> Hashable | None:
-        """The truth gives the factors their signs, and may give the start."""
+        """The cells of a batch need one start, but their factors' signs may differ."""
         if not isinstance(population, SemPopulation) or not self._knows_groups:
             return None
-        used = [name for own in factor_reflections(self.structure) for name in own.loadings]
-        if self.settings.start == "population":
-            used += self.structure.names
-        return population.layout, *map(truth.values.get, used)
+        start = self.structure.names if self.settings.start == "population" else ()
+        return population.layout, *map(truth.values.get, start)
 
     def assess(self, fit: NormalFit, in_full: bool = False) -> Assessment:
         plain = super().assess(fit)

@@ -1,6 +1,6 @@
 """The items' means, and their covariances at each level."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,12 @@ class Moments(NamedTuple):
     def of(cls, levels: Levels, p: int) -> "Moments":
         first, *others = (level.mean[:, :p] for level in levels)
         return cls(sum(others, first), tuple(level.covariance[:, :p, :p] for level in levels))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Moments"]) -> "Moments":
+        means, covariances = zip(*parts, strict=True)
+        levels = zip(*covariances, strict=True)
+        return cls(np.concatenate(means), tuple(map(np.concatenate, levels)))
 
     @property
     def within(self) -> Floats:

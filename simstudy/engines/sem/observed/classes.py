@@ -170,12 +170,17 @@ def one_level_classes(number: Floats, mean: Floats, scatter: Floats) -> Classes:
     return classes
 
 
-def exact_classes(mean: Floats, within: Floats, between: Floats, sizes: Ints) -> Classes:
-    """Return the statistics of one data set that has exactly these moments."""
-    size, count = np.unique(sizes, return_counts=True)
-    size, count = np.r_[0.0, size], np.r_[np.sum(sizes - 1.0), count]
-    scatter = count[:, None, None] * (within + size[:, None, None] * between)
-    return Classes(np.array([0, len(size)]), size, count, np.tile(mean, (len(size), 1)), scatter)
+def exact_classes(
+    mean: Floats, within: Floats, between: Floats, size: Ints, count: Ints
+) -> Classes:
+    """Return data sets with exactly these moments, each in `count` clusters of one `size`."""
+    sizes = np.stack([0.0 * size, size], axis=1)
+    counts = np.stack([count * (size - 1.0), count], axis=1)
+    scatter = counts[..., None, None] * (
+        within[:, None] + sizes[..., None, None] * between[:, None]
+    )
+    offsets, scatter = 2 * np.arange(len(mean) + 1), scatter.reshape(-1, *within.shape[1:])
+    return Classes(offsets, sizes.ravel(), counts.ravel(), np.repeat(mean, 2, axis=0), scatter)
 
 
 def pooled(classes: Classes, by_rows: bool) -> tuple[Floats, Floats]:

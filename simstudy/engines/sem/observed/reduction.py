@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Batch, Floats, Ints
+from simstudy.core import Batch, Bools, Floats, Ints
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.packing import pack, square, unpack
@@ -153,29 +153,37 @@ def _filled(values: Floats, bounds: Ints, offsets: Ints) -> Floats:
 
 
 def exact_samples(layout: Layout, moments: Sequence[Moments], singletons: bool) -> list[Sample]:
-    """Return a data set whose groups have exactly these moments."""
-    size = 1 if singletons or layout.levels == 1 else 20
+    """Return data sets whose groups have exactly these moments."""
+    count = np.full(len(moments[0].mean), CLUSTERS)
+    size = np.full_like(count, 1 if singletons or layout.levels == 1 else 20)
     if layout.levels == 3:
-        return [_exact_sites(layout, own.take(0), size) for own in moments]
-    while size > 1 and any(
-        np.linalg.eigvalsh(m.within + size * m.between).min() <= 0 for m in moments
-    ):
-        size //= 2  # for an indefinite B, as finite clusters give
-    sizes = np.full(CLUSTERS, size)
+        return [_exact_sites(layout, own, size, count) for own in moments]
+    for own in moments:
+        size = _possible_size(own.within, own.between, size)
     return [
-        Sample(layout, exact_classes(m.mean[0], m.within[0], m.between[0], sizes)) for m in moments
+        Sample(layout, exact_classes(m.mean, m.within, m.between, size, count)) for m in moments
     ]
 
 
-def _exact_sites(layout: Layout, moments: Moments, size: int) -> Sample:
+def _is_possible(within: Floats, between: Floats, size: Ints) -> Bools:
+    return np.linalg.eigvalsh(within + size[:, None, None] * between)[:, 0] > 0
+
+
+def _possible_size(within: Floats, between: Floats, size: Ints) -> Ints:
+    """Halve the sizes until they suit an indefinite B, as finite clusters give."""
+    while (large := (size > 1) & ~_is_possible(within, between, size)).any():
+        size = np.where(large, size // 2, size)
+    return size
+
+
+def _exact_sites(layout: Layout, moments: Moments, size: Ints, count: Ints) -> Sample:
     mean, (within, between, top) = moments
     v = len({*layout.at(1), *layout.at(2)})
-    while size > 1 and np.linalg.eigvalsh((within + size * between)[:v, :v])[0] <= 0:
-        size //= 2
-    of_means = between + within / size
-    members = 10 if np.linalg.eigvalsh(of_means + 10 * top)[0] > 0 else 2
-    classes = exact_classes(mean, within, between + top, np.full(CLUSTERS, size))
-    upper = exact_classes(mean, of_means, top, np.full(CLUSTERS // members, members))
+    size = _possible_size(within[:, :v, :v], between[:, :v, :v], size)
+    of_means = between + within / size[:, None, None]
+    members = np.where(_is_possible(of_means, top, np.full_like(size, 10)), 10, 2)
+    classes = exact_classes(mean, within, between + top, size, count)
+    upper = exact_classes(mean, of_means, top, members, count // members)
     return ThreeLevelSample(layout, classes, upper)
 
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Hashable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from simstudy.core import Batch, Columns, Deferred, Floats, Ints, Settings, Streams
+from simstudy.core import Batch, Columns, Deferred, Floats, Ints, Memo, Settings, Streams
 from simstudy.core.errors import InputError, located
 from simstudy.engines.sem.observed.reduction import Drawn
 from simstudy.engines.sem.observed.sites import site_sizes
@@ -25,7 +25,14 @@ from simstudy.engines.sem.population.moments import (
 from simstudy.engines.sem.population.settings import ConfiguralPopulation, SyntaxPopulation
 from simstudy.engines.sem.settings import CLUSTER, GROUP, SITE
 from simstudy.models.lavaan.syntax.slopes import drawn_variables, has_slopes, is_whole
+from simstudy.models.lavaan.syntax.table import Table
 from simstudy.sampling.sizes import MAX_VALUES, are_drawn, check_sizes, mean_size, members
+
+
+@lru_cache(maxsize=256)
+def _token(form: Hashable) -> object:
+    """Return a token for a form, which is quicker to compare."""
+    return object()
 
 
 class Group:
@@ -121,6 +128,7 @@ class SemPopulation:
         self.columns = (GROUP,) * bool(labels) + (SITE, CLUSTER)[3 - self.levels :] + self.items
         self._groups: list[Group] = []
         self.rows = 0.0
+        self.memo = Memo()  # for the models that ask it the same
         for label, moments in moments_by_group(text, labels).items():
             with located(in_group(label)):
                 self._groups.append(Group(settings, label, moments, self.items))
@@ -185,21 +193,28 @@ class SemPopulation:
         omits_binary = bool(self.settings.binary.keys() - set(names))
         return self.normal and not omits_binary and self.answers.changed.isdisjoint(names)
 
+    @property
+    def tables(self) -> dict[str, Table]:
+        return {label: own.table for label, own in self.groups.items()}
+
+    @cached_property
+    def _manner(self) -> Hashable:
+        """What true values depend on, beside the parameters and the sizes of finite clusters."""
+        scores = tuple(zip(self.groups, (group.scores.law for group in self._groups), strict=True))
+        return scores, self.answers.law, self.singletons, *self.settings.binary
+
     @cached_property
     def law(self) -> Hashable:
         """All that true values and nulls depend on, which few of the sizes are."""
-        scores = tuple(
-            (label, group.scores.law)
-            for label, group in zip(self.groups, self._groups, strict=True)
-        )
-        return (
-            self.text,
-            scores,
-            self.answers.law,
-            self.members,
-            self.singletons,
-            *self.settings.binary,
-        )
+        return self.text, self.members, self._manner
+
+    @cached_property
+    def form(self) -> Hashable:
+        """What is equal for populations whose true values can be found together."""
+        if self.has_slopes:
+            return self.law
+        rows = (row for table in self.tables.values() for row in table.rows)
+        return _token((*[(row[:5], row.group) for row in rows], self.items, self._manner))
 
     @property
     def facts(self) -> Settings:

@@ -21,7 +21,8 @@ from simstudy.engines.sem.observed.classes import reduce
 from simstudy.engines.sem.observed.cluster_sums import cells_by_pattern
 from simstudy.engines.sem.observed.selection import Rows
 from simstudy.engines.sem.population.moments import GroupModel
-from simstudy.engines.sem.truth.population_fit import Gaps, Solution
+from simstudy.engines.sem.truth.gaps import Gaps
+from simstudy.engines.sem.truth.population_fit import Solution
 from simstudy.models.lavaan.scaling import row_units
 from simstudy.models.lavaan.syntax.parameters import Parameter
 from simstudy.models.lavaan.syntax.slopes import (

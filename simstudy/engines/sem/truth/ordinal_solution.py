@@ -13,7 +13,8 @@ from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.engines.sem.objectives.implied_statistics import by_all_parameters
 from simstudy.engines.sem.settings import Search
-from simstudy.engines.sem.truth.population_fit import EXACT, STARTS, Found, Gaps, Solution, best_of
+from simstudy.engines.sem.truth.gaps import Gaps
+from simstudy.engines.sem.truth.population_fit import EXACT, STARTS, Found, Solution, best_of
 from simstudy.models.lavaan.scaling import row_units
 from simstudy.models.lavaan.syntax.ordinal import SCALE, THRESHOLD
 from simstudy.models.lavaan.truth.solutions import Misfit, polished
@@ -105,7 +106,7 @@ def _search(
         starts[1:] *= np.random.default_rng(0).lognormal(0, 0.3, starts[1:].shape)
         found = best_of(found, problem.maximise(sets, Search(bounded), starts), EXACT)
     theta = found.theta * factor_signs(structure, found.theta, hint)
-    return Found(theta[0], bool(found.value[0] < EXACT), End(found.end[0]))
+    return Found(theta, found.value < EXACT, found.end)
 
 
 def solution_of(
@@ -120,9 +121,9 @@ def solution_of(
     sds = np.sqrt(np.diag(moments[0].total[0]))
     sds[structure.ordinal_places] = 1.0
     with np.errstate(all="ignore"):
-        free, reproduces, end = _search(structure, groups, hint, bounded)
+        (free,), (reproduces,), (end,) = _search(structure, groups, hint, bounded)
         if not reproduces:
-            return Solution.none(structure, end != End.minimum)
+            return Solution.none(structure, bool(end != End.minimum))
         gaps = StatisticGaps(structure, groups, free, sds)
         points = gaps.equivalents(*polished(gaps, gaps.point(free)))
     rows = structure.covariate_rows

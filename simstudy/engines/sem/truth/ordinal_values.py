@@ -19,10 +19,18 @@ from simstudy.engines.sem.model.statistics import Kind
 from simstudy.engines.sem.objectives.implied_statistics import by_all_parameters
 from simstudy.engines.sem.observed.categories import numbered
 from simstudy.engines.sem.population.source import SemPopulation
-from simstudy.engines.sem.truth import true_values
+from simstudy.engines.sem.truth.gaps import ZERO
 from simstudy.engines.sem.truth.ordinal_solution import Exact, exact_statistics, solution_of
-from simstudy.engines.sem.truth.population_fit import ZERO, Solution
+from simstudy.engines.sem.truth.population_fit import Solution
 from simstudy.engines.sem.truth.recorded_moments import ignores_clusters, is_selected, score_moments
+from simstudy.engines.sem.truth.reported import (
+    harmonic_sizes,
+    implied_beside,
+    in_full,
+    of_generating,
+    of_solution,
+    only_stated,
+)
 from simstudy.models.lavaan.syntax.ordinal import SCALE, THRESHOLD
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.lavaan.truth.completion import Known, broken_ties, named
@@ -42,9 +50,7 @@ def ordinal_truth(outputs: OrdinalOutputs, population: SemPopulation) -> Truth:
     others = any(drawn.get(name) != own for name, own in structure.ordinal.categories)
     others |= ignores_clusters(settings, population) and structure.layout.levels > 1
     if not moments or others or population.has_slopes:
-        return true_values.only_stated(
-            outputs, SLOPES if population.has_slopes else OTHER_VARIABLES
-        )
+        return only_stated(outputs, SLOPES if population.has_slopes else OTHER_VARIABLES)
 
     groups = [exact_statistics(structure, own, cuts) for own in moments]
     with np.errstate(all="ignore"):
@@ -53,11 +59,11 @@ def ordinal_truth(outputs: OrdinalOutputs, population: SemPopulation) -> Truth:
     solve = partial(solution_of, structure, cuts=cuts, hint=given.hint, bounded=bounded)
     solution = solve(moments)
     if solution.reproduces and not given.distorted:
-        known = true_values.of_solution(outputs, solution, population)
+        known = of_solution(outputs, solution, population)
     else:
         known = _of_generating(outputs, given, population, moments, units)
     as_numbers = population.answers.coarsened & set(structure.items) - {*structure.ordinal_names}
-    truth = true_values.in_full(outputs, known, moments, bool(as_numbers))
+    truth = in_full(outputs, [known], [moments], bool(as_numbers))[0]
     null_true = _is_true_of_data(structure, population, solution, solve)
     return replace(truth, null_true=null_true, nonregular=solution.nonregular)
 
@@ -93,7 +99,7 @@ def _of_generating(
         if row.op == THRESHOLD:
             cell = structure.labels.index(row.group), structure.items.index(row.lhs)
             given.standardised[i] = given.values[i] * scales[cell] / sds[cell]
-    known = true_values.of_generating(outputs, given, population, None)
+    known = of_generating(outputs, given, population, None)
     if outputs.shares.names:
         owners = structure.threshold_items
         points = np.concatenate([population.answers.thresholds[n] for n in structure.ordinal_names])
@@ -102,10 +108,8 @@ def _of_generating(
             Moments(own.mean / unit, tuple(m / np.outer(unit, unit) for m in own.covariances))
             for own, unit in zip(moments, scales, strict=True)
         ]
-        implied = true_values.implied_beside(structure, given.values, rescaled)
-        shares = outputs.shares.of_cut(
-            implied, cuts, list(true_values.harmonic_sizes(outputs, population))
-        )
+        implied = implied_beside(structure, given.values, rescaled)
+        shares = outputs.shares.of_cut(implied, cuts, list(harmonic_sizes(outputs, population)))
         known.values.update(named(outputs.shares.names, shares[0]))
     return known
 

@@ -33,11 +33,16 @@ def score_moments(
     """
     if structure.labels != tuple(population.groups) or set(structure.items) - set(population.items):
         return None
-    groups = []
-    for _, mean, (within, between, *top) in population.groups.values():
-        between = between - within / members if members else between
-        groups.append((mean, within + between, *top) if of_sites else (mean, within, between, *top))
-    return _in_layout(structure.layout, population, groups)
+
+    def compute() -> list[Moments] | None:
+        groups = []
+        for _, mean, (within, between, *top) in population.groups.values():
+            between = between - within / members if members else between
+            lower = [within + between] if of_sites else [within, between]
+            groups.append((mean, *lower, *top))
+        return _in_layout(structure.layout, population, groups)
+
+    return population.memo.once((score_moments, structure.layout, members, of_sites), compute)
 
 
 def recorded_moments(
@@ -47,12 +52,17 @@ def recorded_moments(
 
     `members` is the size of finite clusters. The model's own correction is taken into them.
     """
-    found, corrected = [], structure.layout.population_size
-    for _, mean, (within, between, *top) in population.groups.values():
-        between = between - within / members if members else between
-        mean, within, between, *top = population.answers.moments(mean, within, between, *top)
-        found.append((mean, within, between + within / corrected if corrected else between, *top))
-    return _in_layout(structure.layout, population, found)
+
+    def compute() -> list[Moments] | None:
+        groups, corrected = [], structure.layout.population_size
+        for _, mean, (within, between, *top) in population.groups.values():
+            between = between - within / members if members else between
+            mean, within, between, *top = population.answers.moments(mean, within, between, *top)
+            between = between + within / corrected if corrected else between
+            groups.append((mean, within, between, *top))
+        return _in_layout(structure.layout, population, groups)
+
+    return population.memo.once((recorded_moments, structure.layout, members), compute)
 
 
 def _in_layout(
@@ -81,13 +91,19 @@ def is_selected(layout: Layout, population: SemPopulation, listwise: bool) -> bo
 def _laid_out(layout: Layout, mean: Floats, levels: list[Floats]) -> Moments | None:
     top, blank = layout.levels - 1, np.zeros_like(levels[0])
     levels = [*levels[:top], sum(levels[top:], blank), blank][: len(layout.named)]
-    outside = [~np.isin(layout.items, names) for names in layout.named]
-    lowest = np.array([layout.lowest(name) for name in layout.items]) - 1
-    if any(own[lowest > k].any() for k, own in enumerate(levels)):
+    outside = [
+        [i for i, name in enumerate(layout.items) if name not in own] for own in layout.named
+    ]
+    lowest = [layout.lowest(name) - 1 for name in layout.items]
+
+    def has_any(levels: list[Floats], places: list[list[int]]) -> bool:
+        return any(rows and own[rows].any() for own, rows in zip(levels, places, strict=True))
+
+    if has_any(levels, [[i for i in rows if lowest[i] > k] for k, rows in enumerate(outside)]):
         return None
-    if any(own[absent].any() for own, absent in zip(levels, outside, strict=True)):
+    if has_any(levels, outside):
         levels = _given_covariates(layout, levels)
-    if not levels or any(own[absent].any() for own, absent in zip(levels, outside, strict=True)):
+    if not levels or has_any(levels, outside):
         return None
     if not all(levels[k][i, i] > 0 for i, k in enumerate(lowest)):
         return None

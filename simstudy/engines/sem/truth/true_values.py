@@ -4,54 +4,52 @@ A model that reproduces the population has its solution there as true values. An
 generating values of the same meaning.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
-import numpy as np
-
-from simstudy.core import Bools, Floats, Truth
+from simstudy.core import Truth
 from simstudy.engines.sem.inference import level_fit
 from simstudy.engines.sem.inference.estimates import Outputs
-from simstudy.engines.sem.inference.reliability import harmonic_mean, item_iccs
-from simstudy.engines.sem.model.moments import Levels, Moments
-from simstudy.engines.sem.model.standardised import lacks_variance
 from simstudy.engines.sem.model.structure import Structure, with_covariates_of
+from simstudy.engines.sem.objectives.objective import MEMORY
 from simstudy.engines.sem.observed.derive import centred_columns, formula_of
 from simstudy.engines.sem.population.source import SemPopulation
 from simstudy.engines.sem.settings import ModelSettings
 from simstudy.engines.sem.truth.densities import solve_by_densities
-from simstudy.engines.sem.truth.population_fit import ZERO, Solution, solution_of
+from simstudy.engines.sem.truth.population_fit import STARTS, Solution, solutions_of
 from simstudy.engines.sem.truth.recorded_moments import (
     ignores_clusters,
     is_selected,
     recorded_moments,
     score_moments,
 )
-from simstudy.models.lavaan import ram
-from simstudy.models.lavaan.constraints import gaps
-from simstudy.models.lavaan.syntax.products import components
-from simstudy.models.lavaan.syntax.table import Table
-from simstudy.models.lavaan.truth.completion import (
-    Known,
-    completed,
-    inherited_reasons,
-    named,
-    true_definitions,
-    with_stated,
+from simstudy.engines.sem.truth.reported import (
+    harmonic_sizes,
+    in_full,
+    of_generating,
+    of_solution,
+    only_stated,
 )
-from simstudy.models.lavaan.truth.generating import Generating, generating
+from simstudy.models.lavaan.syntax.products import components
+from simstudy.models.lavaan.syntax.slopes import has_slopes
+from simstudy.models.lavaan.syntax.table import Table
+from simstudy.models.lavaan.truth.generating import Generating, generating_each
 from simstudy.models.lavaan.truth.slopes import generating_with_slopes, holds_a_slope_fixed
-from simstudy.models.lavaan.truth.solutions import evaluated
+from simstudy.models.lavaan.truth.together import alike, by_kind
 
-UNIDENTIFIED = "the population's moments do not identify them"
-UNDEFINED = "they are undefined there, or rest on parameters that have none"
-NO_VARIANCE = "a variable whose true variance is zero cannot be standardised"
 OTHER_GROUPS = "its groups are not the model's"
 OTHER_LEVELS = "its slopes vary over sites, and those of no population do"
-OTHER_UNITS = "Likert answers have other units"
-_truths: dict[object, Truth] = {}  # which the cells of a grid often share
+_truths: dict[Hashable, Truth] = {}  # which the cells of a grid often share
+
+
+class Solved(NamedTuple):
+    """A model's solution for a population's scores, and whether it is true of the recorded data."""
+
+    solution: Solution | None = None
+    null_true: bool | None = None
 
 
 def truth_of(
@@ -66,13 +64,35 @@ def truth_of(
     if not population or other_levels or outputs.structure.labels != tuple(population.groups):
         reason = OTHER_LEVELS if other_levels else OTHER_GROUPS
         return only_stated(outputs, reason if population else None)
-    sizes = harmonic_sizes(outputs, population).tobytes() if outputs.shares.names else None
-    key = outputs.structure, outputs.settings.model_dump_json(), population.law, sizes
-    if key not in _truths:
-        if len(_truths) >= 1024:
-            _truths.clear()
-        _truths[key] = (find or _truth)(outputs, population)
+    if (key := _key(outputs, population)) not in _truths:
+        _keep({key: find(outputs, population) if find else _alike(outputs, [population])[0]})
     return _truths[key]
+
+
+def truths_of(outputs: Outputs, populations: Sequence[SemPopulation]) -> list[Truth]:
+    """Do as `truth_of`, but solve the populations together that differ in their values alone."""
+    structure = outputs.structure
+    if any(structure.labels != tuple(p.groups) for p in populations):
+        return [truth_of(outputs, population) for population in populations]
+    keys = [_key(outputs, population) for population in populations]
+    found = {key: _truths[key] for key in keys if key in _truths}
+    new = {key: own for key, own in zip(keys, populations, strict=True) if key not in found}
+    room = MEMORY // (STARTS * structure.free**2) + 1
+    kinds = ((own.form, i // room) for i, own in enumerate(new.values()))
+    found.update(zip(new, by_kind(partial(_alike, outputs), [*new.values()], kinds), strict=True))
+    _keep(found)
+    return [found[key] for key in keys]
+
+
+def _key(outputs: Outputs, population: SemPopulation) -> Hashable:
+    sizes = harmonic_sizes(outputs, population).tobytes() if outputs.shares.names else None
+    return outputs, population.law, sizes
+
+
+def _keep(truths: Mapping[Hashable, Truth]) -> None:
+    if len(_truths) >= 4096:
+        _truths.clear()
+    _truths.update(truths)
 
 
 def null_beside(outputs: Outputs, general: Structure, population: SemPopulation) -> bool | None:
@@ -80,7 +100,7 @@ def null_beside(outputs: Outputs, general: Structure, population: SemPopulation)
     structure = outputs.structure
     if general.layout.has_slopes:
         hint, given = truth_of(outputs, population).values, general.layout.all_covariates
-        return _solved_with_slopes(structure, population, hint, outputs.settings, given)[1]
+        return _solved_with_slopes(structure, population, hint, outputs.settings, given).null_true
     covariates = structure.layout.all_covariates
     parts = [components(name) or [name] for name in set(general.items) - set(structure.items)]
     if not parts or (
@@ -88,107 +108,142 @@ def null_beside(outputs: Outputs, general: Structure, population: SemPopulation)
     ):
         return truth_of(outputs, population).null_true
     wide = with_covariates_of(structure, general)
-    hint = dict(truth_of(outputs, population).values)
-    moments = score_moments(
-        wide, population, of_sites=ignores_clusters(outputs.settings, population)
-    )
-    return _solved(wide, population, moments, hint, outputs.settings)[1]
+    hint = truth_of(outputs, population).values
+    return _solved(wide, [population], [hint], outputs.settings)[0].null_true
 
 
-def _truth(outputs: Outputs, population: SemPopulation) -> Truth:
-    structure, settings = outputs.structure, outputs.settings
+def _alike(outputs: Outputs, populations: Sequence[SemPopulation]) -> list[Truth]:
+    """Return the truths in populations of one `form`."""
+    structure, settings, first = outputs.structure, outputs.settings, populations[0]
     formulas = (formula_of(text).sources.values() for text in settings.derive.values())
     used = {*structure.items, *(column for own in formulas for _, column in own)}
-    groups = {label: own.table for label, own in population.groups.items()}
     used |= {part for item in structure.items for part in components(item)}
-    linear, centred = population.is_linear(used), centred_columns(settings.derive)
-    if of_sites := ignores_clusters(settings, population):
-        given = _generating_of_sites(structure.table, groups, used, linear)
-    else:
-        given = generating_with_slopes(structure.table, groups, used, linear, centred)
-
-    moments = score_moments(structure, population, of_sites=of_sites)
+    givens = _generating(outputs, populations, used)
+    hints = [given.hint for given in givens]
     if structure.layout.has_slopes:
-        solution, null_true = _solved_with_slopes(structure, population, given.hint, settings)
+        solved = list(
+            map(partial(_solved_with_slopes, structure, settings=settings), populations, hints)
+        )
     else:
-        solution, null_true = _solved(structure, population, moments, given.hint, settings)
-    if null_true and holds_a_slope_fixed(structure.table, groups):
-        null_true = False
-    by_solution = solution and solution.reproduces and not given.distorted
-    if solution and by_solution:
-        known = of_solution(outputs, solution, population)
-    else:
-        known = of_generating(outputs, given, population, moments)
-    truth = in_full(outputs, known, moments, bool(population.answers.coarsened & used))
-    if not by_solution:  # a definition may be ambiguous although its labels are not
-        unclear = given.reasons.keys() & truth.values.keys() - {
-            *structure.table.names,
-            *settings.truth,
-        }
-        values = {name: value for name, value in truth.values.items() if name not in unclear}
-        reasons = {name: given.reasons[name] for name in unclear}
-        truth = replace(truth, values=values, reasons={**truth.reasons, **reasons})
-    nulls = dict(truth.nulls)
+        solved = _solved(structure, populations, hints, settings)
+    nulls: list[dict[str, bool | None]] = [{} for _ in populations]
     levels = level_fit.structures(structure) if "level_fit" in settings.diagnostics else {}
-    for level, (own, _) in levels.items():
-        null = _solved(own, population, moments, given.hint, settings)[1]
-        kinds = "", "_scaled", "_score", "_score_scaled"
-        nulls |= {f"chisq_{level}{kind}": null for kind in kinds}
-    nonregular = bool(solution and solution.nonregular)
-    return replace(truth, null_true=null_true, nonregular=nonregular, nulls=nulls)
+    for level, (of_level, _) in levels.items():
+        tests = [f"chisq_{level}{kind}" for kind in ("", "_scaled", "_score", "_score_scaled")]
+        for found, (_, null) in zip(
+            nulls, _solved(of_level, populations, hints, settings), strict=True
+        ):
+            found |= dict.fromkeys(tests, null)
+
+    of_sites = ignores_clusters(settings, first)
+    moments = [score_moments(structure, own, of_sites=of_sites) for own in populations]
+    knowns = []
+    unclear: list[dict[str, str]] = []
+    for population, given, (solution, _), own in zip(
+        populations, givens, solved, moments, strict=True
+    ):
+        if solution and solution.reproduces and not given.distorted:
+            knowns.append(of_solution(outputs, solution, population))
+            unclear.append({})
+        else:  # a definition may be ambiguous although its labels are not
+            knowns.append(of_generating(outputs, given, population, own))
+            names = given.reasons.keys() - structure.table.names - settings.truth.keys()
+            unclear.append({name: given.reasons[name] for name in names})
+    truths = in_full(outputs, knowns, moments, bool(first.answers.coarsened & used))
+    misses_slope = first.has_slopes and holds_a_slope_fixed(structure.table, first.tables)
+    return [
+        Truth(
+            {name: value for name, value in truth.values.items() if name not in why},
+            null_true and not misses_slope,
+            bool(solution and solution.nonregular),
+            {**truth.nulls, **of_levels},
+            {**truth.reasons, **{name: why[name] for name in why.keys() & truth.values.keys()}},
+        )
+        for truth, why, (solution, null_true), of_levels in zip(
+            truths, unclear, solved, nulls, strict=True
+        )
+    ]
+
+
+def _generating(
+    outputs: Outputs, populations: Sequence[SemPopulation], used: Collection[str]
+) -> list[Generating]:
+    table, settings, first = outputs.structure.table, outputs.settings, populations[0]
+    tables, linear = [own.tables for own in populations], first.is_linear(used)
+    if ignores_clusters(settings, first):
+        return _generating_of_sites(table, tables, used, linear)
+    if first.has_slopes or has_slopes(table.rows):
+        centred = centred_columns(settings.derive)
+        return [generating_with_slopes(table, own, used, linear, centred) for own in tables]
+    return generating_each(table, tables, used, linear)
 
 
 def _generating_of_sites(
-    table: Table, groups: Mapping[str, Table], used: Collection[str], linear: bool
-) -> Generating:
-    """Match a model's level 2 with the population's level 3."""
+    table: Table, populations: Sequence[Mapping[str, Table]], used: Collection[str], linear: bool
+) -> list[Generating]:
+    """Match a model's level 2 with the populations' level 3."""
     rows = tuple(row._replace(level=3) if row.level == 2 else row for row in table.rows)
     lifted = replace(table, rows=rows)
-    found = generating(lifted, groups, used, linear)
     own = dict(zip(lifted.names, table.names, strict=True))
-    return found._replace(
-        hint={own[name]: value for name, value in found.hint.items()},
-        reasons={own[name]: reason for name, reason in found.reasons.items()},
-    )
+    return [
+        found._replace(
+            hint={own[name]: value for name, value in found.hint.items()},
+            reasons={own[name]: reason for name, reason in found.reasons.items()},
+        )
+        for found in generating_each(lifted, populations, used, linear)
+    ]
 
 
 def _solved(
     structure: Structure,
-    population: SemPopulation,
-    moments: list[Moments] | None,
-    hint: dict[str, float],
+    populations: Sequence[SemPopulation],
+    hints: Sequence[Mapping[str, float]],
     settings: ModelSettings,
-) -> tuple[Solution | None, bool | None]:
-    """Return the model's solution for the scores, and whether it is true of the recorded data.
+) -> list[Solved]:
+    """Solve the model in populations of one `form`.
 
-    That is undecided where answers or selection may have changed it, or where finite clusters of
-    several sizes disagree.
+    Whether it is true is undecided where answers or selection may have changed that, or where
+    finite clusters of several sizes disagree.
     """
-    if not moments:
-        return None, None
-    of_sites = ignores_clusters(settings, population) and structure.layout.levels > 1
+    first = populations[0]
+    of_sites = ignores_clusters(settings, first)
+    scores = [score_moments(structure, own, of_sites=of_sites) for own in populations]
+    if not alike([bool(own) for own in scores]):
+        return [Solved()] * len(populations)
+    of_sites &= structure.layout.levels > 1
     solve = partial(
-        solution_of,
+        solutions_of,
         structure.uncorrected,
-        hint=hint,
         bounded=settings.search.bounded,
-        singletons=population.singletons and not of_sites,
+        singletons=first.singletons and not of_sites,
     )
-    solution = solve(moments)
+    solutions = solve(list(filter(None, scores)), hints)
     if of_sites:  # how much of the clusters' variance passes to the sites depends on the sizes
-        return solution, None
-    changed = population.answers.changed & set(structure.items)
-    verdicts: set[bool | None] = {solution.reproduces} if changed else set()
-    for members in population.members:
-        if not changed and members == structure.layout.population_size:
-            verdicts.add(solution.reproduces)
-        else:
-            recorded = recorded_moments(structure, population, members)
-            verdicts.add(solve(recorded).reproduces if recorded else None)
-    selected = is_selected(structure.layout, population, settings.missing == "listwise")
-    if True in verdicts and (selected or (changed and not population.normal)):
-        return solution, None
-    return solution, verdicts.pop() if len(verdicts) == 1 else None
+        return list(map(Solved, solutions))
+
+    changed = first.answers.changed & set(structure.items)
+    verdicts: list[set[bool | None]] = [set() for _ in populations]
+    recorded, owners = [], []  # the moments of the data, where they are not those of the scores
+    for i, population in enumerate(populations):
+        others = population.members - (set() if changed else {structure.layout.population_size})
+        if changed or others != population.members:
+            verdicts[i].add(solutions[i].reproduces)
+        for members in others:
+            if moments := recorded_moments(structure, population, members):
+                recorded.append(moments)
+                owners.append(i)
+            else:
+                verdicts[i].add(None)
+    for i, own in zip(
+        owners, solve(recorded, [hints[i] for i in owners]) if owners else (), strict=True
+    ):
+        verdicts[i].add(own.reproduces)
+    selected = is_selected(structure.layout, first, settings.missing == "listwise")
+    doubtful = selected or (changed and not first.normal)
+    return [
+        Solved(solution, None if len(own) > 1 or (doubtful and True in own) else own.pop())
+        for solution, own in zip(solutions, verdicts, strict=True)
+    ]
 
 
 def _solved_with_slopes(
@@ -197,125 +252,16 @@ def _solved_with_slopes(
     hint: Mapping[str, float],
     settings: ModelSettings,
     also_given: Collection[str] = (),
-) -> tuple[Solution | None, bool | None]:
+) -> Solved:
     """Do as `_solved`, by the densities of normal scores. Anything else leaves it undecided."""
     if population.levels == 3:
-        return None, None
+        return Solved()
     groups, bounded = list(population.groups.values()), settings.search.bounded
     solution = solve_by_densities(
         structure, groups, hint, also_given, bounded, population.singletons
     )
     shaped = not (population.normal or population.has_slopes) or population.members != {None}
     if not solution or shaped or population.answers.changed & {*structure.items, *also_given}:
-        return solution, None
+        return Solved(solution)
     selected = is_selected(structure.layout, population, settings.missing == "listwise")
-    return solution, None if solution.reproduces and selected else solution.reproduces
-
-
-def harmonic_sizes(outputs: Outputs, population: SemPopulation) -> Floats:
-    if outputs.structure.layout.levels == 3 and population.levels == 3:
-        return population.site_sizes
-    if ignores_clusters(outputs.settings, population):
-        return population.rows_in_sites
-    return np.array([[harmonic_mean(own)] for own in population.sizes_by_group.values()])
-
-
-def _standardised(table: Table, std: Floats) -> dict[str, float]:
-    """Name the standardised values (K, rows), and the definitions in terms of them."""
-    std = np.where(np.abs(std) < ZERO, 0.0, std)
-    found = named(table.names, evaluated(np.copy, std)) | true_definitions(table, std)
-    return {f"std({name})": value for name, value in found.items()}
-
-
-def _without_variance(table: Table, lacking: Bools) -> dict[str, str]:
-    return {f"std({table.names[i]})": NO_VARIANCE for i in np.flatnonzero(lacking)}
-
-
-def of_solution(outputs: Outputs, solution: Solution, population: SemPopulation) -> Known:
-    structure, points = outputs.structure, solution.points
-    values = named(structure.table.names, structure.values(solution.theta[None])[0])
-    reasons = dict.fromkeys(outputs.names if solution.nonregular else (), UNIDENTIFIED)
-    if outputs.settings.standardized:
-        table, rows = structure.table, structure.values(points)
-        lacking = lacks_variance(table, structure.items, structure.implied(points), rows)
-        std = np.where(lacking, np.nan, outputs.std(points)[:, : len(structure.numbers)])
-        values |= _standardised(table, std)
-        reasons |= _without_variance(table, lacking[0])
-    if outputs.shares.names:
-        shares = partial(outputs.shares.of_model, sizes=list(harmonic_sizes(outputs, population)))
-        values |= named(outputs.shares.names, evaluated(shares, points))
-    return Known(structure.values(points), values, reasons)
-
-
-def of_generating(
-    outputs: Outputs, given: Generating, population: SemPopulation, moments: list[Moments] | None
-) -> Known:
-    structure, table = outputs.structure, outputs.structure.table
-    values = named(table.names, given.values)
-    reasons = given.reasons | inherited_reasons(table, given.reasons)
-    if outputs.settings.standardized:
-        values |= _standardised(table, given.standardised[None])
-        reasons |= {f"std({name})": reason for name, reason in reasons.items()}
-        reasons |= _without_variance(table, given.lacks_variance)
-    if outputs.shares.names and moments:
-        implied = implied_beside(structure, given.values, moments)
-        shares = outputs.shares.of_implied(implied, list(harmonic_sizes(outputs, population)))
-        values |= named(outputs.shares.names, shares[0])
-    return Known(given.values[None], values, reasons)
-
-
-def implied_beside(structure: Structure, values: Floats, moments: list[Moments]) -> list[Levels]:
-    """Return what generating values imply for the factors, beside the items' real covariances."""
-    zero = [row.value == 0 for row in structure.table.rows]
-    table = structure.table.with_values(np.where(zero, 0.0, values).tolist())
-    found, p = [], len(structure.items)
-    for group, real in zip(table.groups.values(), moments, strict=True):
-        levels = [ram.implied(own, np.empty((1, 0))) for own in ram.build(group, structure.items)]
-        for level, covariance in zip(levels, real.covariances, strict=True):
-            level.covariance[:, :p, :p] = covariance
-        found.append(tuple(levels))
-    return found
-
-
-def only_stated(outputs: Outputs, reason: str | None) -> Truth:
-    """Return what is known where the population gives no value, if there is one for a `reason`."""
-    rows = np.full((1, len(outputs.structure.table.rows)), np.nan)
-    reasons = dict.fromkeys(outputs.names, reason) if reason else {}
-    return _with_stated_truth(outputs, Known(rows, {}, reasons), False)
-
-
-def in_full(
-    outputs: Outputs, known: Known, moments: Sequence[Moments] | None, coarsened: bool
-) -> Truth:
-    """Add the items' ICCs, a reason for each value that is lacking, and the model's own `truth`."""
-    if moments and "icc" in outputs.settings.diagnostics:
-        iccs = item_iccs(outputs.structure, moments)[0]
-        known.values.update(named(outputs.shares.names[-len(iccs) :], iccs))
-    reasons = dict.fromkeys(outputs.names, UNDEFINED) | known.reasons
-    return _with_stated_truth(outputs, known._replace(reasons=reasons), coarsened)
-
-
-def _with_stated_truth(outputs: Outputs, known: Known, coarsened: bool) -> Truth:
-    """Add the model's own `truth`, and the definitions and hypotheses that follow."""
-    settings, table = outputs.settings, outputs.structure.table
-    if coarsened:
-        values = known.values | true_definitions(
-            table, with_stated(table, known.rows, settings.truth)
-        )
-        values = {k: v for k, v in values.items() if _has_no_unit(k, bool(settings.preset))}
-        reasons = known.reasons | dict.fromkeys(set(outputs.names) - values.keys(), OTHER_UNITS)
-        known = Known(np.nan * known.rows[:1], values, reasons)
-    rows = with_stated(table, known.rows, settings.truth)
-    nulls: dict[str, bool | None] = {}
-    for name, hypothesis in outputs.hypotheses.items():
-        gap = evaluated(partial(gaps, table, hypothesis.lines), rows)
-        nulls[name] = not gap.any() if np.isfinite(gap).all() else None
-    return replace(completed(table, outputs.names, known, settings.truth), nulls=nulls)
-
-
-def _has_no_unit(name: str, of_preset: bool) -> bool:
-    """Say whether a parameter means the same for Likert answers as for the scores behind them."""
-    if name.startswith("std("):
-        return "~1" not in name and "|" not in name  # a covariate's origin moves thresholds
-    name = name.removeprefix("site_")
-    return name == "icc" or name.startswith(("icc_", "icc.", "icc(") if of_preset else "icc(")
+    return Solved(solution, None if solution.reproduces and selected else solution.reproduces)

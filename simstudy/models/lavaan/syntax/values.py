@@ -1,7 +1,7 @@
 """From free parameters to the values of a table: numbering, definitions and factors' signs."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,15 +93,19 @@ def reflections(table: Table, numbers: Ints) -> list[Reflection]:
     return sorted(found, key=lambda own: any(of_factor[name] for name in own.loadings))
 
 
-def aligning_signs(
-    found: Iterable[Reflection], theta: Floats, truth: Mapping[str, float]
-) -> Floats:
-    """Return the signs (R, q) that turn each factor to the truth, or its first loading positive."""
+def aligning_signs(found: Iterable[Reflection], theta: Floats, truth: Mapping[str, Any]) -> Floats:
+    """Return the signs (R, q) that turn each factor to the truth, or its first loading positive.
+
+    A true value may be an array, with each fit's own or NaN.
+    """
     signs = np.ones_like(theta)
     for parameters, loadings in found:
-        wanted = [truth.get(name, 0.0) for name in loadings]
-        agreement = np.zeros(len(theta))
-        for k, weight in zip(loadings.values(), wanted if any(wanted) else [1.0], strict=False):
-            agreement += weight * signs[:, k] * theta[:, k]
+        places = list(loadings.values())
+        wanted = np.empty((len(theta), len(places)))
+        for j, name in enumerate(loadings):
+            wanted[:, j] = truth.get(name, 0.0)
+        wanted[np.isnan(wanted)] = 0.0
+        wanted[~wanted.any(axis=1), 0] = 1.0
+        agreement = (wanted * signs[:, places] * theta[:, places]).sum(axis=1)
         signs[np.ix_(np.flatnonzero(agreement < 0), np.array(parameters))] *= -1
     return signs

@@ -14,6 +14,7 @@ from simstudy.core import Floats, Truth
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.models.lavaan.syntax.values import defined
 from simstudy.models.lavaan.truth.solutions import evaluated, tidy
+from simstudy.models.lavaan.truth.together import alike
 
 
 def labels_behind(table: Table, names: Iterable[str]) -> set[str]:
@@ -37,20 +38,24 @@ def tied_rows(table: Table) -> dict[str, list[int]]:
 
 
 def broken_ties(table: Table, values: Floats) -> dict[int, str]:
-    """Return the rows whose `values` break a label's tie or an equality, each with the reason."""
+    """Return the rows whose `values` break a label's tie or an equality, each with the reason.
+
+    The values (P, rows) may be those of several populations.
+    """
     reasons: dict[int, str] = {}
-    places = tied_rows(table)
+    places, values = tied_rows(table), np.atleast_2d(values)
     for label, own in places.items():
-        if len(own) > 1 and not np.ptp(values[own]) <= 1e-9 * np.abs(values[own]).max():
+        tied = values[:, own]
+        if len(own) > 1 and not alike(np.ptp(tied, axis=1) <= 1e-9 * np.abs(tied).max(axis=1)):
             tie = "group_equal" if label.startswith(".") else f"the label {label}"
-            kind = "unknown" if np.isnan(values[own]).any() else "different"
+            kind = "unknown" if alike(np.isnan(tied).any(axis=1)) else "different"
             reasons |= dict.fromkeys(own, f"{tie} ties parameters of {kind} generating values")
     if equalities := [line for line in table.constraints if line.op == "=="]:
-        known = {label: values[own[0]] for label, own in places.items()}
+        known = {label: values[:, own[0]] for label, own in places.items()}
         names = (line.name for line in table.definitions)
-        known |= zip(names, defined(table, values[None])[0], strict=True)
+        known |= zip(names, defined(table, values).T, strict=True)
         for lhs, _, rhs, _ in equalities:
-            if not np.isclose(lhs(known), rhs(known), rtol=1e-9, atol=1e-12):
+            if not alike(np.isclose(lhs(known), rhs(known), rtol=1e-9, atol=1e-12)):
                 used = labels_behind(table, lhs.names + rhs.names)
                 reason = f"the generating values do not meet {lhs.text} == {rhs.text}"
                 reasons |= {i: reason for label in used for i in places[label]}
@@ -63,6 +68,8 @@ def with_stated(table: Table, values: Floats, truth: Mapping[str, float]) -> Flo
     A label that is given several values has none.
     """
     values, rows = values.copy(), table.rows
+    if not truth:
+        return values
     for i, row in enumerate(rows):
         if row.name in truth:
             values[:, i] = truth[row.name]
@@ -75,7 +82,7 @@ def with_stated(table: Table, values: Floats, truth: Mapping[str, float]) -> Flo
 def inherited_reasons(table: Table, reasons: Mapping[str, str]) -> dict[str, str]:
     """Return, for each `:=` that uses a row without a true value, that row's reason."""
     found = {}
-    for line in table.definitions:
+    for line in table.definitions if reasons else ():
         used = labels_behind(table, line.expression.names)
         for row in reversed(table.rows):
             if row.label in used and row.name in reasons:
@@ -126,13 +133,31 @@ def completed(
     table: Table, names: Sequence[str], known: Known, stated: Mapping[str, float]
 ) -> Truth:
     """Return the true values of `names`. Those that a user `stated` pass along ties and `:=`."""
-    rows, values = with_stated(table, known.rows, stated), dict(known.values)
-    if stated:
-        touched = with_stated(table, np.zeros_like(rows[:1]), dict.fromkeys(stated, 1.0))[0]
-        values |= {table.names[i]: rows[0, i] for i in np.flatnonzero(touched)}
-    values |= {n: v for n, v in true_definitions(table, rows).items() if math.isfinite(v)}
-    true = {n: tidy(values[n]) for n in names if math.isfinite(values.get(n, math.nan))}
-    true |= stated
-    reasons = {name: why for name, why in known.reasons.items() if name not in true}
-    reasons |= inherited_reasons(table, reasons)
-    return Truth(true, reasons={n: reasons[n] for n in names if n in reasons and n not in true})
+    return completed_each(table, names, [known], stated)[0]
+
+
+def completed_each(
+    table: Table, names: Sequence[str], knowns: Sequence[Known], stated: Mapping[str, float]
+) -> list[Truth]:
+    """Do as `completed` for several populations."""
+    rows = [with_stated(table, known.rows, stated) for known in knowns]
+    touched = with_stated(table, np.zeros_like(rows[0][:1]), dict.fromkeys(stated, 1.0))[0]
+    places = np.flatnonzero(touched).tolist()
+    most = max(map(len, rows))  # to which the points of each are repeated
+    points = np.stack(
+        [own if len(own) == most else own[np.arange(most) % len(own)] for own in rows], 1
+    )
+    lines = [line.name for line in table.definitions]
+    truths = []
+    for known, own, found in zip(
+        knowns, rows, evaluated(partial(defined, table), points), strict=True
+    ):
+        values = known.values | {table.names[i]: own[0, i] for i in places}
+        values |= {n: v for n, v in named(lines, found).items() if math.isfinite(v)}
+        true = {n: tidy(v) for n in names if math.isfinite(v := values.get(n, math.nan))}
+        true |= stated
+        reasons = {name: why for name, why in known.reasons.items() if name not in true}
+        reasons |= inherited_reasons(table, reasons)
+        lacking = {n: reasons[n] for n in names if n in reasons and n not in true}
+        truths.append(Truth(true, reasons=lacking))
+    return truths

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from itertools import combinations
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,9 @@ from simstudy.models.lavaan.truth.meanings import (
     equations,
     is_confounded,
     same_meaning,
+    values_of,
 )
+from simstudy.models.lavaan.truth.together import alike
 
 UNSCALED = "the population does not fit what gives a factor its scale"
 MOVED = "the model gives the means another origin"
@@ -70,62 +72,83 @@ def generating(
     If all their regressions are `linear`, as normal variables' are, no product has an effect.
     `units` are those of observed variables that the model rescales, by group and name.
     """
+    return generating_each(table, [groups], used, linear, units)[0]
+
+
+def generating_each(
+    table: Table,
+    populations: Sequence[Mapping[str, Table]],
+    used: Collection[str],
+    linear: bool,
+    units: Mapping[tuple[str, str], float] | None = None,
+) -> list[Generating]:
+    """Do as `generating` for populations that differ in their values alone, if they are `alike`."""
     equalities = tuple(line for line in table.constraints if line.op == "==")
     model = Table(_merged(table.rows).rows, table.definitions, equalities)
     meant: Values = {}
     reasons: Reasons = {}
-    variances: dict[tuple[int, str], float] = {}
-    means: dict[str, float] = {}
+    variances: dict[tuple[int, str], Floats] = {}
+    means: dict[str, Floats] = {}
     sources: list[Parameter] = []
     distorted = False
     for label, own in table.groups.items():
-        own, source = (
-            (_merged(own.rows), _merged(groups[label].rows)) if label else (table, groups[""])
-        )
+        source = populations[0][label]
+        own, source = (_merged(own.rows), _merged(source.rows)) if label else (table, source)
         sources += source.rows
         read = {_named(name, label) for name in used} | {r.lhs for r in own.rows if r.is_phantom}
-        levels = [equations(source, k, read) for k in max(own.levels, source.levels, key=len)]
+        given = values_of([groups[label] for groups in populations])
+        numbers = max(own.levels, source.levels, key=len)
+        levels = [equations(source, k, read, given) for k in numbers]
         for k, level in enumerate(levels, 1):
-            meant |= {(k, "~1", name, ""): level.intercept[i] for name, i in level.place.items()}
+            for name, i in level.place.items():
+                meant[k, "~1", name, ""] = level.intercept[:, i]
+                variances[k, name] = level.covariance[:, i, i]
+                means[name] = means.get(name, 0.0) + level.mean[:, i]
             meant |= same_meaning(own.at(k), level, reasons)
             distorted |= is_confounded(own.at(k), level)
-            for name, i in level.place.items():
-                variances[k, name] = level.covariance[i, i]
-                means[name] = means.get(name, 0.0) + level.mean[i]
-        for low, high in combinations(range(1, len(levels) + 1), 2):
+        for low, high in combinations(numbers, 2):
             distorted |= blend(own, low, high, levels, reasons)
 
-    population = Table(tuple(sources))
-    meant |= dict.fromkeys(reasons, math.nan)
+    meant |= dict.fromkeys(reasons, np.full(len(populations), np.nan))
     own_units = {_named(name, label): unit for (label, name), unit in (units or {}).items()}
-    conversion = _conversion(model, population, meant, own_units)
+    conversion = _conversion(model, Table(tuple(sources)), meant, own_units)
     meant |= _moved_means(model, means, meant, reasons)
-    values = np.array([meant[row.key] for row in model.rows]) * conversion
-    absent = _idle_products(table, values) if linear else []
-    values[absent] = 0.0
-    meant |= {model.rows[i].key: 0.0 for i in absent}
+    values = _of_rows(model.rows, meant) * conversion
+    absent = _idle_products(table, alike(np.isnan(values))) if linear else []
+    values[:, absent] = 0.0
+    meant |= {model.rows[i].key: np.zeros(len(values)) for i in absent}
     for i in _beside_lone_products(table):
-        values[i], reasons[model.rows[i].key] = math.nan, STAND_IN
+        values[:, i], reasons[model.rows[i].key] = math.nan, STAND_IN
     broken = broken_ties(model, values)
     if any(model.rows[i].op == "~1" and "==" in reason for i, reason in broken.items()):
         broken |= {i: MOVED for i, row in enumerate(model.rows) if row.op == "~1"}
-    values[list(broken)] = np.nan
+    values[:, list(broken)] = np.nan
 
+    unknown, unscaled = alike(np.isnan(values)), alike(np.isnan(conversion))
     why = {
-        table.rows[i].name: reasons.get(model.rows[i].key)
-        or (UNSCALED if math.isnan(conversion[i]) else broken[i])
-        for i in np.flatnonzero(np.isnan(values)).tolist()
+        table.names[i]: reasons.get(model.rows[i].key) or (UNSCALED if unscaled[i] else broken[i])
+        for i in np.flatnonzero(unknown).tolist()
     }
-    std = np.copysign([_standardised(row, meant, variances) for row in model.rows], values)
-    lacking = np.array([0 in _scaling_variances(row, meant, variances) for row in model.rows])
-    unknown = np.isnan(values) | lacking | (BLENDED in reasons.values())
-    hint = {
-        own.name: near
-        for own, row, value in zip(table.rows, model.rows, values.tolist(), strict=True)
-        if math.isfinite(near := meant[row.key] if row.op == "=~" and math.isnan(value) else value)
-    }
-    std = np.where(unknown, np.nan, std)
-    return Generating(values, std, lacking, hint, why, distorted, conversion)
+    std, lacking = _standardised(model, meant, variances)
+    without = unknown | lacking | (BLENDED in reasons.values())
+    std = np.where(without, np.nan, np.copysign(std, values))
+    loadings = np.array([row.op == "=~" for row in model.rows])
+    near = np.where(loadings & unknown, _of_rows(model.rows, meant), values)
+    finite = alike(np.isfinite(near))
+    names = list(compress(table.names, finite))
+    hints = [dict(zip(names, own, strict=True)) for own in near[:, finite].tolist()]
+    return [
+        Generating(values[p], std[p], lacking[p], hint, dict(why), distorted, conversion[p])
+        for p, hint in enumerate(hints)
+    ]
+
+
+def _of_rows(rows: Sequence[Parameter], meant: Values) -> Floats:
+    """Return the rows' values (P, rows), which are 0 unless they are `meant`."""
+    values = np.zeros((len(next(iter(meant.values()))), len(rows)))
+    for i, row in enumerate(rows):
+        values[:, i] = meant.get(row.key, 0.0)
+    return values
 
 
 def _conversion(
@@ -133,29 +156,29 @@ def _conversion(
 ) -> Floats:
     """Return what each of the model's rows is where the population's is 1; NaN if it is unknown."""
     rows = [r for r in model.rows if r.op != "=~" or r.lhs in population.at(r.level).latent]
-    shared = Table(tuple(rows), constraints=model.constraints)
-    values = np.array([[meant.get(row.key, 0.0) for row in rows]])
+    shared, values = Table(tuple(rows), constraints=model.constraints), _of_rows(rows, meant)
     observed = dict.fromkeys(population.observed, 1.0) | own_units
     found = Scaling(shared, parameter_numbers(shared)).units(values, observed, majority)
-    units = {level: defaultdict(lambda: math.nan, observed) for level in model.levels}
+    units: dict[int, dict[str, Floats | float]] = {
+        level: defaultdict(lambda: math.nan, observed) for level in model.levels
+    }
     for (_, level, factor), unit in found.items():
-        units[level][factor] = float(unit[0])
+        units[level][factor] = unit
     # A growth model with other times: the slope's pattern changes what the intercept factor means.
     marked = [row for row in rows if row.op == "=~" and row.value]
-    muddled = {(row.level, row.rhs) for row in marked if math.isnan(units[row.level][row.lhs])}
+    muddled = {(r.level, r.rhs) for r in marked if alike(np.isnan(units[r.level][r.lhs]))}
     for row in marked:
         if (row.level, row.rhs) in muddled:
             units[row.level][row.lhs] = math.nan
-    return np.array([rescaled(row, 1.0, units[row.level].__getitem__) for row in model.rows])
+    conversion = np.empty((len(values), len(model.rows)))
+    for i, row in enumerate(model.rows):
+        conversion[:, i] = rescaled(row, 1.0, units[row.level].__getitem__)
+    return conversion
 
 
-def _idle_products(table: Table, values: Floats) -> list[int]:
+def _idle_products(table: Table, unknown: Bools) -> list[int]:
     """Return the slopes of products whose parts have known slopes in the same equation."""
-    known = {
-        (r.group, r.key)
-        for r, v in zip(table.rows, values, strict=True)
-        if r.value != 0 and not math.isnan(v)
-    }
+    known = {(row.group, row.key) for row in compress(table.rows, ~unknown) if row.value != 0}
     return [
         i
         for i, row in enumerate(table.rows)
@@ -182,15 +205,16 @@ def _beside_lone_products(table: Table) -> list[int]:
     ]
 
 
-def _moved_means(model: Table, means: dict[str, float], meant: Values, reasons: Reasons) -> Values:
+def _moved_means(model: Table, means: dict[str, Floats], meant: Values, reasons: Reasons) -> Values:
     """Return the intercepts of a model that fixes or lacks a mean that the population has.
 
     They are the items' whole means if nothing else in the model adds to those, and else unknown.
     """
     intercepts = {row.key: row for row in model.rows if row.op == "~1"}
     fixed = {key: row.value for key, row in intercepts.items() if row.value is not None}
-    lacking = [v for key, v in meant.items() if key[1] == "~1" and key not in intercepts]
-    if not any(lacking) and all(np.nan_to_num(meant[key]) == value for key, value in fixed.items()):
+    moved = [v != 0 for key, v in meant.items() if key[1] == "~1" and key not in intercepts]
+    moved += [np.where(np.isnan(meant[key]), 0, meant[key]) != v for key, v in fixed.items()]
+    if not alike(np.any(moved, axis=0)):
         return {}
     free = [row for key, row in intercepts.items() if key not in fixed]
     sources = {key[3] for row in model.rows if (key := row.key)[1] == "~"}
@@ -202,23 +226,29 @@ def _moved_means(model: Table, means: dict[str, float], meant: Values, reasons: 
     ):
         return {row.key: means[row.lhs] for row in free if row.key not in reasons}
     reasons |= {row.key: MOVED for row in free if row.key not in reasons}
-    return {row.key: math.nan for row in free}
+    return {row.key: math.nan * meant[row.key] for row in free}
 
 
-def _scaling_variances(
-    row: Parameter, meant: Values, variances: dict[tuple[int, str], float]
-) -> list[float]:
-    """Return the variances of a row's two ends; for a covariance, those of the residuals."""
-    level, op, a, b = row.key
-    if op == "~~" and a != b:
-        return [meant.get((level, op, name, name), math.nan) for name in (a, b)]
-    return [variances.get((level, name), math.nan) for name in (a, b)]
+def _standardised(
+    model: Table, meant: Values, variances: Mapping[tuple[int, str], Floats]
+) -> tuple[Floats, Bools]:
+    """Return the rows' generating values in SDs, and whether one of those SDs is zero.
 
-
-def _standardised(row: Parameter, meant: Values, variances: dict[tuple[int, str], float]) -> float:
-    """Return a row's generating value in SDs; that of two residuals as their correlation."""
-    if not (value := float(meant[row.key])):
-        return 0.0
-    first, second = (own or math.nan for own in _scaling_variances(row, meant, variances))
-    square = {"~": first / second, "~~": first * second, "~1": first}[row.key[1]]
-    return value / math.sqrt(square) if square > 0 else math.nan
+    That of two residuals is their correlation.
+    """
+    values = _of_rows(model.rows, meant)
+    first, second = ends = np.empty((2, *values.shape))  # the variances of each row's two ends
+    for i, row in enumerate(model.rows):
+        level, op, a, b = row.key
+        for end, name in zip(ends, (a, b), strict=True):
+            if op == "~~" and a != b:
+                end[:, i] = meant.get((level, op, name, name), math.nan)
+            else:
+                end[:, i] = variances.get((level, name), math.nan)
+    lacking = (ends == 0).any(axis=0)
+    ends[ends == 0] = np.nan
+    ops = np.array([row.key[1] for row in model.rows])
+    square = np.where(ops == "~", first / second, np.where(ops == "~~", first * second, first))
+    return np.where(
+        values == 0, 0.0, values / np.sqrt(np.where(square > 0, square, np.nan))
+    ), lacking

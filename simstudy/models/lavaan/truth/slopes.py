@@ -55,13 +55,14 @@ class Pair(NamedTuple):
 
     def mean(self, name: str) -> float:
         place = self.between.place
-        return float(self.between.mean[place[name]]) if name in place else 0.0
+        return float(self.between.mean[0, place[name]]) if name in place else 0.0
 
     def covariance(self, first: str | float, second: str | float) -> float:
         """Return that of two variables of level 2, or 0 if one is a constant or unknown."""
         a, b = (self.between.place.get(str(name), -1) for name in (first, second))
-        value = float(self.between.covariance[a, b]) if min(a, b) >= 0 else 0.0
-        return 0.0 if not value or self.between.is_zero(value, a, b) else value
+        covariance = self.between.covariance
+        absent = min(a, b) < 0 or self.between.is_zero(covariance)[0, a, b]
+        return 0.0 if absent else float(covariance[0, a, b])
 
     def true_slope(self, ends: Ends) -> str | float:
         """Return the name of a path's slope in the population, or else its value."""
@@ -234,7 +235,7 @@ def _regardless(
     if predictors & {*block.latent, *table.at(1).observed}:
         return math.nan
     level = equations(source, 2, used)
-    return float((level.intercept if predictors else level.mean)[level.place[row.lhs]])
+    return float((level.intercept if predictors else level.mean)[0, level.place[row.lhs]])
 
 
 def _other_meanings(
@@ -282,7 +283,7 @@ def _takes_another_part(pair: Pair, ends: Ends, centred: Collection[str]) -> boo
         return True
     predictor = ends[1]
     within = equations(_plain_source(pair, {}), 1, {predictor, *pair.source.observed})
-    mean = within.mean[within.place[predictor]] if predictor in within.place else 0.0
+    mean = within.mean[0, within.place[predictor]] if predictor in within.place else 0.0
     differ = pair.covariance(predictor, predictor) or pair.mean(predictor) or mean
     return path.is_whole != true.is_whole and bool(differ)
 

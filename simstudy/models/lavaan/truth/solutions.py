@@ -4,12 +4,14 @@ Parameters and moments are in units in which 1 is large, as `scaling.row_units` 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Floats
+from simstudy.core import Floats, Ints
 from simstudy.models.lavaan.syntax.parameters import Parameter
+from simstudy.numerics.linalg.batched import diagonal
 
 SOLVED = 1e-14  # the length of the gaps that rounding leaves
 FLAT = 1e-11  # the squared change of the moments, per unit step, along a direction that they miss
@@ -28,19 +30,22 @@ class Misfit(NamedTuple):
     information: Floats  # (K, q, q), J J'
 
 
-Measure = Callable[[Floats], Misfit]
+Measure = Callable[..., Misfit]  # of points
 
 
-def polished(measure: Measure, points: Floats) -> tuple[Floats, Misfit]:
-    """Close the gaps near each of `points` (K, q), by Levenberg and Marquardt's steps."""
-    points, at, caution = points.copy(), measure(points), np.ones(len(points))
+def polished(measure: Measure, points: Floats, *owners: Ints) -> tuple[Floats, Misfit]:
+    """Close the gaps near each of `points` (K, q), by Levenberg and Marquardt's steps.
+
+    A measure of several populations also takes the `owners` of the points.
+    """
+    points, at, caution = points.copy(), measure(points, *owners), np.ones(len(points))
     for _ in range(80):
         if not len(active := np.flatnonzero((at.length > SOLVED) & (caution < 1e4))):
             break
         length, gradient, information = (part[active] for part in at)
         damping = (caution[active] * (length**2 + 1e-14))[:, None, None] * np.eye(points.shape[1])
         trial = points[active] - np.linalg.solve(information + damping, gradient[..., None])[..., 0]
-        there = measure(trial)
+        there = measure(trial, *(own[active] for own in owners))
         better = there.length < 0.999 * length
         caution[active] = np.maximum(caution[active] * np.where(better, 0.1, 30), 1)
         for old, new in zip((points, *at), (trial, *there), strict=True):
@@ -48,37 +53,60 @@ def polished(measure: Measure, points: Floats) -> tuple[Floats, Misfit]:
     return points, at
 
 
+def _is_singular(matrix: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
 def _flat(information: Floats) -> Floats:
-    """Return the projection on the directions in which the moments do not change."""
+    """Return the projections (P, q, q) on the directions in which the moments do not change."""
     curvatures, directions = np.linalg.eigh(information)
-    flat = directions[:, curvatures <= max(FLAT, curvatures[0])]
-    return flat @ flat.T
+    flat = directions * (curvatures <= np.maximum(FLAT, curvatures[:, :1]))[:, None]
+    return flat @ flat.mT
 
 
 def equivalents(measure: Measure, solution: Floats, information: Floats) -> Floats:
-    """Return the solution (q,) and, if it is not identified, points that fit as well: (K, q).
+    """Return the solution (q,) and, if it is not identified, points that fit as well: (K, q)."""
+    return equivalents_each(lambda points, _: measure(points), solution[None], information[None])[0]
+
+
+def equivalents_each(
+    measure: Measure, solutions: Floats, information: Floats
+) -> tuple[Floats, Ints]:
+    """Do as `equivalents` for P populations. Return the points with their owners, in that order.
 
     Some lie a nudge along the flat directions, and some are found from far along them. The
     solutions may also have branches, which meet where the open parameters are 0: a factor without
     loadings can take up a part of any one residual. So each is also tried alone, from there.
     """
-    q = len(solution)
-    try:
-        np.linalg.cholesky(information - FLAT * np.eye(q))
-    except np.linalg.LinAlgError:
-        flat = _flat(information)
-    else:
-        return solution[None]
-    steps = np.random.default_rng(0).normal(size=(TRIALS, q)) @ flat
-    centre = np.where(np.diag(flat) > SAME, 0.0, solution)
-    others, at = polished(measure, np.vstack([centre, solution + 0.1 * steps]))
-    found = [solution[None], solution + NUDGE * steps, others[at.length < REACHED]]
-    if at.length[0] < REACHED:
-        flat = _flat(at.information[0])
-        alone = flat[np.diag(flat) > SAME][: max(WORK // q**3, 1)]
-        branches, at = polished(measure, others[0] + 0.1 * alone)
-        found.append(branches[at.length < REACHED])
-    return np.vstack(found)
+    every, q = np.arange(len(solutions)), solutions.shape[1]
+    found = [(solutions, every)]
+
+    def reach(starts: Floats, owners: Ints) -> tuple[Floats, Misfit]:
+        points, at = polished(measure, starts, owners)
+        found.append((points[at.length < REACHED], owners[at.length < REACHED]))
+        return points, at
+
+    if len(sets := every[list(map(_is_singular, information - FLAT * np.eye(q)))]):
+        flat, own = _flat(information[sets]), solutions[sets, None]
+        steps = _normal(TRIALS, q) @ flat
+        found.append((np.concatenate(own + NUDGE * steps), np.repeat(sets, TRIALS)))
+        centres = np.where(diagonal(flat)[:, None] > SAME, 0.0, own)
+        starts = np.concatenate(np.hstack([centres, own + 0.1 * steps]))
+        points, at = reach(starts, np.repeat(sets, 1 + TRIALS))
+        centred = (1 + TRIALS) * np.flatnonzero(at.length[:: 1 + TRIALS] < REACHED)
+        flat = _flat(at.information[centred])
+        is_open = diagonal(flat) > SAME
+        which, alone = np.nonzero(is_open & (is_open.cumsum(axis=1) <= max(WORK // q**3, 1)))
+        if len(which):
+            centred = centred[which]
+            reach(points[centred] + 0.1 * flat[which, alone], sets[centred // (1 + TRIALS)])
+    points, owners = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(owners, kind="stable")
+    return points[order], owners[order]
 
 
 def agreed(values: Floats, units: Floats | float = 1.0) -> Floats:
@@ -87,14 +115,23 @@ def agreed(values: Floats, units: Floats | float = 1.0) -> Floats:
     return np.where(gaps <= SAME * np.maximum(np.abs(values[0]), units), values[0], np.nan)
 
 
+@cache
+def _normal(*shape: int) -> Floats:
+    """Return arbitrary numbers, the same each time."""
+    return np.random.default_rng(0).normal(size=shape)
+
+
 def evaluated(function: Callable[[Floats], Floats], points: Floats) -> Floats:
     """Return what a function (K, n) is at all equivalent `points` (K, q), or else NaN.
 
-    A value that the last digits of the parameters could cancel, as of a - b, is exactly 0.
+    A value that the last digits of the parameters could cancel, as of a - b, is exactly 0. The
+    points (K, P, q) may be those of several populations.
     """
-    blur = points[0] * 1e-10 * np.random.default_rng(0).normal(size=points.shape[1])
+    blur = points[:1] * 1e-10 * _normal(points.shape[-1])
+    points = np.concatenate([points[:1] + blur, points[:1] - blur, points])
     with np.errstate(all="ignore"):
-        found = function(np.vstack([points[0] + blur, points[0] - blur, points]))
+        found = function(points.reshape(-1, points.shape[-1]))
+        found = found.reshape(*points.shape[:-1], found.shape[1])
         noise, values = np.abs(found[:2] - found[2]).min(axis=0), agreed(found[2:])
     return np.where(np.abs(values) <= noise, 0.0, values)
 
