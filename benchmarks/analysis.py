@@ -21,7 +21,7 @@ SUMMARISE = "import simstudy, sys; print(simstudy.load(sys.argv[1]).performance(
 
 
 def write_rows(folder: Path, cells: int) -> None:
-    from simstudy.core import BatchFit, Estimates, Outcome, Texts, Truth
+    from simstudy.core import BatchFit, Estimates, Outcome, Span, Texts, Truth
     from simstudy.design.resolve import resolve
     from simstudy.store.folder import open_for
     from simstudy.store.parts import write_outcomes
@@ -46,7 +46,7 @@ def write_rows(folder: Path, cells: int) -> None:
         for first in range(1, replications + 1, BLOCK):
             own = range(first, min(first + BLOCK, replications + 1))
             fitted = {name: fits(len(own)) for name in cell.models}
-            write_outcomes(folder, [Outcome(cell.key, own, cell.units, fitted, {}, truths)])
+            write_outcomes(folder, [Outcome([Span(cell.key, own, cell.units, truths)], fitted, {})])
 
 
 def main() -> bool:

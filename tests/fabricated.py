@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import simstudy
-from simstudy.core import BatchFit, Estimates, Outcome, Status, Test, Texts, Truth
+from simstudy.core import BatchFit, Estimates, Outcome, Span, Status, Test, Texts, Truth
 from simstudy.design.resolve import resolve
 from simstudy.store.folder import open_for
 from simstudy.store.parts import write_outcomes
@@ -61,7 +61,7 @@ def folder_of(path, make, replications, grid=None, models=("m",), parts=1):
             made = {model: make(model, part, **cell.factors) for model in models}
             own = range(1 + part * size, 1 + (part + 1) * size)
             batches, truths = ({name: pair[i] for name, pair in made.items()} for i in (0, 1))
-            outcomes.append(Outcome(cell.key, own, cell.units, batches, {}, truths))
+            outcomes.append(Outcome([Span(cell.key, own, cell.units, truths)], batches, {}))
         write_outcomes(path, outcomes)
     return simstudy.load(path)
 

@@ -193,7 +193,7 @@ def _estimate(study: Study, workshops: list[Workshop]) -> tuple[str, list[Outcom
         write_outcomes(Path(folder), outcomes)
         written = sum(path.stat().st_size for path in Path(folder).glob("*/*"))
     fits = sum(cell.replications * len(cell.models) for cell in study.cells)
-    disk = written / sum(len(o.replications) * len(o.fits) for o in outcomes) * fits
+    disk = written / sum(outcome.fit_count for outcome in outcomes) * fits
     total = seconds / weight * sum(cost(cell) * cell.replications for cell in study.cells)
     workers = default_workers()
     errors = dict.fromkeys(

@@ -16,6 +16,7 @@ from simstudy.core.fits import (
     Likelihood,
     Outcome,
     Report,
+    Span,
     Status,
     Test,
     Truth,

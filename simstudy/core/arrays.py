@@ -56,9 +56,6 @@ class Texts:
             out = out.put(where & (self.codes == code), before + text)
         return out
 
-    def part(self, fits: slice) -> Texts:
-        return Texts(self.codes[fits], self.labels)
-
     def __getitem__(self, index: int) -> str:
         return self.labels[self.codes[index]] if self.codes[index] >= 0 else ""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,10 +43,6 @@ class Test:
     message: Texts
     df2: Floats | None = None  # of an F test; infinite if it is a chi-square over its df
 
-    def part(self, fits: slice) -> Test:
-        numbers = self.statistic[fits], self.df[fits], self.pvalue[fits]
-        return Test(*numbers, self.message.part(fits), None if self.df2 is None else self.df2[fits])
-
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
@@ -58,11 +55,6 @@ class Estimates:
     upper: Floats
     pvalue: Floats
     df: Floats | None = None  # of the t distributions behind them, if they are not normal
-
-    def part(self, fits: slice) -> Estimates:
-        numbers = self.est[fits], self.se[fits], self.lower[fits], self.upper[fits]
-        df = None if self.df is None else self.df[fits]
-        return Estimates(self.names, *numbers, self.pvalue[fits], df)
 
 
 def likelihood_measures(
@@ -102,19 +94,6 @@ class BatchFit:
         estimates = Estimates((), nothing, nothing, nothing, nothing, nothing)
         status = np.full(count, Status.error)
         return cls(status, Texts.of([message] * count), Texts.none(count), {}, estimates)
-
-    def part(self, fits: slice) -> BatchFit:
-        """Return what is stored of some of the fits."""
-        return BatchFit(
-            self.status[fits],
-            self.message.part(fits),
-            self.warnings.part(fits),
-            {name: values[fits] for name, values in self.measures.items()},
-            self.estimates.part(fits),
-            {name: test.part(fits) for name, test in self.tests.items()},
-            {name: values[fits] for name, values in self.indices.items()},
-            self.sparse,
-        )
 
 
 @dataclass(frozen=True)
@@ -186,27 +165,38 @@ class Comparison(NamedTuple):
     tests: Mapping[str, Test]
     details: Mapping[str, Floats] = {}  # statistics that are no test, which a study does not store
 
-    def part(self, fits: slice) -> Comparison:
-        return Comparison(self.status[fits], {n: test.part(fits) for n, test in self.tests.items()})
+
+class Span(NamedTuple):
+    """Consecutive replications of one cell."""
+
+    cell: int
+    replications: range
+    stamps: Mapping[str, str]  # of the models and comparisons that were done
+    truths: Mapping[str, Truth]
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What came of some consecutive replications of one cell, on its way to the store."""
+    """What came of a batch, on its way to the store. Its data sets are those of `spans`."""
 
-    cell: int
-    replications: range
-    stamps: Mapping[str, str]  # of the models and comparisons that it holds
+    spans: Sequence[Span]
     fits: Mapping[str, BatchFit]
     comparisons: Mapping[str, Comparison]
-    truths: Mapping[str, Truth]
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return [len(span.replications) for span in self.spans]
+
+    @property
+    def fit_count(self) -> int:
+        return sum(self.counts) * len(self.fits)
 
     @property
     def rows(self) -> int:
         per_fit = (
             1 + len(f.estimates.names) + len(f.tests) + len(f.indices) for f in self.fits.values()
         )
-        return len(self.replications) * (sum(per_fit) + len(self.comparisons))
+        return sum(self.counts) * (sum(per_fit) + len(self.comparisons))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.core import (
-    BatchFit,
-    Outcome,
-)
+from simstudy.core import BatchFit, Outcome, Span, Truth
 from simstudy.design.study import Cell
 from simstudy.numerics.comparison import likelihood_ratio
 
@@ -46,6 +43,9 @@ class Block:
     def stamps(self) -> dict[str, str]:
         return {name: stamp for name, stamp in self.cell.units.items() if name in self.names}
 
+    def span(self, truths: Mapping[str, Truth]) -> Span:
+        return Span(self.cell.key, self.replications, self.stamps, truths)
+
     def measures(self, fits: Mapping[str, BatchFit]) -> dict[str, Mapping[str, Any]]:
         """Return what comparisons need of each model's fits, new or stored."""
         blank = dict.fromkeys(COMPARED, np.full(len(self), np.nan))
@@ -60,4 +60,4 @@ def failure(block: Block, message: str) -> Outcome:
     comparisons = {
         name: likelihood_ratio(known[a], known[b]) for name, (a, b) in block.comparisons.items()
     }
-    return Outcome(block.cell.key, block.replications, block.stamps, fits, comparisons, {})
+    return Outcome([block.span({})], fits, comparisons)

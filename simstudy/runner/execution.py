@@ -48,8 +48,9 @@ class Saver:
         if self.rows >= SAVE_ROWS or time.monotonic() >= self.due:
             self.save()
         cells = self.tenure.study.by_key
-        fits = sum(len(o.replications) * len(o.fits) for o in outcomes)
-        resamples = sum(len(o.replications) * cells[o.cell].resamples(o.stamps) for o in outcomes)
+        fits = sum(outcome.fit_count for outcome in outcomes)
+        spans = (span for outcome in outcomes for span in outcome.spans)
+        resamples = sum(len(s.replications) * cells[s.cell].resamples(s.stamps) for s in spans)
         if fits or resamples:
             self.meter.advance(fits, resamples)
 

@@ -6,7 +6,6 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from simstudy.core import (
@@ -39,29 +38,22 @@ class Finished(NamedTuple):
 def run_together(members: list[tuple[Workshop, Block]]) -> list[Outcome]:
     """Fit blocks with one `batch_key` as one batch. If anything fails, they are done one by one."""
     first, block = members[0]
-    columns = first.population.columns or ()
     if len(members) == 1:
         return first.run(block)
+    spans = [own.span(shop.models(shop.population.columns or ())[1]) for shop, own in members]
     counts = [len(own) for _, own in members]
-    each = [shop.models(columns)[1] for shop, _ in members]
-    truths = {name: Truth.joined([own[name] for own in each], counts) for name in block.cell.models}
+    truths = {
+        name: Truth.joined([span.truths[name] for span in spans], counts)
+        for name in block.cell.models
+    }
     try:
         batch = Batch.joined([workshop.draw(own) for workshop, own in members])
         fits = {name: first.fit(block, name, batch, truths[name]) for name in block.models}
         whole = replace(block, replications=range(sum(counts)))
-        comparisons = first.compare(whole, fits, batch, truths)
+        return [Outcome(spans, fits, first.compare(whole, fits, batch, truths))]
     except Exception as error:
         pass_on_interrupt(error)
         return [outcome for workshop, own in members for outcome in workshop.run(own)]
-    outcomes = []
-    for (_, own), end, truths in zip(members, accumulate(counts), each, strict=True):
-        part = slice(end - len(own), end)
-        fitted = {name: fit.part(part) for name, fit in fits.items()}
-        compared = {name: found.part(part) for name, found in comparisons.items()}
-        outcomes.append(
-            Outcome(own.cell.key, own.replications, own.stamps, fitted, compared, truths)
-        )
-    return outcomes
 
 
 _workshops: OrderedDict[tuple[Any, ...], Workshop] = OrderedDict()

@@ -148,7 +148,7 @@ class Workshop:
             in_time = int(len(block) * BATCH_SECONDS / (time.perf_counter() - started))
             in_memory = self._fitting_in_memory(batch.weight, batch.columns)
             self.batch_size = max(1, min(8 * len(block), in_time, in_memory))
-        return [Outcome(self.cell.key, block.replications, block.stamps, fits, comparisons, truths)]
+        return [Outcome([block.span(truths)], fits, comparisons)]
 
     def _in_halves(self, block: Block) -> list[Outcome]:
         return self.run(block[: len(block) // 2]) + self.run(block[len(block) // 2 :])

@@ -124,7 +124,8 @@ def read_part(path: Path) -> Part | None:
 
 
 def write_outcomes(folder: Path, outcomes: Sequence[Outcome]) -> str:
-    entries = [Entry(o.cell, o.replications.start, o.replications.stop, o.stamps) for o in outcomes]
+    spans = (span for outcome in outcomes for span in outcome.spans)
+    entries = [Entry(s.cell, s.replications.start, s.replications.stop, s.stamps) for s in spans]
     return write_part(folder, tables_of(outcomes), entries, 0)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simstudy.core import MEASURES, BatchFit, Comparison, Ints, Outcome, Status, Texts, Truth
+from simstudy.core import MEASURES, Comparison, Ints, Outcome, Status, Texts, Truth
 from simstudy.store.arrays import number_array, text_array
 
 TEXT, REAL = pa.dictionary(pa.int32(), pa.string()), pa.float64()
@@ -52,7 +52,7 @@ class _Table:
 
     def add(
         self,
-        outcome: Outcome,
+        keys: dict[str, Any],
         model: str,
         status: Ints,
         width: int,
@@ -60,13 +60,7 @@ class _Table:
         keep: Any = True,
     ) -> None:
         """Add columns that broadcast to (R, width), without the rows where `keep` is false."""
-        replications = np.arange(outcome.replications.start, outcome.replications.stop)
-        columns |= {
-            "cell": outcome.cell,
-            "replication": replications[:, None],
-            "model": self.codes("model", [model]),
-            "status": status[:, None],
-        }
+        columns |= keys | {"model": self.codes("model", [model]), "status": status[:, None]}
         self.blocks.append(((len(status), width), columns, keep))
         self.length += len(status) * width
 
@@ -94,16 +88,28 @@ class _Table:
         return table.filter(self._joined((keep for _, _, keep in self.blocks), bool))
 
 
+def _by_span(outcome: Outcome, rows: list[list[Any]], dtype: Any = float) -> np.ndarray:
+    """Give each data set the row of its span."""
+    values = np.array(rows, dtype)
+    return values if len(rows) == 1 else values.repeat(outcome.counts, axis=0)
+
+
+def _keys(outcome: Outcome) -> dict[str, Any]:
+    ranges = [np.arange(span.replications.start, span.replications.stop) for span in outcome.spans]
+    cells = _by_span(outcome, [[span.cell] for span in outcome.spans], np.int64)
+    return {"cell": cells, "replication": np.concatenate(ranges)[:, None]}
+
+
 def tables_of(outcomes: Iterable[Outcome]) -> dict[str, pa.Table]:
     tables = {name: _Table(schema) for name, schema in SCHEMAS.items()}
     for outcome in outcomes:
-        for model, fit in outcome.fits.items():
-            _add_fit(tables, outcome, model, fit)
-            _add_tests(
-                tables["tests"], outcome, model, Comparison(fit.status, fit.tests), fit.sparse
-            )
-        for name, comparison in outcome.comparisons.items():
-            _add_tests(tables["tests"], outcome, name, comparison, False)
+        keys = _keys(outcome)
+        tested = {model: Comparison(fit.status, fit.tests) for model, fit in outcome.fits.items()}
+        for model in outcome.fits:
+            _add_fit(tables, outcome, keys, model)
+        for name, result in {**tested, **outcome.comparisons}.items():
+            if result.tests:
+                _add_tests(tables["tests"], outcome, keys, name, result)
     return {name: table.finish() for name, table in tables.items()}
 
 
@@ -111,8 +117,9 @@ def _reported(sparse: bool, columns: dict[str, Any]) -> Any:
     return ~np.isnan(list(columns.values())).all(axis=0) if sparse else True
 
 
-def _add_fit(tables: dict[str, _Table], outcome: Outcome, model: str, fit: BatchFit) -> None:
-    table, at = tables["fits"], (outcome, model, fit.status)
+def _add_fit(tables: dict[str, _Table], outcome: Outcome, keys: dict[str, Any], model: str) -> None:
+    fit = outcome.fits[model]
+    table, at = tables["fits"], (keys, model, fit.status)
     columns: dict[str, Any] = {
         name: fit.measures[name][:, None] if name in fit.measures else np.nan for name in MEASURES
     }
@@ -122,13 +129,14 @@ def _add_fit(tables: dict[str, _Table], outcome: Outcome, model: str, fit: Batch
     table.add(*at, 1, columns | texts)
 
     if names := fit.estimates.names:
-        table, true = tables["estimates"], outcome.truths[model].values
+        table = tables["estimates"]
+        true = [span.truths[model].values for span in outcome.spans]
         columns = {
             name: getattr(fit.estimates, name) for name in ("est", "se", "lower", "upper", "pvalue")
         }
         labels = {
             "parameter": table.codes("parameter", names),
-            "true": [true.get(n, np.nan) for n in names],
+            "true": _by_span(outcome, [[own.get(n, np.nan) for n in names] for own in true]),
         }
         table.add(*at, len(names), columns | labels, _reported(fit.sparse, columns))
     if fit.indices:
@@ -138,11 +146,12 @@ def _add_fit(tables: dict[str, _Table], outcome: Outcome, model: str, fit: Batch
 
 
 def _add_tests(
-    table: _Table, outcome: Outcome, model: str, result: Comparison, sparse: bool
+    table: _Table, outcome: Outcome, keys: dict[str, Any], model: str, result: Comparison
 ) -> None:
-    if not result.tests:
-        return
-    tests, truth = result.tests.values(), outcome.truths.get(model, Truth())
+    sparse = model in outcome.fits and outcome.fits[model].sparse
+    tests = result.tests.values()
+    truths = [span.truths.get(model) or Truth() for span in outcome.spans]
+    nulls = [[own.nulls.get(name, own.null_true) for name in result.tests] for own in truths]
     columns = {
         name: np.array([getattr(t, name) for t in tests]).T
         for name in ("statistic", "df", "pvalue")
@@ -150,12 +159,8 @@ def _add_tests(
     labels = {
         "df2": np.array([np.nan * t.df if t.df2 is None else t.df2 for t in tests]).T,
         "test": table.codes("test", list(result.tests)),
-        "null_true": np.array(
-            [truth.nulls.get(name, truth.null_true) for name in result.tests], float
-        ),
-        "nonregular": truth.nonregular,
+        "null_true": _by_span(outcome, nulls),
+        "nonregular": _by_span(outcome, [[own.nonregular] for own in truths]),
         "message": np.array([table.texts("message", test.message) for test in tests]).T,
     }
-    table.add(
-        outcome, model, result.status, len(tests), columns | labels, _reported(sparse, columns)
-    )
+    table.add(keys, model, result.status, len(tests), columns | labels, _reported(sparse, columns))
