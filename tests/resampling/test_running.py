@@ -12,7 +12,7 @@ from conftest import assert_same_tables, run
 
 from resampling.cases import MEDIATION
 from simstudy.resampling import bootstrap
-from simstudy.runner import work
+from simstudy.runner import workshop
 
 TEAMS = {"preset": "configural", "items": 4, "clusters": 24, "cluster_size": {"values": [3, 5]}}
 FACTORS = {"preset": "configural", "resamples": 40}
@@ -46,19 +46,19 @@ def mediation(replications, resamples):
 
 
 def test_workers_shards_and_batch_mates_change_no_digit(tmp_path, monkeypatch):
-    monkeypatch.setattr(work, "BATCH_SECONDS", 1e6)  # the most data sets in a batch
+    monkeypatch.setattr(workshop, "BATCH_SECONDS", 1e6)  # the most data sets in a batch
     whole = run(EVERY_SCHEME, tmp_path / "whole")
     assert whole.tests.query("test == 'chisq_diff_boot'")["pvalue"].nunique() > 3
     assert whole.estimates.groupby("model", observed=True)["lower"].count().min() > 30
     assert_same_tables(run(EVERY_SCHEME, tmp_path / "workers", workers=2), whole)
-    monkeypatch.setattr(work, "BATCH_SECONDS", 0)  # each alone
+    monkeypatch.setattr(workshop, "BATCH_SECONDS", 0)  # each alone
     for shard in ("3/3", "1/3", "2/3"):
         parts = run(EVERY_SCHEME, tmp_path / "shards", shard=shard)
     assert_same_tables(parts, whole)
 
 
 def test_memory_does_not_grow_with_replications_times_resamples(tmp_path, monkeypatch):
-    monkeypatch.setattr(work, "BATCH_SECONDS", 1e6)
+    monkeypatch.setattr(workshop, "BATCH_SECONDS", 1e6)
     monkeypatch.setattr(work, "keep_freed_memory", lambda: None)
     monkeypatch.setattr(bootstrap, "BYTES_AT_ONCE", 1_000_000)
 
@@ -114,7 +114,7 @@ def test_a_signal_in_a_kernel_stops_at_once_and_spoils_no_fit(
         return apart(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(work, "BATCH_SECONDS", 0)
+        patch.setattr(workshop, "BATCH_SECONDS", 0)
         patch.setattr(bootstrap, "_apart", interrupted)
         with pytest.raises(stop):
             run(design, tmp_path / "stopped")

@@ -7,7 +7,7 @@ import pytest
 from conftest import SMALL, TABLES, assert_same_tables, run, small
 
 import simstudy
-from simstudy.runner import work
+from simstudy.runner import workshop
 
 KEYS = ["population", "clusters", "cluster_n", "replication", "model"]
 
@@ -208,7 +208,7 @@ def test_batch_size_changes_nothing(tmp_path, monkeypatch):
     }
     population = {"clusters": 40, "cluster_size": {"mean": 8, "cv": 0.6}, "items": 9}
     together = study(tmp_path / "together", 25, population, **models)
-    monkeypatch.setattr(work, "BATCH_BYTES", 1)
+    monkeypatch.setattr(workshop, "BATCH_BYTES", 1)
     monkeypatch.setattr(work, "_workshops", type(work._workshops)())
     assert_same_tables(study(tmp_path / "alone", 25, population, **models), together)
 
