@@ -12,7 +12,7 @@ from conftest import assert_same_tables, run
 
 from resampling.cases import MEDIATION
 from simstudy.resampling import bootstrap
-from simstudy.runner import workshop
+from simstudy.runner import work, workshop
 
 TEAMS = {"preset": "configural", "items": 4, "clusters": 24, "cluster_size": {"values": [3, 5]}}
 FACTORS = {"preset": "configural", "resamples": 40}

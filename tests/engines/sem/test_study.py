@@ -7,7 +7,7 @@ import pytest
 from conftest import SMALL, TABLES, assert_same_tables, run, small
 
 import simstudy
-from simstudy.runner import workshop
+from simstudy.runner import work, workshop
 
 KEYS = ["population", "clusters", "cluster_n", "replication", "model"]
 
