@@ -135,7 +135,8 @@ class Problem(Approachable):
 
     def start(self, sets: Ints, given: Floats | None = None, covary: float = 1.0) -> Floats:
         structure, offsets = self.structure, self.offsets[sets]
-        theta = self.whole(sets, np.full((len(sets), structure.free), structure.first_values(given)))
+        stated = np.full((len(sets), structure.free), structure.first_values(given))
+        theta = self.whole(sets, stated)
         if centred_items(structure).any():
             theta[:, structure.intercepts] = np.nan
         start_covariances(structure, [s.targets for s in self.samples], sets, covary, theta)

@@ -15,7 +15,6 @@ from simstudy.engines.mixed.settings import ROW, PopulationSettings
 from simstudy.models.formula.design import Design
 from simstudy.models.formula.grammar import COLUMN, Node
 from simstudy.models.formula.parser import Formula
-from simstudy.reading.options import Options
 
 UNIT = "unit"  # the level of a design without groupings, whose units have one row
 OPTIONS = "Such options belong to simstudy.read_data, whose data frame can be the design."
@@ -91,6 +90,7 @@ def _batch(given: Any, origin: Origin, levels: list[str]) -> Batch:
 
     from simstudy.reading.checks import Role, faults_of
     from simstudy.reading.files import read_file
+    from simstudy.reading.options import Options
 
     try:
         if isinstance(given, str | Path):
