@@ -58,9 +58,10 @@ class Units(NamedTuple):
 
 
 class Derived(NamedTuple):
-    """The stored estimates `outputs` as a function of the `inputs`. Both are their places."""
+    """The stored estimates at the places `outputs`, as a function of normal inputs."""
 
-    inputs: list[int]
+    inputs: Floats  # (R, inputs), their estimates
+    covariance: Floats  # (R, inputs, inputs)
     outputs: list[int]
     function: Callable[[int, Floats], Floats]  # of a data set's number, and inputs (K, inputs)
 

@@ -44,10 +44,34 @@ class Variances(NamedTuple):
     def limits(self) -> tuple[Floats, Floats]:
         """Return 95% limits. The lower one is below zero if zero is plausible."""
         mean_square = np.maximum(self.se * np.sqrt(self.df / 2), self.est)
-        df = np.maximum(2 * (mean_square / self.se) ** 2 * self.kept, 1)
-        low, high = _quantiles(df)
-        rest = mean_square - self.est
-        return mean_square / (self.kept * high) - rest, mean_square / (self.kept * low) - rest
+        return _limits(self.est, self.se, mean_square, self.kept)
+
+
+def _limits(est: Floats, se: Floats, mean_square: Floats, kept: Floats) -> tuple[Floats, Floats]:
+    """Return limits for an estimate that is a multiple of a chi-square, less a constant."""
+    low, high = _quantiles(np.maximum(2 * (mean_square / se) ** 2 * kept, 1))
+    rest = mean_square - est
+    return mean_square / (kept * high) - rest, mean_square / (kept * low) - rest
+
+
+def _with_heavy_tails(variances: Variances, normal: Floats | None) -> tuple[Floats, Floats]:
+    """Return limits for variances. If their errors are sandwiches, `normal` has ML's own.
+
+    With few units a sandwich is too small just where its estimate is, so the larger error counts.
+    The two errors' ratio gives the units' excess kurtosis, here as Fisher's G2. For the upper limit
+    the chi-square gets the third moment of the squares of a gamma variable with that kurtosis.
+    """
+    if normal is None:
+        return variances.limits()
+    est, sandwich, n, kept = variances
+    low, high = variances._replace(se=np.fmax(sandwich, normal)).limits()
+    excess = 2 * (sandwich / normal) ** 2 - 2
+    excess = ((n + 1) * excess + 6) * (n - 1) / np.maximum((n - 2) * (n - 3), 1)
+    excess = np.maximum(excess, 0)
+    second = 2 + excess
+    third = 8 + 56 / 3 * excess + 10 / 3 * excess**2
+    mean_square = np.maximum(normal * np.sqrt(n / 2), est) * 2 * second**2 / third
+    return low, np.fmax(high, _limits(est, normal * np.sqrt(second / 2), mean_square, kept)[1])
 
 
 @np.errstate(all="ignore")
@@ -69,13 +93,57 @@ def share_limits(levels: Variances, members: Floats, se: Floats) -> tuple[Floats
 
 
 @np.errstate(all="ignore")
-def limits_by_odds(share: Floats, se: Floats, df: Floats, kept: Floats) -> tuple[Floats, Floats]:
+def limits_by_odds(
+    share: Floats, se: Floats, df: Floats, kept: Floats, normal: Floats | None = None
+) -> tuple[Floats, Floats]:
     """Return limits for one variance's share, below 1, of a total. They can hold zero.
 
     The share's odds are that variance in units of the rest, and get a variance's limits. Negative
-    odds have a pole at -1, so below zero a limit goes no further than the symmetric one.
+    odds have a pole at -1, so below zero a limit goes no further than the symmetric one. If `se` is
+    a sandwich, `normal` is the error that normal data would give.
     """
     rest = 1 - share
-    low, high = Variances(share / rest, se / rest**2, df, kept).limits()
-    least = np.minimum(share - Z_95 * se, 0)
+    odds = Variances(share / rest, se / rest**2, df, kept)
+    low, high = _with_heavy_tails(odds, None if normal is None else normal / rest**2)
+    least = np.minimum(share - Z_95 * (se if normal is None else np.fmax(se, normal)), 0)
     return np.where(low > least / (1 - least), low / (1 + low), least), high / (1 + high)
+
+
+def _regressed(se: Floats) -> tuple[Floats, Floats]:
+    """From the errors of a part, its whole and the rest, regress the part on the whole.
+
+    Return the slope, and the residual's error.
+    """
+    part, whole, rest = se**2
+    slope = (part + whole - rest) / (2 * whole)
+    return slope, np.sqrt(np.maximum(part - slope**2 * whole, 0))
+
+
+@np.errstate(all="ignore")
+def limits_of_ratio(
+    est: Floats, se: Floats, normal: Floats | None, df: Floats, contrasts: int, kept: Floats
+) -> tuple[Floats, Floats]:
+    """Return Fieller's limits, which may be infinite, for a part of a variance over the whole.
+
+    `est`, `se` and for sandwiches `normal` are (3, fits): of the part, the whole and the rest.
+    The whole has `df`, and what of the part is independent of it has `contrasts` times as many.
+    """
+    part, whole, _ = est
+    slope, apart = _regressed(se)
+    if normal is not None:
+        apart = np.fmax(apart, _regressed(normal)[1])
+    of_whole = None if normal is None else normal[1]
+    low, high = _with_heavy_tails(Variances(whole, se[1], df, kept), of_whole)
+    down, up = np.nan_to_num(Variances(0 * whole, apart, contrasts * df, kept).limits())
+
+    def lowest(residual: Floats, reach: Floats) -> Floats:
+        """Return the least x for which residual - x whole is within its limits of zero."""
+        moved = np.where(residual > reach, high, low) - whole
+        root = np.sqrt((residual * moved) ** 2 + reach**2 * (whole**2 - moved**2))
+        by_sum = (residual**2 - reach**2) / (residual * whole + root)
+        by_difference = (residual * whole - root) / (whole**2 - moved**2)
+        x = np.where(residual > 0, by_sum, by_difference)
+        return np.where((whole > 0) & ((residual > reach) | (low > 0)), x, -np.inf)
+
+    residual = part - slope * whole
+    return slope + lowest(residual, up), slope - lowest(-residual, -down)

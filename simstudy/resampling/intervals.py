@@ -105,17 +105,14 @@ def monte_carlo(original: Original, derived: Derived | None, count: int, seed: i
     """
     fit, stored = original.fit, original.fit.estimates
     found = Intervals.blank(stored.est.shape, "monte_carlo")
-    if not (derived and derived.inputs and derived.outputs):
+    if not (derived and derived.inputs.size and derived.outputs):
         return found
-    assert fit.covariance is not None
-    inputs, outputs, function = derived
-    roots = _roots(fit.covariance()[:, inputs][:, :, inputs])
+    inputs, covariance, outputs, function = derived
+    roots, size = _roots(covariance), inputs.shape[1]
     streams = resampling_streams(original.batch, seed)
     for r in np.flatnonzero(np.isin(fit.status, CONVERGED)).tolist():
-        points = (
-            stored.est[r, inputs] + standard_normal(streams[r], (count, len(inputs))) @ roots[r]
-        )
-        parts = np.array_split(points, 1 + points.size * len(inputs) // (10 * VALUES_AT_ONCE))
+        points = inputs[r] + standard_normal(streams[r], (count, size)) @ roots[r]
+        parts = np.array_split(points, 1 + points.size * size // (10 * VALUES_AT_ONCE))
         with np.errstate(all="ignore"):
             values = np.vstack([function(r, part) for part in parts if len(part)])
         draws = Draws(np.where(np.isfinite(values), values, np.nan), stored.est[r, outputs])

@@ -53,4 +53,7 @@ class StatespaceResampling(Resampling):
             return defined(table, values)
 
         outputs = [place[line.name] for line in table.definitions]
-        return Derived([place[table.names[i]] for i in rows], outputs, function)
+        fit, inputs = original.fit, [place[table.names[i]] for i in rows]
+        assert fit.covariance is not None
+        covariance = fit.covariance()[:, inputs][:, :, inputs]
+        return Derived(fit.estimates.est[:, inputs], covariance, outputs, function)

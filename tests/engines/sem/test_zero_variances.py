@@ -75,3 +75,42 @@ def test_the_icc_of_a_lone_item_has_nearly_the_exact_limits_of_the_analysis_of_v
     ratios = ratio / stats.f.ppf([0.975, 0.025], clusters - 1, clusters * (size - 1))
     exact = (ratios - 1) / (ratios - 1 + size)
     np.testing.assert_allclose(found.loc["icc(fw)", ["lower", "upper"]], exact, atol=0.005)
+
+
+def test_with_skewed_data_the_robust_interval_of_an_icc_reaches_further_up(tmp_path):
+    """With the skew that normal data give a variance, it covers 91%."""
+    count = 2000
+    population = TEAMS | {"clusters": 80, "icc": 0.4, "skewness": 2, "kurtosis": 7}
+    model = {"preset": "configural", "diagnostics": ["icc"], "estimator": "MLR"}
+    results = study(tmp_path, population | {"between_residual": 0.1}, count, m=model)
+    assert coverage(results, "m", "icc(fw)") > 0.95 - 5 * (0.05 * 0.95 / count) ** 0.5
+
+
+def test_intervals_hold_a_between_reliability_of_zero(tmp_path):
+    count = 1500
+    model = {"preset": "configural", "diagnostics": ["level_reliability"]}
+    results = study(tmp_path, TEAMS | {"icc": 0, "between_residual": 0.1}, count, m=model)
+    error = 3.5 * (0.05 * 0.95 / count) ** 0.5
+    for name in ("alpha_between(fb)", "composite_between(fb)"):
+        assert coverage(results, "m", name) == pytest.approx(0.95, abs=error)
+
+
+def test_intervals_of_bounded_fits_hold_a_between_reliability_near_one(tmp_path):
+    """By errors that count the bounds they cover 88%."""
+    count = 400
+    model = {"preset": "configural", "diagnostics": ["level_reliability"], "variances": "bounded"}
+    results = study(tmp_path, TEAMS | {"icc": 0.3, "loading": [0.5, 0.6, 0.7, 0.9]}, count, m=model)
+    error = 3.5 * (0.05 * 0.95 / count) ** 0.5
+    for name in ("alpha_between(fb)", "composite_between(fb)"):
+        assert coverage(results, "m", name) == pytest.approx(0.95, abs=error)
+
+
+def test_alpha_of_precise_cluster_means_has_nearly_feldts_exact_limits():
+    clusters, items = 40, 4
+    data = draw(**TEAMS | {"clusters": clusters, "cluster_size": 500, "between_residual": 0.3})
+    syntax = "level: 1\n fw =~ y1 + y2 + y3 + y4\nlevel: 2\n fb =~ 1*y1 + 1*y2 + 1*y3 + 1*y4\n"
+    syntax += "\n".join(f"y{i} ~~ e*y{i}" for i in range(1, items + 1))
+    found = simstudy.fit(syntax, data, cluster="cluster").level_reliability()
+    row = found.set_index("parameter").loc["alpha_between(fb)"]
+    ratios = stats.f.ppf([0.975, 0.025], clusters - 1, (clusters - 1) * (items - 1))
+    np.testing.assert_allclose(row[["lower", "upper"]], 1 - (1 - row["est"]) * ratios, atol=0.01)

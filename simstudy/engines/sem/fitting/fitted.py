@@ -81,8 +81,8 @@ class Fitted:
         space = self.structure.space(self.settings.search.bounded)
         return self.converged & (space.on_bound(self.found.theta).any(axis=1) | self.fell_back)
 
-    def from_covariates(self) -> Floats | None:
-        """Return what sampling the covariates adds to the covariance of all of theta, if known."""
+    def covariance_with_held(self) -> Floats | None:
+        """Return the free parameters' covariances with the held moments, if they have any."""
         return None
 
     def unbounded_covariance(self) -> Floats:

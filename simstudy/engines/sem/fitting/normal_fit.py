@@ -140,23 +140,15 @@ class NormalFit(Fitted):
                 trace[fits] = self._trace(free, fits)
         return score, trace
 
-    def from_covariates(self) -> Floats:
-        """No estimator takes covariates to be normal, so their part is always a sandwich."""
-        q, size = self.structure.free, self.structure.size
+    def covariance_with_held(self) -> Floats | None:
+        """Only the sandwich lets the residuals' size or shape depend on the covariates."""
+        if not self.settings.robust:
+            return None
+        q = self.structure.free
         hessian = self.problem.derivatives(self.sets, self.centred[self.sets]).hessian
-        joint, given = map(self.expected_covariance, (hessian, hessian[:, :q, :q]))
-        if self.settings.robust:
-            joint = self._sandwich(joint)
-            given = self._sandwich(given)
-        joint[:, :q, :q] -= given
-        if not self.settings.robust:  # this difference keeps only the covariates' own scores
-            scores = self.problem.scores(self.sets, self.implied, True, size, only_meat=True)
-            joint = sandwich(joint, scores.meat)
-        added: Floats = self.spread(joint)
-        if self._uncentring is not None:
-            added[:, :q] = self._uncentring @ added[:, :q]
-            added[:, :, :q] = added[:, :, :q] @ self._uncentring.swapaxes(1, 2)
-        return added
+        of_held = self.scores.meat[:, :q] @ self.expected_covariance(hessian)[:, :, q:]
+        across: Floats = among(self.inverse_information()) @ self.spread(of_held)
+        return across if self._uncentring is None else self._uncentring @ across
 
     def free_covariance(self) -> Floats:
         """Return the inverse information, with no parameter held on its bound."""

@@ -10,6 +10,7 @@ from simstudy.core import BatchFit, Estimates, Floats
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.by_group import with_errors_by_group
+from simstudy.engines.sem.inference.covariates import SampledCovariates
 from simstudy.engines.sem.inference.hypotheses import Hypothesis
 from simstudy.engines.sem.inference.reliability import Shares
 from simstudy.engines.sem.model.standardised import standardised
@@ -50,13 +51,15 @@ class Outputs:
             *(f"std({name})" for name in std_names if settings.standardized),
         )
         self.names = self._own_names + self.shares.names
+        self.depend_on_covariates = settings.standardized or bool(self.shares.names)
 
     def batch_fit(self, fit: Fitted, assessed: Assessment) -> BatchFit:
         estimates = self._estimates(fit)
-        if self.settings.standardized and self.structure.held:
-            estimates = self._with_sampled_covariates(fit, estimates)
+        covariates = SampledCovariates.of(fit) if self.depend_on_covariates else None
+        if covariates and self.settings.standardized:
+            estimates = self._with_sampled_covariates(estimates, covariates)
         if self.shares.names:
-            estimates = joined(estimates, self.shares.estimates(fit, assessed))
+            estimates = joined(estimates, self.shares.estimates(fit, assessed, covariates))
         wald_tests = {name: hypothesis.test(fit) for name, hypothesis in self.hypotheses.items()}
         return BatchFit(
             fit.status,
@@ -103,23 +106,13 @@ class Outputs:
         unbounded = self._with_errors(fit, covariance, np.sqrt(np.abs(diagonal(covariance))))[1]
         return replace(wald(self._own_names, est, np.where(held, unbounded, se)), se=se)
 
-    def _with_sampled_covariates(self, fit: Fitted, estimates: Estimates) -> Estimates:
-        """Give the standardised values' intervals the error of the covariates' variances.
-
-        Their `se` is lavaan's, which takes those as known.
-        """
-        if (added := fit.from_covariates()) is None:
-            return estimates
-        held_units = np.sqrt(np.abs(diagonal(added)))[:, self.structure.free :]
-        unit, every = np.hstack([fit.found.unit, held_units]), list(range(self.structure.size))
-        slopes = slopes_of(
-            lambda at: self.std(at)[:, self.std_places], fit.theta, unit, every, by_row=True
-        )
-        further = np.nan_to_num((slopes @ added * slopes).sum(axis=2))
+    def _with_sampled_covariates(
+        self, estimates: Estimates, covariates: SampledCovariates
+    ) -> Estimates:
+        """Widen the standardised values' intervals. Their `se` and p-values stay lavaan's."""
         own = np.s_[:, -len(self.std_places) :]
-        reach = (estimates.upper - estimates.est)[own]
-        squared = reach**2 + Z_95**2 * further
-        reach = np.sqrt(np.where(squared > 0, squared, reach**2))
+        errors = (estimates.upper - estimates.est)[own] / Z_95
+        reach = Z_95 * covariates.widened(lambda at: self.std(at)[:, self.std_places], errors)
         estimates.lower[own] = estimates.est[own] - reach
         estimates.upper[own] = estimates.est[own] + reach
         return estimates

@@ -7,26 +7,26 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from simstudy.core import Estimates, Floats, InputError
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
-from simstudy.engines.sem.inference.by_group import with_errors_by_group
+from simstudy.engines.sem.inference.covariates import SampledCovariates
+from simstudy.engines.sem.inference.share_intervals import Errors, on_logit_scale, units_of
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter, group_suffix
 from simstudy.models.lavaan.syntax.table import Table
 from simstudy.numerics.linalg.batched import diagonal
-from simstudy.numerics.linalg.blocks import Covariances
-from simstudy.numerics.statistics import Z_95, joined, wald
-from simstudy.numerics.variance_intervals import limits_by_odds
+from simstudy.numerics.statistics import joined, wald
+from simstudy.numerics.variance_intervals import limits_by_odds, limits_of_ratio
 
 ICCS = {2: "icc", 3: "site_icc"}  # the share of each upper level
 # The shares that rise with an upper factor's variance, and that factor's level.
 LEVEL_OF = {"icc": 2, "omega_between": 2, "site_icc": 3, "omega_site": 3}
-OF_A_LEVEL = ("alpha", "composite", "h")
+OF_A_SUM = ("alpha", "composite")  # ratios to the variance of the items' sum at one level
+OF_A_LEVEL = (*OF_A_SUM, "h")
 ROUNDING = 1e-12  # of a share, as when a level has no residuals
 
 
@@ -35,6 +35,11 @@ class Share(NamedTuple):
     group: int
     items: list[int]
     factors: tuple[int | None, ...]  # their places at each level
+
+    @property
+    def lowest(self) -> tuple[int, int]:
+        """The lowest level that has a factor, and that factor's place."""
+        return next((k, f) for k, f in enumerate(self.factors, 1) if f is not None)
 
 
 def harmonic_mean(sizes: np.ndarray) -> float:
@@ -76,18 +81,27 @@ def _maximal(covariance: Floats, with_factor: Floats, variance: Floats) -> Float
     return explained / variance
 
 
-def _of_a_level(kind: str, level: ram.Implied, items: list[int], factor: int) -> Floats:
-    """Return a coefficient of Geldhof, Preacher and Zyphur (2014), from one level's moments."""
+def _of_a_sum(share: Share, levels: Levels) -> tuple[Floats, Floats]:
+    """Return what alpha or composite reliability takes as true of a sum's variance, and that."""
+    (k, factor), items = share.lowest, share.items
+    level = levels[k - 1]
     covariance = level.covariance[:, items][:, :, items]
-    variances, whole = diagonal(covariance), covariance.sum(axis=(1, 2))
-    loadings, variance = level.total[:, items, factor], level.covariance[:, factor, factor]
-    count = np.float64(len(items))
-    with np.errstate(all="ignore"):
-        found: Floats = {
-            "alpha": count / (count - 1) * (1 - variances.sum(axis=1) / whole),
-            "composite": loadings.sum(axis=1) ** 2 * variance / whole,
-            "h": _maximal(covariance, level.covariance[:, items, factor], variance),
-        }[kind]
+    whole, count = covariance.sum(axis=(1, 2)), np.float64(len(items))
+    if share.kind == "alpha":
+        return count / (count - 1) * (whole - diagonal(covariance).sum(axis=1)), whole
+    loadings = level.total[:, items, factor]
+    return loadings.sum(axis=1) ** 2 * level.covariance[:, factor, factor], whole
+
+
+@np.errstate(all="ignore")
+def _of_a_level(share: Share, levels: Levels) -> Floats:
+    """Return a coefficient of Geldhof, Preacher and Zyphur (2014), from one level's moments."""
+    if share.kind in OF_A_SUM:
+        found = np.divide(*_of_a_sum(share, levels))
+    else:
+        (k, f), items = share.lowest, share.items
+        own = levels[k - 1].covariance
+        found = _maximal(own[:, items][:, :, items], own[:, items, f], own[:, f, f])
     return np.where(abs(found - 1) < ROUNDING, 1.0, found)
 
 
@@ -158,10 +172,10 @@ class Shares:
     def of_implied(self, implied: Sequence[Levels], sizes: Sequence[Floats]) -> Floats:
         count = len(implied[0][0].mean)
         out = np.empty((count, len(self._shares)))
-        for i, (kind, g, items, factors) in enumerate(self._shares.values()):
+        for i, share in enumerate(self._shares.values()):
+            kind, g, items, factors = share
             if kind in OF_A_LEVEL:
-                k, place = next((k, f) for k, f in enumerate(factors) if f is not None)
-                out[:, i] = _of_a_level(kind, implied[g][k], items, place)
+                out[:, i] = _of_a_level(share, implied[g])
                 continue
             variance, true, observed = np.zeros((3, 3, count))
             for k, ((total, covariance, _), f) in enumerate(zip(implied[g], factors, strict=True)):
@@ -183,67 +197,73 @@ class Shares:
                 }[kind]
         return out
 
-    def estimates(self, fit: Fitted, assessed: Assessment) -> Estimates:
+    def estimates(
+        self, fit: Fitted, assessed: Assessment, covariates: SampledCovariates | None
+    ) -> Estimates:
         """Return the shares. Those of items are the saturated model's, and have no errors.
 
         What is held on a bound has no error, and the interval that it would have without it.
         """
-        est, se = self._with_errors(fit, assessed, fit.covariance)
-        errors = se
-        if (held := fit.on_bound[:, None] & ~(se > 0)).any():
-            unbounded = self._with_errors(fit, assessed, fit.unbounded_covariance())[1]
-            errors = np.where(held, unbounded, se)
-        found = wald(tuple(self._shares), est, errors)
-        upper = {i: own for i, own in enumerate(self._shares.values()) if own.kind in LEVEL_OF}
-        found = _on_logit_scale(found, but=list(upper))
+        names, shares = tuple(self._shares), list(self._shares.values())
+        function = partial(self.of_model, sizes=assessed.sizes)
+        errors = Errors(fit, function, [own.group for own in shares], covariates)
+        given = errors.unbounded(fit.on_bound[:, None] & ~(errors.se > 0))
+        upper = {i: own for i, own in enumerate(shares) if own.kind in LEVEL_OF}
+        sums = {
+            i: own for i, own in enumerate(shares) if own.kind in OF_A_SUM and own.lowest[0] > 1
+        }
+        found = on_logit_scale(wald(names, errors.est, errors.widened(given)), [*upper, *sums])
         if upper:
-            found = self._with_skewed_limits(found, upper, fit, assessed)
-        found = replace(found, se=se)
+            found = self._with_skewed_limits(found, upper, errors)
+        if sums:
+            found = self._with_limits_of_ratios(found, sums, errors)
+        found = replace(found, se=errors.se, pvalue=wald(names, errors.est, given).pvalue)
         if not self._items:
             return found
         iccs = item_iccs(self.structure, assessed.saturated)
         return joined(found, wald(self._items, iccs, np.nan * iccs))
 
-    def _with_errors(
-        self, fit: Fitted, assessed: Assessment, covariance: Covariances
-    ) -> tuple[Floats, Floats]:
-        groups = [share.group for share in self._shares.values()]
-        shares = partial(self.of_model, sizes=assessed.sizes)
-        around = fit.theta, covariance, fit.found.unit
-        return with_errors_by_group(self.structure, shares, groups, *around)
-
     def _with_skewed_limits(
-        self, found: Estimates, shares: dict[int, Share], fit: Fitted, assessed: Assessment
+        self, found: Estimates, shares: dict[int, Share], errors: Errors
     ) -> Estimates:
-        """Replace the symmetric limits of the upper factors' `shares`, by their columns.
-
-        With few clusters a variance's sandwich error is too small just where its estimate is, so
-        the limits take the likelihood's own error if that is larger.
-        """
-        errors = found.se
-        if fit.settings.estimator == "MLR":
-            errors = np.fmax(errors, self._with_errors(fit, assessed, fit.inverse_information())[1])
+        """Replace the symmetric limits of the upper factors' `shares`, by their columns."""
         for i, share in shares.items():
-            level, counts = LEVEL_OF[share.kind], fit.samples[share.group].counts
-            units = np.maximum(counts[level - 1] - sum(counts[level:]), 1)
-            fixed = 1 + len(self.structure.layout.conditioned[level - 1])
-            kept = np.maximum(units - fixed, 1) / units
-            est, se = found.est[:, i], errors[:, i]
+            units, kept = units_of(errors.fit, share.group, LEVEL_OF[share.kind])
+            est, se = found.est[:, i], found.se[:, i]
             own = (est < 1) & (se > 0)
-            limits = limits_by_odds(est[own], se[own], units[own], kept[own])
+            normal = None if errors.normal is None else errors.normal[own, i]
+            limits = limits_by_odds(est[own], se[own], units[own], kept[own], normal)
             found.lower[own, i], found.upper[own, i] = limits
         return found
 
+    def _with_limits_of_ratios(
+        self, found: Estimates, shares: dict[int, Share], errors: Errors
+    ) -> Estimates:
+        """Likewise for an upper level's alpha and composite, whose denominator is uncertain too.
 
-def _on_logit_scale(found: Estimates, but: list[int]) -> Estimates:
-    """Make symmetric intervals normal on the logit scale, unless they reach 0 or 1.
+        Bounds on some residual variances bias these, and errors that count the bounds hide that.
+        """
 
-    A true share may be either, which a logit interval never holds.
-    """
-    inside = (found.lower > 0) & (found.upper < 1)
-    inside[:, but] = False
-    share = found.est[inside]
-    reach = Z_95 * found.se[inside] / (share * (1 - share))
-    found.lower[inside] = special.expit(special.logit(share) - reach)
-    found.upper[inside] = special.expit(special.logit(share) + reach)
-    return found
+        def parts(theta: Floats) -> Floats:
+            implied = self.structure.implied(theta)
+            with np.errstate(all="ignore"):
+                pairs = [_of_a_sum(own, implied[own.group]) for own in shares.values()]
+            return np.column_stack(
+                [x for true, whole in pairs for x in (true, whole, whole - true)]
+            )
+
+        groups = [share.group for share in shares.values() for _ in range(3)]
+        of_parts = Errors(errors.fit, parts, groups, errors.covariates)
+        se = of_parts.widened(of_parts.unbounded(errors.fit.on_bound[:, None]))
+        for j, (i, share) in enumerate(shares.items()):
+            own, three = found.se[:, i] > 0, slice(3 * j, 3 * j + 3)
+            units, kept = units_of(errors.fit, share.group, share.lowest[0])
+            normal = None if of_parts.normal is None else of_parts.normal[:, three].T
+            contrasts = max(len(share.items) - 1, 1)
+            lower, upper = limits_of_ratio(
+                of_parts.est[:, three].T, se[:, three].T, normal, units, contrasts, kept
+            )
+            # Past 0 and 1, where they may be infinite, they go no further than the symmetric ones.
+            found.lower[own, i] = np.fmax(lower, np.minimum(found.lower[:, i], 0))[own]
+            found.upper[own, i] = np.fmin(upper, np.maximum(found.upper[:, i], 1))[own]
+        return found

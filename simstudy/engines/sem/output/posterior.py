@@ -27,7 +27,7 @@ class BayesSingle(Single[BayesFit]):
 
     def _parameters(self, outputs: Outputs, estimates: Estimates) -> dict[str, Any]:
         structure, free = self.structure, self.structure.free_rows
-        further = {"std_all": np.median(outputs.std(self.fit.draws), axis=0)}
+        further = {"std_all": np.median(outputs.std(self.fit.draws()), axis=0)}
         values = structure.values(self.fit.theta)[0]
         columns = parameter_columns(structure.table, free, values, estimates, further)
         places = np.r_[free, len(values) : len(columns["est"])]
@@ -44,7 +44,7 @@ class BayesSingle(Single[BayesFit]):
 
     def _shares(self, kind: str) -> pd.DataFrame:
         structure, shares = self.structure, Shares(self.structure, [kind])
-        implied = structure.implied(self.fit.draws)
+        implied = structure.implied(self.fit.draws())
         values = shares.of_implied(implied, [own.harmonic_sizes for own in self.fit.samples])
         if kind == "icc":
             moments = [Moments.of(levels, len(structure.items)) for levels in implied]
@@ -55,7 +55,7 @@ class BayesSingle(Single[BayesFit]):
         """Return the posterior of the standardised solution."""
         outputs = self.fit.outputs
         names = [self.parameters["parameter"][k] for k in outputs.std_places]
-        return self._summarised(names, outputs.std(self.fit.draws)[:, outputs.std_places])
+        return self._summarised(names, outputs.std(self.fit.draws())[:, outputs.std_places])
 
     def draws(self) -> pd.DataFrame:
         """Return the draws after warm-up, indexed by chain and draw, with a column a parameter."""

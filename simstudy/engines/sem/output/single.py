@@ -10,6 +10,7 @@ from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.fitting.normal_fit import NormalFit
 from simstudy.engines.sem.inference import diagnostics, factor_scores, level_fit
 from simstudy.engines.sem.inference.assessment import Assessment, ByParameter
+from simstudy.engines.sem.inference.covariates import SampledCovariates
 from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.inference.hypotheses import Hypothesis
 from simstudy.engines.sem.observed.reduction import fingerprint
@@ -100,7 +101,8 @@ class Single(Generic[Fit]):
         return printout(self.fit, self.labels, self.statistics, self.parameters, iccs)
 
     def _shares(self, kind: str) -> pd.DataFrame:
-        found = self._kind_of_shares(self.structure, [kind]).estimates(self._converged(), self.test)
+        fit, shares = self._converged(), self._kind_of_shares(self.structure, [kind])
+        found = shares.estimates(fit, self.test, SampledCovariates.of(fit))
         return pd.DataFrame(
             {"parameter": found.names} | {name: getattr(found, name)[0] for name in COLUMNS}
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from simstudy.core import BatchFit, Floats, InputError, Status, Streams, Test, T
 from simstudy.engines.sem.fitting.fitted import Fitted, concluded
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference.covariates import SampledCovariates
 from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.model.means import centred_items, uncentred
 from simstudy.engines.sem.observed.sample import Sample
@@ -52,7 +53,10 @@ class PosteriorOutputs(Outputs):
 
 
 class BayesFit(Fitted):
-    """R posteriors. `theta` holds their medians, and `last` the draws of the last data set."""
+    """R posteriors, with their medians in `theta`. `last` and `draws()` are the last one's draws.
+
+    The chains hold the covariates' moments. In `draws()` those vary, independently of the chains.
+    """
 
     def __init__(
         self,
@@ -70,6 +74,7 @@ class BayesFit(Fitted):
         ending = concluded(problem, sets, found._replace(theta=start), ROUGH, truth)
         super().__init__(problem, outputs.settings, ending)
         self.predictive = np.full((2, len(self)), np.nan)
+        self._covariates = SampledCovariates.of(self)
         posteriors = self._posteriors(streams, truth)
         self.rows = batch_fit(outputs.names, outputs.never_zero, len(self), posteriors)
         estimates = self.rows.estimates  # what cannot vary has no interval
@@ -99,7 +104,8 @@ class BayesFit(Fitted):
         structure, problem, settings = self.structure, self.problem, self.priors.settings
         means = np.mean([sample.moments.mean[r] for sample in self.samples], axis=0)
         variances = np.mean([diagonal(sample.moments.total)[r] for sample in self.samples], axis=0)
-        prior = self.priors.for_data(means - problem.offsets[r], np.sqrt(variances))
+        centred = means - problem.offsets[r]
+        prior = self.priors.for_data(centred, np.sqrt(variances), problem.constants[r])
         rng = chain_streams(settings, stream)[0]
         chains = Chains(problem, r, prior, settings.chains, truth, rng)
         start = self.theta[[r], : structure.free]
@@ -109,11 +115,15 @@ class BayesFit(Fitted):
             posterior = posterior._replace(draws=chains.on_their_own_side(posterior.draws))
             self.predictive[:, r] = chains.predictive_check(posterior.draws)
 
-        self.draws = self._as_stated(r, posterior.draws.reshape(structure.free, -1).T)
-        self.theta[r] = np.median(self.draws, axis=0)
+        given = self._as_stated(r, posterior.draws.reshape(structure.free, -1).T)
+        self.theta[r] = np.median(given, axis=0)
+        covariates = self._covariates
+        self.draws = cache(lambda: covariates.drawn(r, given, rng) if covariates else given)
+        matter = self.outputs.depend_on_covariates or structure.has_latent_predictors
+        draws = self.draws() if matter else given
         names, numbers = self.outputs.names, structure.numbers[structure.free_rows]
         with np.errstate(all="ignore"):  # a definition may be undefined in some draws
-            values = self.outputs.stored(self.draws, ()).T.reshape(-1, *posterior.draws.shape[1:])
+            values = self.outputs.stored(draws, ()).T.reshape(-1, *posterior.draws.shape[1:])
         constant = np.ptp(values, axis=(1, 2)) < ROUNDING * np.abs(values[:, 0, 0])
         values[constant] = values[constant, :1, :1]
         diagnostics = Diagnostics(*(own[numbers] for own in posterior.diagnostics))

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
 from scipy.sparse.csgraph import connected_components
 
-from simstudy.core import Bools, Floats, InputError
+from simstudy.core import Bools, Floats, InputError, Ints
 from simstudy.engines.sem.model.jacobian import moment_slopes
 from simstudy.engines.sem.model.means import centred_items
 from simstudy.engines.sem.model.structure import Structure
@@ -26,6 +27,23 @@ Variable = tuple[str, int, str]  # its group, level and name
 def _ends(row: Parameter) -> tuple[Variable, Variable]:
     _, _, a, b = row.key
     return (row.group, row.level, a), (row.group, row.level, b)
+
+
+class Covarying(NamedTuple):
+    """Variables that covary. A latent predictor does so with the covariates beside it."""
+
+    places: Ints  # each cell's among the free parameters, or -1
+    fixed: Floats
+    held: Ints  # each cell's among the covariates' moments, or -1
+
+    def among(self, chosen: Bools) -> "Covarying":
+        return Covarying._make(own[np.ix_(chosen, chosen)] for own in self)
+
+    def matrix(self, moments: Floats) -> Matrix:
+        """Fill in a data set's held `moments`."""
+        fixed = self.fixed.copy()
+        fixed[self.held >= 0] = moments[self.held[self.held >= 0]]
+        return Matrix(self.places, fixed)
 
 
 class Priors:
@@ -98,7 +116,7 @@ class Priors:
         return np.array([units[k] for k in range(self.structure.free)]) @ solved
 
     @cached_property
-    def _matrices(self) -> tuple[Matrix, Floats, Matrix]:
+    def _matrices(self) -> tuple[Covarying, Floats, Covarying]:
         """Return the blocks whose covariances are all free, each row's block size, and the rest."""
         cells = [(*_ends(row), k, row.value) for row, k in self.rows if row.op == "~~"]
         cells = [cell for cell in cells if cell[3] != 0]
@@ -108,16 +126,19 @@ class Priors:
             if a in names:
                 both = [names.index(a), names.index(b)]
                 places[both, both[::-1]], fixed[both, both[::-1]] = k, value or 0.0
+        held = np.full(places.shape, -1)
+        for k, row in enumerate(self.structure.table.rows[i] for i in self.structure.held):
+            if row.op == "~~" and set(_ends(row)) <= set(names):
+                both = [names.index(end) for end in _ends(row)]
+                held[both, both[::-1]] = k
         uses = Counter(k for _, k in self.rows)
         alone = np.array([k >= 0 and uses[k] == 1 for k in places.flat], bool).reshape(fixed.shape)
         alone |= np.eye(len(names), dtype=bool)
         block = connected_components((places >= 0) | (fixed != 0))[1]
         together = block[:, None] == block
         whole = ~np.isin(block, block[(together & ~alone).any(axis=1)])
-        first, second = (
-            Matrix(places[np.ix_(own, own)], fixed[np.ix_(own, own)]) for own in (whole, ~whole)
-        )
-        return first, together.sum(axis=1)[whole].astype(float), second
+        every = Covarying(places, fixed, held)
+        return every.among(whole), together.sum(axis=1)[whole].astype(float), every.among(~whole)
 
     @cached_property
     def _stated_covariances(self) -> Bools:
@@ -133,12 +154,13 @@ class Priors:
         together = (places >= 0) | np.eye(len(places), dtype=bool)
         return np.asarray(~(together & self._stated_covariances.any(axis=1)).any(axis=1))
 
-    def for_data(self, means: Floats, sds: Floats) -> Prior:
-        """Return the prior of a data set whose items have these means and SDs."""
+    def for_data(self, means: Floats, sds: Floats, held: Floats) -> Prior:
+        """Return the prior of a data set with these items' means and SDs, and `held` moments."""
         structure, flat = self.structure, self.settings.prior == "flat"
         unit = np.exp(self._unit_powers @ np.r_[np.log(sds), 1])
         units = unit * (FLAT if flat else 1)
-        blocks, sizes, loose = self._matrices
+        whole, sizes, others = self._matrices
+        blocks, loose = whole.matrix(held), others.matrix(held)
         ops = np.array([row.op for row in structure.rows_of.values()])
         width = np.where((ops == "=~") | (ops == "~~"), LOADING_SD, COEFFICIENT_SD) * units
         width[structure.intercepts] *= 1 + np.abs(means / sds).max()

@@ -8,11 +8,13 @@ import numpy as np
 from simstudy.core import Batch, Derived, Floats, Original, Resampling, Scheme, Truth, Units
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
+from simstudy.engines.sem.inference.covariates import SampledCovariates
 from simstudy.engines.sem.inference.estimates import Outputs
 from simstudy.engines.sem.observed.derive import formula_of
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.engines.sem.settings import CLUSTER
 from simstudy.models.lavaan.truth.completion import labels_behind
+from simstudy.numerics.linalg.blocks import among
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +71,21 @@ class SemResampling(Resampling):
         fit = self.fitted(original.batch, original.truth)
         sizes = self.assess(fit).sizes if outputs.shares.names else []
         inputs = list(range(len(free)))
-        if len(outputs.names) == len(free) + len(table.definitions):
+        if not outputs.depend_on_covariates:
             used = labels_behind(table, (line.name for line in table.definitions))
             inputs = [k for k, i in enumerate(free) if table.rows[i].label in used]
         places = structure.numbers[structure.free_rows[inputs]]
+        centre, covariance = fit.theta[:, places], among(fit.covariance, places)
+        if covariates := SampledCovariates.of(fit) if outputs.depend_on_covariates else None:
+            centre = np.pad(centre, [(0, 0), (0, len(covariates.places))])
+            covariance = covariates.after(covariance, places)
 
         def function(r: int, values: Floats) -> Floats:
             theta = np.repeat(fit.theta[r : r + 1], len(values), axis=0)
-            theta[:, places] = values
+            theta[:, places] = values[:, : len(places)]
+            if covariates:
+                theta = covariates.moved(theta, values[:, len(places) :])
             return outputs.stored(theta, [own[..., r, None] for own in sizes])[:, len(free) :]
 
-        count = function(0, fit.theta[:1, places]).shape[1]
-        return Derived(inputs, list(range(len(free), len(free) + count)), function)
+        count = function(0, centre[:1]).shape[1]
+        return Derived(centre, covariance, list(range(len(free), len(free) + count)), function)

@@ -12,11 +12,10 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Estimates, Floats
-from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.fitting.ordinal_fit import OrdinalFit
-from simstudy.engines.sem.inference.assessment import Assessment
 from simstudy.engines.sem.inference.ordinal.intervals import BetweenIntervals
 from simstudy.engines.sem.inference.reliability import Share, Shares
+from simstudy.engines.sem.inference.share_intervals import Errors
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.ordinal import OrdinalStructure
 from simstudy.numerics.compiled import kernel
@@ -90,14 +89,12 @@ class OrdinalShares(Shares):
         self._rises = np.concatenate(rises)  # of the answer, at each threshold
 
     def _with_skewed_limits(
-        self, found: Estimates, shares: dict[int, Share], fit: Fitted, assessed: Assessment
+        self, found: Estimates, shares: dict[int, Share], errors: Errors
     ) -> Estimates:
         """These allow for the bounds of the first two stages too."""
-        assert isinstance(fit, OrdinalFit)
-        between, own = BetweenIntervals(fit), list(shares)
-        return between.put(
-            found, own, lambda at: self.of_model(at, assessed.sizes)[:, own], between.places
-        )
+        assert isinstance(errors.fit, OrdinalFit)
+        between, own = BetweenIntervals(errors.fit), list(shares)
+        return between.put(found, own, lambda at: errors.function(at)[:, own], between.places)
 
     def of_model(self, theta: Floats, sizes: Sequence[Floats]) -> Floats:
         """A threshold that is NaN is that of an outer category which nobody chose."""
