@@ -9,6 +9,7 @@ from simstudy.core import Settings
 from simstudy.core.errors import InputError, check_among
 from simstudy.design.study import Study
 from simstudy.settings import listed
+from simstudy.summary.coefficients import effect_powers
 from simstudy.summary.printing import formats, overview, terminal
 from simstudy.summary.printing.text import paragraph
 from simstudy.summary.selection import Names
@@ -103,11 +104,18 @@ def _rates(
     convergence = _computed(results, "convergence", {"by": options.get("by"), "where": where})
     messages = _computed(results, "messages", {"by": [], "where": where})
     parts = [terminal.convergence_text(convergence, study, width), rejection * bool(len(rows))]
-    if table and "".join(parts).count("\n") > overview.SCREEN and "population" in convergence:
-        text = overview.overview_text(convergence, rows, study, alpha, width)
-        return [text, terminal.problems_text(messages, width, 3)]
-    if table and rows["rate"].isna().all() and len(convergence) <= MOST_FITTED:
-        used = "".join(parts).count("\n")
-        parts.append(_estimates(results, options | {"where": where}, width, used))
-    rest = paragraph(overview.THE_REST, width) if table else ""
-    return [*parts, terminal.problems_text(messages, width), rest]
+    if not table:
+        return [*parts, terminal.problems_text(messages, width)]
+    used = "".join(parts).count("\n")
+    estimates = ""
+    if rows["rate"].isna().all() and len(convergence) <= MOST_FITTED and used <= overview.SCREEN:
+        estimates = _estimates(results, options | {"where": where}, width, used)
+    if not estimates and "population" in convergence:
+        selection = results._select(options.get("include"), options.get("common", False), where)
+        effects = effect_powers(selection, rows, alpha, options.get("by"))
+        estimates = overview.effects_text(effects, study, alpha, width) if len(effects) else ""
+        if used > overview.SCREEN or used + estimates.count("\n") > overview.LONGEST:
+            text = overview.overview_text(convergence, rows, effects, study, alpha, width)
+            return [text, terminal.problems_text(messages, width, 3)]
+    rest = paragraph(overview.THE_REST, width)
+    return [*parts, estimates, terminal.problems_text(messages, width), rest]

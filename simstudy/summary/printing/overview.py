@@ -106,13 +106,18 @@ class _Screen:
                 ]
                 yield f"{title}\n{self.table(rates, keys, entries, SCREEN)}"
 
+    @staticmethod
+    def key(text: str) -> str:
+        marks = "".join(
+            f"{mark}: {meaning}. " for mark, meaning in MARKS.items() if f" {mark}" in text
+        )
+        return f"Each entry: a %, over several cells their median [lowest, highest]. {marks}"
+
     def with_key(self, *parts: str) -> str:
         text = "\n\n".join(filter(None, parts))
         key = (
-            "Each entry: a %, over several cells their median [lowest, highest]. "
-            + "".join(f"{mark}: {meaning}. " for mark, meaning in MARKS.items() if mark in text)
-            + "`simstudy summary DIR` gives each cell with its Monte Carlo error, and `--by FACTOR`"
-            f" one factor's effect. {THE_REST}"
+            f"{self.key(text)}`simstudy summary DIR` gives each cell with its Monte Carlo error, "
+            f"and `--by FACTOR` one factor's effect. {THE_REST}"
         )
         return f"{text}\n\n{paragraph(key, self.width)}"
 
@@ -127,16 +132,38 @@ def _sets_the_size(study: Study, factor: str) -> bool:
     return False
 
 
-def overview_text(
-    convergence: pd.DataFrame, rates: pd.DataFrame, study: Study, alpha: float, width: int
-) -> str:
-    screen = _Screen(study, width)
-    rates = rates[main_tests(rates)].dropna(subset="test")
+def _with_lacking_cells(rates: pd.DataFrame) -> pd.DataFrame:
     lacking = rates["rate"].isna().groupby([rates[key] for key in KEYS]).transform("any")
-    rates = rates.assign(_lacks_a_cell=lacking).dropna(subset="rate")
-    first, is_power = screen.convergence(convergence), kinds(rates) == "P"
-    rest = screen.rejections(rates[~is_power], alpha)
-    for power in screen.powers(rates[is_power], alpha):
-        if (text := screen.with_key(first, power, rest)).count("\n") < LONGEST:
-            return text
-    return screen.with_key(first, screen.rejections(rates, alpha))
+    return rates.assign(_lacks_a_cell=lacking).dropna(subset="rate")
+
+
+def effects_text(effects: pd.DataFrame, study: Study, alpha: float, width: int) -> str:
+    """Lay out the power of coefficients, to follow a small study's tests."""
+    screen, effects = _Screen(study, width), _with_lacking_cells(effects)
+    if not (text := next(screen.powers(effects, alpha), "")):
+        entries = [("power", _spread(effects, "rate", KEYS))]
+        text = f"POWER AT ALPHA = {alpha:g}\n{screen.table(effects, KEYS, entries)}"
+    return f"{text}\n\n{paragraph(screen.key(text), width)}"
+
+
+def overview_text(
+    convergence: pd.DataFrame,
+    rates: pd.DataFrame,
+    effects: pd.DataFrame,
+    study: Study,
+    alpha: float,
+    width: int,
+) -> str:
+    """The `effects`, which are the power of coefficients, join the tests if there is room."""
+    screen, rates = _Screen(study, width), rates[main_tests(rates)].dropna(subset="test")
+    first, choices = screen.convergence(convergence), [_with_lacking_cells(rates)]
+    if len(effects):
+        choices.insert(0, _with_lacking_cells(pd.concat([rates, effects], ignore_index=True)))
+    for shown in choices:
+        is_power = kinds(shown) == "P"
+        rest = screen.rejections(shown[~is_power], alpha)
+        for power in screen.powers(shown[is_power], alpha):
+            if (text := screen.with_key(first, power, rest)).count("\n") < LONGEST:
+                return text
+    has_room = len(choices[0].drop_duplicates(KEYS)) <= MOST_ROWS
+    return screen.with_key(first, screen.rejections(choices[0 if has_room else -1], alpha))
