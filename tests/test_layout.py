@@ -14,5 +14,6 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_no_folder_is_crowded():
-    files = Counter(path.parent for path in (ROOT / "simstudy").rglob("[!_]*.py"))
+    paths = (path for top in ("simstudy", "tests") for path in (ROOT / top).rglob("[!_]*.py"))
+    files = Counter(path.parent for path in paths)
     assert {folder for folder, count in files.items() if count > 16} == set()

@@ -65,7 +65,9 @@ class Template:
                 raise InputError(f"{self.place}{in_cell(where)}: {error}{advice}") from None
             code = "".join(value.digest for value in live.values() if isinstance(value, Code))
             revision = self.engine.REVISION
-            self._specs[levels] = Spec(self.engine_name, revision, canonical(live), code, live)
+            withholds = self.is_model and self.engine.CAPABILITIES.withholds_pvalues(live)
+            stated = canonical(live)
+            self._specs[levels] = Spec(self.engine_name, revision, stated, code, live, withholds)
         return self._specs[levels]
 
     def _advice(self, fault: str) -> str:

@@ -50,6 +50,8 @@ class Spec:
     settings: Settings  # canonical
     code: str = ""  # the digest of a user's function
     live: Settings = field(default_factory=dict, compare=False)  # for the engine; never stored
+    # The engine's capability for a model. It is stored, so that a summary need load no kernels.
+    withholds_pvalues: bool = field(default=False, compare=False)
 
     @cached_property
     def stamp(self) -> str:

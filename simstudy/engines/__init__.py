@@ -1,10 +1,9 @@
 """The registry of engines. An engine is a folder here whose module satisfies `core.Engine`."""
 
 import importlib
-from collections.abc import Callable
 from typing import cast
 
-from simstudy.core import Engine, InputError, Settings, suggest
+from simstudy.core import Engine, InputError, suggest
 
 DEFAULT = "sem"
 ENGINES = (
@@ -14,12 +13,6 @@ ENGINES = (
     "dsem",
     "function",
 )
-# Their capability of this name. It stands here so that a summary need not import their kernels.
-WITHHOLDS_PVALUES: dict[str, Callable[[Settings], bool]] = {
-    "sem": lambda model: model.get("estimator") == "Bayes",
-    "mixed": lambda _: True,
-    "dsem": lambda _: True,
-}
 
 
 def get(name: object) -> Engine:

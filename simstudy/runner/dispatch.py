@@ -53,12 +53,12 @@ class Dispatcher:
         self.queue, self.prepare, self.receive = deque(blocks), prepare, receive
         self.suspects: deque[list[Block]] = deque()  # pieces of tasks whose workers died
         self.cost_left = _cost(self.queue)
-        self.pace = 0.0  # cost per second and worker, once it is known
+        self.speed = 0.0  # cost per second and worker, once it is known
 
     @property
     def seconds_left(self) -> float:
         """For one worker."""
-        return self.cost_left / self.pace if self.pace else math.inf
+        return self.cost_left / self.speed if self.speed else math.inf
 
     def work_here(self) -> None:
         """Do one task in this process."""
@@ -86,7 +86,7 @@ class Dispatcher:
 
     def _next_task(self, workers: int) -> list[Block]:
         share = self.cost_left / (2 * workers) if workers > 1 else math.inf
-        budget = min(self.pace * SECONDS_PER_TASK, max(share, 0.1 * self.pace * SECONDS_PER_TASK))
+        budget = min(self.speed * SECONDS_PER_TASK, max(share, 0.1 * self.speed * SECONDS_PER_TASK))
         task: list[Block] = []
         while self.queue and (budget > 0 or not task):
             block = self.queue.popleft()
@@ -103,9 +103,9 @@ class Dispatcher:
         self.queue.extendleft(replace(block, deaths=0) for block in reversed(finished.left))
         self.cost_left += _cost(finished.left)
         if not task[0].deaths:
-            # Setting up dominates the first tasks, so the pace may start low; it soon rises.
+            # Setting up dominates the first tasks, so the speed may start low; it soon rises.
             done = _cost(task) - _cost(finished.left)
-            self.pace = max(done / max(finished.seconds, 1e-6), 0.5 * self.pace, 1e-9)
+            self.speed = max(done / max(finished.seconds, 1e-6), 0.5 * self.speed, 1e-9)
         self.receive(finished.outcomes)
 
     def _isolate(self, task: list[Block]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simstudy import engines
 from simstudy.core import InputError, rare_collections
 from simstudy.design.study import Cell, Spec, Study
 from simstudy.store.arrays import array_of
@@ -37,6 +38,7 @@ def _document(study: Study) -> dict[str, Any]:
             }
             for stamp, s in specs.items()
         },
+        "withholding_pvalues": [stamp for stamp, s in specs.items() if s.withholds_pvalues],
         "cells": [
             {
                 "cell": cell.key,
@@ -76,11 +78,26 @@ def _load(folder: Path) -> dict[str, Any]:
     return document
 
 
+def _withholding_pvalues(document: dict[str, Any]) -> set[str]:
+    """Return those models' stamps. Folders from before 0.3.0 do not list them."""
+    if "withholding_pvalues" in document:
+        return set(document["withholding_pvalues"])
+    return {
+        stamp
+        for stamp, own in document["specs"].items()
+        if engines.get(own["engine"]).CAPABILITIES.withholds_pvalues(own["settings"])
+    }
+
+
 @rare_collections()
 def read_manifest(folder: Path) -> Study:
     document = _load(folder)
     try:
-        specs = {stamp: Spec(**fields) for stamp, fields in document["specs"].items()}
+        withholding = _withholding_pvalues(document)
+        specs = {
+            stamp: Spec(**fields, withholds_pvalues=stamp in withholding)
+            for stamp, fields in document["specs"].items()
+        }
         cells = [
             Cell(
                 cell["cell"],

@@ -6,9 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from simstudy import engines
 from simstudy.core import Bools, Floats
-from simstudy.design.study import Spec
 from simstudy.summary import pooling
 from simstudy.summary.measures import Arrays, Measure, Ordered, Z, mean, median, root, sd, share
 from simstudy.summary.panels import Panel, panels
@@ -70,18 +68,13 @@ def count_bounds(a: dict[str, Floats], boundary: Bools) -> None:
     a["se"] = np.where(lacking("se"), (a["upper"] - a["lower"]) / (2 * Z), a["se"])
 
 
-def _withholds(model: Spec) -> bool:
-    rule = engines.WITHHOLDS_PVALUES.get(model.engine)
-    return rule is not None and rule(model.settings)
-
-
 def estimate_panels(selection: Selection) -> Iterator[Panel]:
     """Yield the estimates. `withheld` is 1 where the lack of a p-value means there is no test."""
     withheld = {
         (cell.key, unit)
         for cell in selection.study.cells
         for unit in cell.units
-        if _withholds(cell.models[cell.comparisons.get(unit, [unit])[0]])
+        if cell.models[cell.comparisons.get(unit, [unit])[0]].withholds_pvalues
     }
     for panel in panels(selection, "estimates", (*COLUMNS, "boundary")):
         count_bounds(panel.arrays, panel.arrays.pop("boundary") == 1)

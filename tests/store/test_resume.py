@@ -179,6 +179,25 @@ def test_the_folder_stored_in_format_1_opens_whole():
     assert results.convergence()["replications"].tolist() == [2] * 4
 
 
+def test_an_earlier_folder_gives_no_power_to_variances_without_a_test(tmp_path):
+    model = {"engine": "mixed", "syntax": "y ~ 1 + (1 | g)"}
+    values = {"(Intercept)": 0.3, "var((Intercept)|g)": 0.5}
+    population = model | {"units": {"g": 12, "row": 4}, "values": values}
+    design = {
+        "seed": 1,
+        "replications": 5,
+        "populations": {"p": population},
+        "models": {"m": model},
+    }
+    new = run(design, tmp_path).performance()
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert manifest.pop("withholding_pvalues")
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert simstudy.load(tmp_path).performance().equals(new)
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"withholding_pvalues": []}))
+    assert not simstudy.load(tmp_path).performance().equals(new)
+
+
 def test_asking_for_fewer_replications_hides_nothing(stored, unbroken, tmp_path):
     results = run(small(replications=5), stored)
     assert (results.progress.done, results.complete) == (40, True)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from simstudy.core import Capabilities, InputError, Origin, Settings, check_columns, suggest
-from simstudy.engines import WITHHOLDS_PVALUES
 from simstudy.engines.dsem.estimator import DsemEstimator
 from simstudy.engines.dsem.model.structure import structure_of
 from simstudy.engines.dsem.population.source import DsemPopulation
@@ -13,7 +12,7 @@ from simstudy.models.timeseries.grid import duration
 from simstudy.models.timeseries.series import check_role
 
 REVISION = 2
-CAPABILITIES = Capabilities(has_paths=True, withholds_pvalues=WITHHOLDS_PVALUES["dsem"])
+CAPABILITIES = Capabilities(has_paths=True, withholds_pvalues=lambda _: True)
 POPULATION_DEFAULTS = PopulationSettings.defaults()
 MODEL_DEFAULTS = ModelSettings.defaults()
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from simstudy.core import Capabilities, InputError, Origin, Settings, SharePlot
-from simstudy.engines import WITHHOLDS_PVALUES
 from simstudy.engines.mixed.estimator import MixedEstimator
 from simstudy.engines.mixed.model.families import OWNERS
 from simstudy.engines.mixed.model.specification import formula_of
@@ -21,7 +20,7 @@ from simstudy.numerics.optimise.newton import rehearse_minimising
 REVISION = 2
 VARIANCE = SharePlot("share", "share of the variance", "Each level's share of the variance")
 CAPABILITIES = Capabilities(
-    withholds_pvalues=WITHHOLDS_PVALUES["mixed"],
+    withholds_pvalues=lambda _: True,
     plots={"variance": VARIANCE},
     rehearsals={"advance": rehearse_minimising},
 )

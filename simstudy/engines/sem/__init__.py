@@ -3,7 +3,6 @@
 from typing import Any
 
 from simstudy.core import Capabilities, InputError, Origin, Population, Settings
-from simstudy.engines import WITHHOLDS_PVALUES
 from simstudy.engines.sem.estimator import SemEstimator
 from simstudy.engines.sem.methods import method_of
 from simstudy.engines.sem.model.presets import item_lists
@@ -37,7 +36,7 @@ REVISION = 3
 CAPABILITIES = Capabilities(
     has_paths=True,
     adapted=_with_listed_items,
-    withholds_pvalues=WITHHOLDS_PVALUES["sem"],
+    withholds_pvalues=lambda model: model.get("estimator") == "Bayes",
     rehearsals=REHEARSALS,
 )
 POPULATION_DEFAULTS = SharedPopulation.defaults()

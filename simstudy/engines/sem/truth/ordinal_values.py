@@ -75,13 +75,13 @@ def _is_true_of_data(
     solve: Callable[[list[Moments]], Solution],
 ) -> bool | None:
     """Say whether the model is true of the statistics that large samples would have."""
-    verdicts: set[bool | None] = set()
+    outcomes: set[bool | None] = set()
     for members in population.members:
         moments = score_moments(structure, population, members)
-        verdicts.add((solve(moments) if members else solution).reproduces if moments else None)
+        outcomes.add((solve(moments) if members else solution).reproduces if moments else None)
     changed = population.answers.changed & set(structure.items) - {*structure.ordinal_names}
     bent = changed or not population.normal or is_selected(structure.layout, population, True)
-    return verdicts.pop() if len(verdicts) == 1 and not (True in verdicts and bent) else None
+    return outcomes.pop() if len(outcomes) == 1 and not (True in outcomes and bent) else None
 
 
 def _of_generating(

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, ndtr
 
 import simstudy
-from engines.sem.test_populations import assert_covariance, assert_moments
+from engines.sem.population.test_populations import assert_covariance, assert_moments
 from simstudy import engines
 from simstudy.core import Batch, Streams
 from simstudy.design.resolve import resolve

@@ -7,7 +7,7 @@ import pytest
 from conftest import draw
 from scipy import stats
 
-from engines.sem import test_three_level_likelihood as three_levels
+from engines.sem.objectives import test_three_level_likelihood as three_levels
 from simstudy.core import Batch
 from simstudy.engines.sem.fitting import reference
 from simstudy.engines.sem.fitting.problem import Problem

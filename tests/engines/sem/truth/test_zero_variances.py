@@ -7,7 +7,7 @@ from scipy import stats
 
 import simstudy
 from engines.sem.test_studies import study
-from engines.sem.test_truth import truth
+from engines.sem.truth.test_truth import truth
 
 TEAMS = {"preset": "configural", "items": 4, "clusters": 200, "cluster_size": 8}
 MISFIT = {"add": {"within": "y1 ~~ 0.2*y2"}}  # which leaves the models the generating values

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import simstudy
-from engines.sem.test_like_with_like import added_to_variance, from_variance_of
+from engines.sem.inference.test_like_with_like import added_to_variance, from_variance_of
 
 DRAWN = {"intervals": "monte_carlo", "resamples": 20_000}
 
