@@ -14,7 +14,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from simstudy.core import Floats
-from simstudy.numerics.compiled import helper_in_place, helper_inlined
+from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
+from simstudy.numerics.simd import lanes
 from simstudy.numerics.simd.instructions import INDEX, LANES, VECTOR, call, repeated, start_of
 from simstudy.numerics.simd.lanes import SHIFT, WIDTH, get, multiply_add, read, splat, write
 from simstudy.numerics.simd.special import total
@@ -39,6 +40,14 @@ read_some: Any = intrinsic(
 @helper_in_place
 def padded(length: int) -> int:
     return (length + WIDTH - 1) & -WIDTH
+
+
+@helper
+def zeros(rows: int, columns: int) -> Floats:
+    """Return a matrix that starts a cache line. Its `columns` are padded."""
+    out = lanes.unfilled_numbers(rows * columns).reshape(rows, columns)
+    lanes.clear(out)
+    return out
 
 
 @helper_inlined

@@ -1,8 +1,8 @@
 """With missing values, approach the maximum by imputed statistics, and then verify it.
 
 They give the deviance and its gradient at a small part of the exact Hessian's cost. Their own
-Hessian counts the holes as known, which the changes of the gradient correct. The exact one is
-needed once, at the end, and with few holes it is theirs less a term of low rank.
+Hessian counts the holes as known. With few holes, a term for each pair makes it exact. With many,
+the changes of the gradient correct it, and the exact one is needed once, at the end.
 Derivation: docs/methods/sem.md, "Imputed statistics" and "Few holes".
 """
 
@@ -12,18 +12,13 @@ from functools import partial
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints, spread
-from simstudy.engines.sem.model.directions import Model
-from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.engines.sem.objectives.densities import Complete
-from simstudy.engines.sem.objectives.missing.few_holes import Expansion, has_few_holes
-from simstudy.engines.sem.objectives.missing.imputation import imputed
-from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
+from simstudy.engines.sem.objectives.missing.few_holes import FewHoles
 from simstudy.engines.sem.objectives.objective import Objective, minimise_within, reset
-from simstudy.engines.sem.observed.holes import imputable
+from simstudy.engines.sem.observed.holes import has_few_holes, imputable
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
-from simstudy.models.lavaan import ram
 from simstudy.numerics.optimise.query import End, Minimum, Query
 
 MAX_PARAMETERS = 400  # with more, the steps' own algebra costs more than the exact Hessians
@@ -63,39 +58,29 @@ class Approachable(Objective):
 
 
 class Approach:
-    """A problem's deviance, with a stand-in for its Hessian unless it is `verifying`."""
+    """A problem's deviance, with stand-ins for its Hessians, but for the exact one of few holes."""
 
-    def __init__(self, problem: Approachable, sets: Ints, verifying: bool = False) -> None:
+    def __init__(self, problem: Approachable, sets: Ints) -> None:
         q = problem.structure.free
-        self.verifying = verifying  # only for data with few holes
         self.problem = problem
         self.sets = sets
-        self.learning = ~have_few_holes(problem.samples)[sets]  # few hardly change the Hessian
+        self.learning = ~have_few_holes(problem.samples)[sets]
         self.point = np.full((len(sets), q), np.nan)  # of the last query
         self.gradient = np.full((len(sets), q), np.nan)
         self.correction = np.zeros((len(sets), q, q))
 
     def __call__(self, query: Query) -> None:
         problem, fits = self.problem, query.active
-        sets = self.sets[fits]
-        theta = problem.whole(sets, query.point[fits])
-        constants, offsets = problem.constants[sets], problem.offsets[sets]
-        places = np.zeros(len(self.sets), np.int64)
-        places[fits] = np.arange(len(fits))
+        given = problem.constants, self.sets, fits, query
         reset(query, problem.base, self.sets)
         for model, sample in zip(problem.structure.models, problem.samples, strict=True):
             if sample.complete.all():
-                density = Complete(model, sample, problem.offsets)
-                density.add(problem.constants, self.sets, fits, query)
-                continue
-            levels = tuple(ram.implied(level, theta) for level in model.levels)
-            mean, covariances = Moments.of(levels, offsets.shape[1])
-            moments = Moments(mean + offsets, covariances)
-            classes, rest = imputed(sample, sets, moments)
-            evaluate(model, classes, constants, offsets, places, fits, query, BEGUN)
-            query.value[fits] += rest
-            if self.verifying:
-                _take_lost(model, sample, levels, moments, sets, query)
+                Complete(model, sample, problem.offsets).add(*given)
+            else:
+                density = FewHoles(model, sample, problem.offsets)
+                density.add_imputed(density.impute(*given), *given, ~self.learning)
+        if not self.learning.any():
+            return
         if len(learning := fits[(query.exact & self.learning)[fits]]):
             self._learn(query, learning)
         self.point[fits] = query.point[fits]
@@ -115,34 +100,16 @@ class Approach:
         query.hessian[fits] += self.correction[fits]
 
 
-def _take_lost(
-    model: Model, sample: Sample, levels: Levels, moments: Moments, sets: Ints, query: Query
-) -> None:
-    """Make the Hessians of imputed statistics exact. All else is given for the active fits."""
-    for i, (f, r) in enumerate(zip(query.active.tolist(), sets.tolist(), strict=True)):
-        if not (query.exact[f] and np.isfinite(query.value[f])) or sample.complete[r]:
-            continue
-        if (at := Expansion.at(sample, r, moments.take(i))) is None:
-            query.value[f] = np.nan
-            continue
-        lost = at.lost() @ at.jacobian(model, levels, i).T
-        query.hessian[f][np.ix_(model.places, model.places)] -= lost.T @ lost
-
-
 def search_by_imputing(problem: Approachable, sets: Ints, search: Search, start: Floats) -> Minimum:
     """Return the fits. Only their minima count: any other end may be the approach's own."""
     brief = Search(search.bounded, min(search.max_iterations, APPROACH), CLOSER * search.tolerance)
     space = problem.structure.space(search.bounded)
-    found = minimise_within(space, Approach(problem, sets), start, problem.rows[sets], brief)
-    finish, arrived = search._replace(max_iterations=FINISH), found.end == End.minimum
-    few = have_few_holes(problem.samples)
-    for by_rank in (True, False):
-        if not len(near := np.flatnonzero(arrived & (few[sets] == by_rank))):
-            continue
-        own = sets[near]
-        answer = Approach(problem, own, True) if by_rank else partial(problem.answer, own)
+    approach = Approach(problem, sets)
+    found = minimise_within(space, approach, start, problem.rows[sets], brief)
+    if len(near := np.flatnonzero((found.end == End.minimum) & approach.learning)):
+        answer, finish = partial(problem.answer, sets[near]), search._replace(max_iterations=FINISH)
         verified = minimise_within(
-            space, answer, found.theta[near], problem.rows[own], finish, arrived=True
+            space, answer, found.theta[near], problem.rows[sets[near]], finish, arrived=True
         )
         verified.iterations[:] += found.iterations[near]
         found.put(near, verified._replace(start=found.start[near]))

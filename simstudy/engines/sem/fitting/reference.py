@@ -12,9 +12,11 @@ from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.model.packing import square
 from simstudy.engines.sem.model.structure import Structure
-from simstudy.engines.sem.objectives.missing.few_holes import has_few_holes, verified_trace
+from simstudy.engines.sem.objectives.missing.saturated_em import saturated_by_em
+from simstudy.engines.sem.objectives.missing.verification import verified_traces
 from simstudy.engines.sem.objectives.objective import chunks
-from simstudy.engines.sem.objectives.saturated_scoring import score_saturated, suits
+from simstudy.engines.sem.objectives.saturated_scoring import Scored, score_saturated, suits
+from simstudy.engines.sem.observed.holes import has_few_holes
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.settings import Search
 from simstudy.models.lavaan.syntax.parameters import Parameter
@@ -94,7 +96,9 @@ class _Fits:
             problem = Problem(structure, [sample])
             theta = as_theta(structure, moments)
             fixed = _covariate_rows(structure.layout)
-            simple = sample.complete[sets] & (bread is None and not len(fixed))
+            simple = (sample.complete | has_few_holes(sample))[sets] & (
+                bread is None and not len(fixed)
+            )
             for chosen, q in ((simple, 0), (~simple, structure.free)):
                 for own in chunks(np.flatnonzero(chosen), structure.free):
                     implied = structure.implied(theta[own], observable=True)
@@ -110,14 +114,18 @@ class _Fits:
                     whole -= cross.swapaxes(1, 2) @ inverse(cross[:, :, fixed]) @ cross
                     self.out.trace[sets[own]] = trace_of(whole, scores.meat)
 
-    def prove(self, sample: Sample, r: int, deviance: float, moments: Moments) -> bool:
-        """Record a point without a gradient, if a bound on its Hessian shows it to be a maximum."""
-        trace = verified_trace(sample, r, moments, self.robust, _covariate_moments(sample.layout))
-        if trace is not None:
-            self.out.deviance[r] = deviance
-            self.out.trace[r] = trace
-            self.out.moments.put(np.array([r]), moments.map(lambda array: array[None]))
-        return trace is not None
+    def verify(self, sample: Sample, sets: Ints, scored: Scored) -> Bools:
+        """Record the points without a gradient that are cheaply shown to be maxima; mark them."""
+        shown = (scored.end == End.minimum) & (sample.complete | has_few_holes(sample))[sets]
+        if len(own := np.flatnonzero(shown)):
+            known = _covariate_moments(sample.layout)
+            shown[own], trace = verified_traces(
+                sample, sets[own], scored.moments.take(own), self.robust, known
+            )
+            self.out.deviance[sets[shown]] = scored.deviance[shown]
+            self.out.trace[sets[shown]] = trace[shown[own]]
+            self.out.moments.put(sets[shown], scored.moments.take(shown))
+        return shown
 
 
 def _fits(sample: Sample, kind: str, robust: bool) -> _Fits:
@@ -132,13 +140,12 @@ def unrestricted(sample: Sample, robust: bool) -> Saturated:
     """Fit the saturated model in which B need not be semidefinite."""
     fits, layout = _fits(sample, "unrestricted", robust), sample.layout
     if not fits.done.all():
-        structure = saturated_structure(layout)
         spanned = ~fits.done & sample.spanned
         sets = np.flatnonzero(spanned & sample.closed_form)
         fits.record(sample, sets, sample.least_deviance[sets], sample.moments.take(sets), None)
         for sets, found in _searches(sample, spanned & ~sample.closed_form, fits):
             good = found.end == End.minimum
-            moments = structure.moments(found.theta[good])[0]
+            moments = saturated_structure(layout).moments(found.theta[good])[0]
             fits.record(sample, sets[good], found.value[good], moments, found.covariance[good])
         fits.done[:] = True
     return fits.out
@@ -149,20 +156,22 @@ def _searches(sample: Sample, wanted: Bools, fits: _Fits) -> Iterator[tuple[Ints
 
     Those that need none of its Hessians go straight into `fits`.
     """
-    if not wanted.any():
+    left = wanted.copy()
+    plain = sample.free_classes & (not sample.layout.population_size)
+    if len(sets := np.flatnonzero(wanted & plain & has_few_holes(sample))):
+        left[sets] = ~fits.verify(sample, sets, saturated_by_em(sample, sets))
+    if not left.any():
         return
     structure = saturated_structure(sample.layout)
     problem = Problem(structure, [sample])
-    left = wanted.copy()
-    if len(sets := np.flatnonzero(wanted & suits(sample))):
-        end, deviance, moments = score_saturated(sample, sets, semidefinite=False)
+    if len(sets := np.flatnonzero(left & suits(sample))):
+        end, _, moments = scored = score_saturated(sample, sets, semidefinite=False)
         start = as_theta(structure, moments._replace(mean=moments.mean - problem.offsets[sets]))
         arrived = end == End.minimum
         unbounded = end == End.unbounded
         underway = ~(arrived | unbounded | sample.complete[sets])  # where imputing only crawls
         left[sets] = ~(arrived | unbounded | underway)
-        for f in np.flatnonzero(arrived & (sample.complete | has_few_holes(sample))[sets]).tolist():
-            arrived[f] = not fits.prove(sample, int(sets[f]), deviance[f], moments.take(f))
+        arrived &= ~fits.verify(sample, sets, scored)
         for marked in (arrived, underway):
             for own in chunks(np.flatnonzero(marked), structure.free):
                 yield sets[own], problem.newton(sets[own], Search(), start[own], marked is arrived)

@@ -15,10 +15,10 @@ from simstudy.numerics.linalg.dense import identity
 
 
 @helper
-def fill_jacobian(model: Model, implied: Levels, f: int, basis: Floats, out: Floats) -> None:
-    """Write fit f's derivatives (columns, moments) of each T'VT and of T'mu; `basis` is T'."""
+def vectors_in(model: Model, implied: Levels, f: int, basis: Floats) -> Floats:
+    """Return fit f's vectors u and v, each times `basis` and with its last entry behind."""
     p, (entries, length) = len(basis), model.support
-    pairs, vectors = p * (p + 1) // 2, np.zeros((len(model.vectors), p + 1))
+    vectors = np.zeros((len(model.vectors), p + 1))
     for x in range(len(vectors)):
         vector = model.vectors[x]
         (total, covariance, mean), b = implied[vector.level], vector.variable
@@ -29,6 +29,15 @@ def fill_jacobian(model: Model, implied: Levels, f: int, basis: Floats, out: Flo
             if k < p:
                 for i in range(p):
                     vectors[x, i] += basis[i, k] * source[f, k, b]
+    return vectors
+
+
+@helper
+def fill_jacobian(model: Model, implied: Levels, f: int, basis: Floats, out: Floats) -> None:
+    """Write fit f's derivatives (columns, moments) of each T'VT and of T'mu; `basis` is T'."""
+    p = len(basis)
+    pairs = p * (p + 1) // 2
+    vectors = vectors_in(model, implied, f, basis)
     for column in range(out.shape[0]):
         for moment in range(out.shape[1]):
             out[column, moment] = 0.0

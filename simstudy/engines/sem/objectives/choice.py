@@ -6,12 +6,13 @@ from typing import Any
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.objectives.densities import Complete, Density, Incomplete
-from simstudy.engines.sem.objectives.missing.few_holes import FewHoles, has_few_holes
+from simstudy.engines.sem.objectives.missing.few_holes import FewHoles
 from simstudy.engines.sem.objectives.three_levels.densities import (
     CompleteSites,
     EqualSites,
     IncompleteSites,
 )
+from simstudy.engines.sem.observed.holes import has_few_holes
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.observed.sites import ThreeLevelSample
 

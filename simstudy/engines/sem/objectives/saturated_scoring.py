@@ -14,8 +14,9 @@ from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.objectives.missing.fiml import DOOMED
 from simstudy.engines.sem.objectives.missing.imputation import imputed
+from simstudy.engines.sem.objectives.missing.pole import falls_to_pole
 from simstudy.engines.sem.observed.classes import Classes
-from simstudy.engines.sem.observed.holes import holes_of, imputable
+from simstudy.engines.sem.observed.holes import has_pole, imputable
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.numerics.optimise.query import End
 
@@ -23,8 +24,6 @@ MANY_ITEMS = 16  # with fewer, Newton's steps cost less
 MAX_STEPS = 1000
 TOLERANCE = 1e-11  # of the fall in the deviance that a step promises
 MANY_WITH_HOLES = 14
-MAX_IMPUTATIONS = 80
-PROGRESS = 0.05  # of the promised fall, after which holes are imputed anew
 NEAR_POLE = 30.0  # a precision of the clusters' means, at which imputing only crawls
 NOISE = 1e-12  # of a deviance, relative
 
@@ -42,6 +41,7 @@ class Point(NamedTuple):
     mean: Floats
     precisions: Floats  # (classes, p), 1 / (w + n d), or 0 for no variance
     gradients: Floats  # (classes, p, p), dF / dV in the basis
+    drift: float = 0.0  # the squared distance from the mean with which holes were imputed
 
     @property
     def within(self) -> Floats:
@@ -50,8 +50,7 @@ class Point(NamedTuple):
 
     @property
     def moments(self) -> Moments:
-        within, between = (self.axes * own @ self.axes.T for own in (self.within, self.sizes))
-        return Moments(self.mean[None], (within[None], between[None]))
+        return _moments(self.axes, self.both, self.sizes, self.mean)
 
 
 class Scored(NamedTuple):
@@ -72,64 +71,65 @@ def suits(sample: Sample) -> Bools:
 
 def score_saturated(sample: Sample, sets: Ints, semidefinite: bool) -> Scored:
     """Fit the saturated model to data sets that it `suits`."""
-    offsets = sample.classes.offsets
     out = Scored(np.empty(len(sets), np.int64), np.empty(len(sets)), sample.moments.take(sets))
     for f, r in enumerate(sets.tolist()):
-        own = Classes(
-            offsets, *(array[offsets[r] : offsets[r + 1]] for array in sample.classes[1:])
-        )
+        data = _Data(sample, r)
         within, between = (matrix[r] for matrix in sample.targets.covariances)
-        start = _point(own, np.eye(len(within)), sample.layout.both, within, between)
+        start = data.point(np.eye(len(within)), sample.moments.mean[r], within, between)
         assert start is not None
-        if sample.complete[r]:
-            out.end[f], point = _descend(own, start, semidefinite, TOLERANCE)
-        else:
-            out.end[f], point = _descend_imputing(sample, r, start, semidefinite)
+        out.end[f], point = _descend(data, start, semidefinite)
         out.deviance[f] = point.deviance + sample.base[r]
         out.moments.put(np.array([f]), point.moments)
     return out
 
 
-def _descend_imputing(sample: Sample, r: int, at: Point, semidefinite: bool) -> tuple[End, Point]:
-    """Impute and score in turn. Each step lowers the deviance of the observed values, as in EM."""
-    # A complete cluster of the largest size makes the pole of imputed statistics the data's own.
-    first, last = sample.classes.offsets[r : r + 2]
-    holes = holes_of(sample)
-    largest = holes.size_class[slice(*holes.clusters[r : r + 2])] == last - first - 1
-    has_pole = largest.sum() < sample.classes.number[last - 1] <= len(at.sizes)
-    for _ in range(MAX_IMPUTATIONS):
-        classes, (rest,) = imputed(sample, np.array([r]), at.moments)
-        point = _point(classes, at.axes, at.both, np.diag(at.within), np.diag(at.sizes))
-        if point is None or not np.isfinite(rest):
-            return End.stalled, at
-        shift = np.linalg.solve(point.axes, point.mean - at.mean)
-        promised = 2 * float((classes.number * classes.size) @ point.precisions @ shift**2)
-        promised += _step(classes, point, semidefinite)[2]
-        if promised < TOLERANCE:
-            return End.minimum, point._replace(deviance=point.deviance + rest)
-        end, at = _descend(classes, point, semidefinite, PROGRESS * promised)
-        if end == End.unbounded and has_pole:
-            return end, at
-        if end != End.minimum or (at.precisions.max() > NEAR_POLE and not has_pole):
-            break
-    return End.limit, at
+class _Data:
+    """One data set. Its holes are imputed at each point, with the mean of the point before."""
+
+    def __init__(self, sample: Sample, r: int) -> None:
+        self.sample = sample
+        self.sets = np.array([r])
+        self.complete = bool(sample.complete[r])
+        offsets, *arrays = sample.classes
+        self.classes = Classes(offsets, *(own[offsets[r] : offsets[r + 1]] for own in arrays))
+        self.has_pole = bool(has_pole(sample)[r])
+
+    def point(self, axes: Floats, mean: Floats, within: Floats, between: Floats) -> Point | None:
+        """Return the point whose W and B are given in the basis `axes`, if it is in the domain."""
+        both = self.sample.layout.both
+        try:
+            turn, sizes = diagonalised(both, within, between)
+        except np.linalg.LinAlgError:
+            return None
+        axes = axes @ turn
+        if self.complete:
+            return _point(self.classes, axes, both, sizes, 0.0)
+        at = imputed(self.sample, self.sets, _moments(axes, both, sizes, mean))
+        if np.isnan(at.rest[0]) or not (point := _point(at.classes, axes, both, sizes, at.rest[0])):
+            return None
+        shift = np.linalg.solve(axes, point.mean - mean)
+        weights = (at.classes.number * at.classes.size) @ point.precisions
+        return point._replace(drift=2 * float(weights @ shift**2))
+
+    def falls_from(self, point: Point) -> bool:
+        """Say whether the deviance is unbounded straight ahead, where imputing cannot follow."""
+        data, direction = self.sample.patterns(self.sets[0]), point.axes[:, point.sizes.argmin()]
+        return falls_to_pole(data, point.moments.take(0), point.both, direction)
 
 
-def _descend(
-    classes: Classes, point: Point, semidefinite: bool, tolerance: float
-) -> tuple[End, Point]:
+def _descend(data: _Data, point: Point, semidefinite: bool) -> tuple[End, Point]:
     unit = np.diag(point.within)
     length = 1.0
     for _ in range(MAX_STEPS):
-        within, between, promised = _step(classes, point, semidefinite)
-        if promised < tolerance:
+        within, between, promised = _step(data.classes, point, semidefinite)
+        if promised + point.drift < TOLERANCE:
             return End.minimum, point
         noise = NOISE * abs(point.deviance)
         if promised > 100 * noise:  # else the deviance cannot tell a good length from a bad one
             length = min(1.0, 1.5 * length)
         while True:
             moved = unit + length * within, np.diag(point.sizes) + length * between
-            trial = _point(classes, point.axes, point.both, *moved)
+            trial = data.point(point.axes, point.mean, *moved)
             if (
                 trial is not None
                 and trial.deviance < point.deviance - 0.25 * length * promised + noise
@@ -140,9 +140,10 @@ def _descend(
             if length < 1e-8:
                 return End.stalled, point
         point = trial
-        # W + n B can turn singular at no cost if the largest clusters are too few to span it.
-        if classes.number[-1] <= len(unit) and point.precisions[-1].sum() > DOOMED:
+        if data.has_pole and point.precisions[-1].sum() > DOOMED:
             return End.unbounded, point
+        if not (data.complete or data.has_pole) and point.precisions.max() > NEAR_POLE:
+            return End.unbounded if data.falls_from(point) else End.limit, point
     return End.limit, point
 
 
@@ -163,20 +164,17 @@ def diagonalised(both: range, within: Floats, between: Floats) -> tuple[Floats, 
     return root, sizes
 
 
-def _point(
-    classes: Classes, axes: Floats, both: range, within: Floats, between: Floats
-) -> Point | None:
-    """Return the point whose W and B are given in the basis `axes`, if it is in the domain."""
-    try:
-        turn, sizes = diagonalised(both, within, between)
-    except np.linalg.LinAlgError:
-        return None
+def _moments(axes: Floats, both: range, sizes: Floats, mean: Floats) -> Moments:
+    varying = axes[:, : both.stop]
+    return Moments(mean[None], ((varying @ varying.T)[None], (axes * sizes @ axes.T)[None]))
+
+
+def _point(classes: Classes, axes: Floats, both: range, sizes: Floats, rest: float) -> Point | None:
     n, count, v = classes.size[:, None], classes.number[:, None], both.stop
     variances = (np.arange(len(sizes)) < v) + n * sizes
     variances[0, v:] = 1 / math.tau  # the deviations within clusters lack these items
     if not (variances > 0).all():
         return None
-    axes = axes @ turn
     basis = np.linalg.inv(axes)
     precisions = 1 / variances
     precisions[0, v:] = 0.0
@@ -188,7 +186,7 @@ def _point(
     log_dets = 2 * np.linalg.slogdet(axes[:v, :v])[1] + np.log(math.tau * variances).sum(axis=1)
     if v < len(sizes):
         log_dets[1:] += 2 * np.linalg.slogdet(axes[v:, v:])[1]
-    deviance = classes.number @ log_dets + np.einsum("si,sii", precisions, scatter)
+    deviance = rest + classes.number @ log_dets + np.einsum("si,sii", precisions, scatter)
     gradients = count[:, None] * np.eye(len(mean)) * (precisions > 0)[:, None]
     gradients = (gradients - precisions[:, :, None] * scatter) * precisions[:, None]
     return Point(deviance, axes, both, sizes, axes @ mean, precisions, gradients)

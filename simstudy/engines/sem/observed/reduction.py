@@ -18,7 +18,7 @@ from simstudy.engines.sem.observed.classes import (
     one_level_classes,
     reduce,
 )
-from simstudy.engines.sem.observed.derive import run_means
+from simstudy.engines.sem.observed.holes import filled
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.engines.sem.observed.selection import Request, Rows, group_labels, select
 from simstudy.engines.sem.observed.sites import ThreeLevelSample
@@ -106,7 +106,7 @@ def _from_statistics(drawn: object, request: Request) -> dict[str, Sample]:
 def _reduced(rows: Rows, request: Request) -> Sample:
     layout, (values, columns, offsets, bounds) = request.layout, rows[:4]
     if not rows.complete:
-        values, columns = _filled(values[columns], bounds, offsets), np.arange(len(columns))
+        values, columns = filled(values, columns, bounds, offsets), np.arange(len(columns))
     clusters = reduce(values, columns, bounds, offsets) if request.cluster else None
     if clusters and rows.sites is not None:
         return ThreeLevelSample.of(layout, clusters, np.searchsorted(bounds, rows.sites), rows)
@@ -126,30 +126,6 @@ def complete_classes(layout: Layout, values: Floats, bounds: Ints, offsets: Ints
     if layout.levels == 1:
         return _of_single_rows(values, columns, offsets)
     return classes_of(reduce(values, columns, bounds, offsets))
-
-
-def items_apart(sample: Sample, sets: Ints) -> Sample:
-    """Return each item's observed values in `sets` as a data set of its own, item by item."""
-    assert sample.source
-    values, columns, offsets, bounds = sample.source[:4]
-    wanted = np.repeat(np.isin(np.arange(len(sample)), sets), np.diff(offsets))
-    values = values[columns]
-    seen = ~np.isnan(values) & wanted
-    before = np.r_[0, np.cumsum(seen)]
-    firsts = offsets[-1] * np.arange(len(columns))[:, None]
-    offsets, bounds = (np.unique(before[firsts + edges]) for edges in (offsets, bounds))
-    rows = Rows(values[seen][None], np.zeros(1, np.int64), offsets, bounds, None, True)
-    layout = Layout(("y",), (("y",), ("y",)), ((), ()), sample.layout.population_size)
-    clusters = reduce(*rows[:2], bounds, offsets)
-    return Sample(layout, classes_of(clusters), rows, clusters)
-
-
-def _filled(values: Floats, bounds: Ints, offsets: Ints) -> Floats:
-    """Fill each hole with its cluster's mean, or else its data set's."""
-    for runs in (bounds, offsets):
-        if (holes := np.isnan(values)).any():
-            values = np.where(holes, run_means(values, runs), values)
-    return values
 
 
 def exact_samples(layout: Layout, moments: Sequence[Moments], singletons: bool) -> list[Sample]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.core import Bools, Floats, Memo, Texts
+from simstudy.core import Bools, Floats, Ints, Memo, Texts
 from simstudy.engines.sem.model.layout import Layout
 from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.observed.classes import Classes, Clusters, pooled, reduce
@@ -71,14 +71,21 @@ class Sample(Memo):
         self.counts: tuple[Floats, ...] = self.rows, self.cluster_count  # the units of each level
         self.mean_size = self.rows / self.cluster_count
         self.complete = np.ones(len(first), bool)
+        self.incomplete_rows = np.empty(0, np.int64)
         if self.source and not self.source.complete:
-            holes = np.isnan(self.source.values[self.source.columns]).any(axis=0)
-            self.complete = ~np.logical_or.reduceat(holes, self.source.offsets[:-1])
+            holes = np.isnan(self.source.values)[self.source.columns].any(axis=0)
+            self.incomplete_rows = np.flatnonzero(holes)
+            self.complete = self._incomplete_counts == 0
         self.grand_mean, self.two_levels = self._moment_estimates()
         self.moments = self.two_levels
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def _incomplete_counts(self) -> Ints:
+        assert self.source
+        return np.diff(np.searchsorted(self.incomplete_rows, self.source.offsets))
 
     def _moment_estimates(self) -> tuple[Floats, Moments]:
         """Return the rows' mean, and the moments. With equal sizes they are the saturated fit."""
@@ -103,10 +110,15 @@ class Sample(Memo):
         return grand_mean, Moments(mean, (within, between))
 
     @cached_property
+    def free_classes(self) -> Bools:
+        """Where the saturated model gives each class covariances of its own."""
+        equal = (np.diff(self.classes.offsets) == 2) & (self.layout.only_within == 0)
+        return equal | (self.layout.levels == 1)
+
+    @cached_property
     def closed_form(self) -> Bools:
         """Where `moments` are the saturated model's maximum."""
-        balanced = (np.diff(self.classes.offsets) == 2) & (self.layout.only_within == 0)
-        return self.complete & (balanced | (self.layout.levels == 1))
+        return self.complete & self.free_classes
 
     @cached_property
     def spanned(self) -> Bools:
@@ -174,12 +186,12 @@ class Sample(Memo):
         """Says where two items of the within level are never observed in one row."""
         v = self.layout.varying
         marked = np.zeros((len(self), v), bool)
-        for r in np.flatnonzero(~self.complete & self.usable).tolist():
+        lacking = self._incomplete_counts == self.rows if self.source else False
+        for r in np.flatnonzero(lacking & self.usable).tolist():
             assert self.source is not None
             values, columns, offsets = self.source[:3]
             seen = ~np.isnan(values[columns[:v], offsets[r] : offsets[r + 1]])
-            if not seen.all(axis=0).any():
-                marked[r, np.argwhere(1.0 * seen @ seen.T == 0)[:1].ravel()] = True
+            marked[r, np.argwhere(1.0 * seen @ seen.T == 0)[:1].ravel()] = True
         text = "The items {} are never observed together, so the saturated model is not identified."
         return name_items(Texts.none(len(self)), marked, self.layout.items[:v], text)
 
@@ -222,14 +234,17 @@ class Sample(Memo):
                 own = matrix[:, places][:, :, places]
                 log_det = np.linalg.slogdet(np.where(self.usable[:, None, None], own, 1.0))[1]
                 out -= count * (log_det + len(places) * (1 + math.log(2 * math.pi)))
-        return out - self._log_sizes() if self.layout.varying < len(self.layout.items) else out
+        if self.layout.varying == len(self.layout.items):
+            return out
+        return out - self.complete * self.log_sizes
 
-    def _log_sizes(self) -> Floats:
+    @cached_property
+    def log_sizes(self) -> Floats:
         """Classes hold a between-only variable times the root of the size, which adds this."""
         classes = self.classes
         logs = classes.number * np.log(np.maximum(classes.size, 1))
         between_only = len(self.layout.items) - self.layout.varying
-        return between_only * self.complete * np.add.reduceat(logs, classes.offsets[:-1])
+        return between_only * np.add.reduceat(logs, classes.offsets[:-1])
 
     @cached_property
     def least_deviance(self) -> Floats:

@@ -149,7 +149,8 @@ class ThreeLevelSample(Sample):
         kinds = ((stratum == s, k) for s, k in enumerate(self.dimensions))
         return self._least_deviance(self.strata, kinds)
 
-    def _log_sizes(self) -> Floats:
+    @cached_property
+    def log_sizes(self) -> Floats:
         of_clusters = (self.in_sites - self.layout.varying) * self.cluster_count
         of_sites = (len(self.layout.items) - self.in_sites) * self.site_count
         logs = of_clusters * np.log(self.mean_size) + of_sites * np.log(self.rows / self.site_count)

@@ -1,4 +1,4 @@
-"""With few holes, Hessians as operators give what the whole matrices give."""
+"""With few holes, imputed statistics and their corrections give what the patterns give."""
 
 import numpy as np
 import pytest
@@ -6,35 +6,46 @@ from conftest import draw
 
 import simstudy
 from simstudy.core import Batch
-from simstudy.engines.sem.fitting import imputed_search, reference
+from simstudy.engines.sem.fitting import baseline, reference
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.structure import structure_of
-from simstudy.engines.sem.objectives import curvature, saturated_scoring
+from simstudy.engines.sem.objectives import saturated_scoring
 from simstudy.engines.sem.objectives.densities import Incomplete, Scores
-from simstudy.engines.sem.objectives.missing import few_holes, fiml
+from simstudy.engines.sem.objectives.missing import few_holes, fiml, pole, verification
+from simstudy.engines.sem.observed import holes
+from simstudy.engines.sem.observed.derive import run_means
 from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.observed.selection import Request
-from simstudy.numerics.optimise.query import End, Query
+from simstudy.numerics.optimise.query import End
 
-SYNTAX = """
-level: 1
-  f =~ y1 + y2 + y3 + y4 + x
-level: 2
-  b =~ y1 + y2 + y3 + y4 + z
-"""
+ONE = "f =~ y1 + y2 + y3 + y4"
+BOTH = f"level: 1\n {ONE}\nlevel: 2\n b =~ y1 + y2 + y3 + y4"
+SYNTAX = f"level: 1\n {ONE} + x\nlevel: 2\n b =~ y1 + y2 + y3 + y4 + z"
 COVARIATES = SYNTAX.replace("+ x", "\n f ~ x").replace("+ z", "\n b ~ z")
+UNEQUAL = 1, 2, 5, 7
+KINDS = {  # the syntax, the cluster column, the sizes and the number of clusters
+    "unequal": (SYNTAX, "cluster", UNEQUAL, 20),
+    "equal": (BOTH + " + z", "cluster", (4,), 130),
+    "one level": (ONE + " + x", None, (4,), 30),
+    "clustered rows": (ONE + " + x", "cluster", UNEQUAL, 20),
+}
 
 
 @pytest.fixture(autouse=True)
 def with_any_holes(monkeypatch):
     monkeypatch.setattr(saturated_scoring, "MANY_WITH_HOLES", 1)
     monkeypatch.setattr(saturated_scoring, "MANY_ITEMS", 1)
-    monkeypatch.setattr(few_holes, "MAX_RANK", 99)
+    monkeypatch.setattr(holes, "most_pairs", lambda _: np.inf)
 
 
-def with_holes(seed, share, clusters=20, whole=("cluster", "z")):
+def only_patterns(monkeypatch):
+    monkeypatch.setattr(saturated_scoring, "MANY_ITEMS", 99)
+    monkeypatch.setattr(holes, "_lack_within_only", lambda sample: np.zeros(len(sample), bool))
+
+
+def with_holes(seed, share, clusters=20, whole=("cluster", "z"), sizes=UNEQUAL):
     rng = np.random.default_rng(seed)
-    sizes = {"values": (1, 2, 5, 7)}
+    sizes = {"values": sizes}
     data = draw(
         preset="configural", items=4, clusters=clusters, cluster_size=sizes, between_residual=0.3
     )
@@ -43,34 +54,77 @@ def with_holes(seed, share, clusters=20, whole=("cluster", "z")):
     return data.mask((rng.random(data.shape) < share) & ~data.columns.isin(whole))
 
 
-def problem_and_points():
-    model = structure_of(SYNTAX)
-    batch = Batch.of([with_holes(0, 0.2), with_holes(1, 0.01)])
-    problem = Problem(model, list(samples_of(batch, Request(model.layout, "cluster")).values()))
+def sample_of(syntax, frames, cluster="cluster"):
+    (sample,) = samples_of(Batch.of(frames), Request(structure_of(syntax).layout, cluster)).values()
+    return sample
+
+
+def problem_and_points(syntax, cluster, sizes, clusters):
+    frames = [with_holes(k, share, clusters, sizes=sizes) for k, share in enumerate((0.2, 0.01))]
+    problem = Problem(structure_of(syntax), [sample_of(syntax, frames, cluster)])
     sets = np.array([1, 1, 0, 0])
-    theta = problem.start(sets) * np.random.default_rng(0).uniform(0.9, 1.1, (4, model.free))
-    return problem, sets, theta
+    theta = problem.start(sets)
+    return problem, sets, theta * np.random.default_rng(0).uniform(0.9, 1.1, theta.shape)
 
 
-def assert_same_matrices(found, wanted):
+def assert_same_matrices(found, wanted, tolerance=1e-8):
     roots = np.sqrt(np.abs(np.diagonal(wanted, axis1=1, axis2=2)))
-    assert np.abs((found - wanted) / roots[:, None] / roots[:, :, None]).max() < 1e-8
+    assert np.abs((found - wanted) / roots[:, None] / roots[:, :, None]).max() < tolerance
 
 
-def test_the_holes_term_makes_the_hessian_of_imputed_statistics_exact():
-    problem, sets, theta = problem_and_points()
-    found = Query.at(theta)
-    found.exact[:] = True
-    imputed_search.Approach(problem, sets, verifying=True)(found)
-    assert_same_matrices(found.hessian, problem.derivatives(sets, theta, exact=True).hessian)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("exact", [True, False])
+def test_derivatives_are_those_by_patterns_and_need_none(monkeypatch, kind, exact):
+    problem, sets, theta = problem_and_points(*KINDS[kind])
+    with monkeypatch.context() as without:
+        without.setattr(fiml, "state_at", None)
+        found = problem.derivatives(sets, theta, exact)
+    only_patterns(monkeypatch)
+    wanted = problem_and_points(*KINDS[kind])[0].derivatives(sets, theta, exact)
+    np.testing.assert_allclose(found.value, wanted.value, rtol=1e-12)
+    np.testing.assert_allclose(found.gradient, wanted.gradient, rtol=1e-7)
+    assert_same_matrices(found.hessian, wanted.hessian)
 
 
-def test_scores_are_those_by_patterns_and_need_none(monkeypatch):
-    problem, sets, theta = problem_and_points()
+@pytest.mark.parametrize("kind", ["unequal", "one level"])
+def test_derivatives_match_central_differences(kind):
+    problem, sets, theta = problem_and_points(*KINDS[kind])
+    at = problem.derivatives(sets, theta, exact=True)
+    units = np.abs(np.diagonal(at.hessian, axis1=1, axis2=2)) ** -0.5
+    hessian = np.empty_like(at.hessian)
+    for k, step in enumerate(1e-5 * np.eye(theta.shape[1])[:, None] * units):
+        above, below = (problem.derivatives(sets, theta + own, True) for own in (step, -step))
+        slopes = (above.value - below.value) / 2e-5
+        np.testing.assert_allclose(at.gradient[:, k] * units[:, k], slopes, atol=1e-5)
+        hessian[:, k] = (above.gradient - below.gradient) / (2 * step[:, k, None])
+    assert_same_matrices(at.hessian, hessian, 1e-5)
+
+
+def test_the_patterns_answer_beyond_a_pole_that_only_imputed_statistics_have(monkeypatch):
+    data = with_holes(0, 0, sizes=(2, 6))
+    data.loc[data.groupby("cluster").cumcount() > 2, "y1"] = np.nan
+    structure = structure_of("level: 1\n y1 ~~ y1; y2 ~~ y2\nlevel: 2\n y1 ~~ y1; y2 ~~ y2")
+    theta = np.ones((2, structure.free))
+    theta[:, structure.variances[2]] = 0.5, -0.25  # W + 6 B is negative, and W + 3 B is not
+
+    def values():
+        request = Request(structure.layout, "cluster")
+        problem = Problem(structure, list(samples_of(Batch.of([data]), request).values()))
+        return problem.derivatives(np.zeros(2, np.int64), theta).value
+
+    found = values()
+    only_patterns(monkeypatch)
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found, values(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_scores_are_those_by_patterns_and_need_none(monkeypatch, kind):
+    problem, sets, theta = problem_and_points(*KINDS[kind])
     (levels,), (model,) = problem.structure.implied(theta), problem.structure.whole_models
     wanted, found = (Scores.zeros(4, theta.shape[1], True) for _ in range(2))
-    for kind, out in ((Incomplete, wanted), (few_holes.FewHoles, found)):
-        kind(model, *problem.samples, problem.offsets).score(levels, sets, np.arange(4), True, out)
+    for way, out in ((Incomplete, wanted), (few_holes.FewHoles, found)):
+        way(model, *problem.samples, problem.offsets).score(levels, sets, np.arange(4), True, out)
         monkeypatch.setattr(fiml, "state_at", None)
     np.testing.assert_allclose(found.statistic, wanted.statistic, rtol=1e-8)
     np.testing.assert_allclose(found.saturated_trace, wanted.saturated_trace, rtol=1e-7)
@@ -78,42 +132,93 @@ def test_scores_are_those_by_patterns_and_need_none(monkeypatch):
     assert_same_matrices(found.information, wanted.information)
 
 
-def test_only_definite_hessians_are_proved_so():
-    batch = Batch.of([with_holes(0, 0.05, 200), with_holes(1, 0.01, 200)])
-    (sample,) = samples_of(batch, Request(structure_of(SYNTAX).layout, "cluster")).values()
-    proofs, leasts = [], []
-    for r in (0, 1):
-        for inflation in (0.7, 1, 1.2, 1.4, 1.6, 1.8, 2, 3):
-            covariances = tuple(inflation * own[r] for own in sample.targets.covariances)
-            moments = sample.moments.take(r)._replace(covariances=covariances)
-            hessian = few_holes.Expansion(sample, r, moments).exact()
-            free = np.flatnonzero(curvature.folded(1.0 * hessian.spectrum.free[None]))
-            relative = hessian._scoring_steps(hessian.times(np.eye(48)))[np.ix_(free, free)]
-            proofs.append(hessian.is_surely_definite())
-            leasts.append(np.linalg.eigvals(relative).real.min())
-    assert any(proofs) and min(leasts) < 0
-    assert min(np.compress(proofs, leasts)) > curvature.MARGIN
+def test_just_the_clearly_definite_hessians_are_shown_so():
+    sample = sample_of(SYNTAX, [with_holes(0, 0.05, 200), with_holes(1, 0.01, 200)])
+    structure = reference.saturated_structure(sample.layout)
+    problem = Problem(structure, [sample])
+    sets = np.arange(2).repeat(12)
+    inflation = np.tile(np.linspace(0.8, 2.4, 12), 2)[:, None, None]
+    covariances = tuple(inflation * own[sets] for own in sample.targets.covariances)
+    moments = sample.moments.take(sets)._replace(covariances=covariances)
+    shown, _ = verification.verified_traces(sample, sets, moments, False, sets[:0])
+    theta = reference.as_theta(
+        structure, moments._replace(mean=moments.mean - problem.offsets[sets])
+    )
+    exact, expected = (problem.derivatives(sets, theta, own).hessian for own in (True, False))
+    whiten = np.linalg.inv(np.linalg.cholesky(expected))
+    least = np.linalg.eigvalsh(whiten @ exact @ whiten.mT)[:, 0]
+    assert least.min() < 0 and shown[least > 0.2].all() and shown.any()
+    assert least[shown].min() > verification.MARGIN
 
 
-@pytest.mark.parametrize("syntax", [SYNTAX, COVARIATES])
-@pytest.mark.parametrize("share", [0, 0.01])
-def test_fits_are_those_by_whole_matrices(monkeypatch, syntax, share):
-    data = with_holes(2, share, 200, ("cluster", "x", "z"))
+@pytest.mark.parametrize(
+    ("syntax", "cluster", "sizes", "share"),
+    [
+        (SYNTAX, "cluster", UNEQUAL, 0),
+        (SYNTAX, "cluster", UNEQUAL, 0.01),
+        (COVARIATES, "cluster", UNEQUAL, 0),
+        (COVARIATES, "cluster", UNEQUAL, 0.01),
+        (BOTH, "cluster", (4,), 0.01),
+        (BOTH + "\n b ~ z", "cluster", (4,), 0.01),
+        (ONE, None, (2,), 0.02),
+        (ONE, "cluster", UNEQUAL, 0.02),
+        (ONE + "\n f ~ x", "cluster", UNEQUAL, 0.02),
+    ],
+)
+def test_fits_are_those_by_whole_matrices(monkeypatch, syntax, cluster, sizes, share):
+    data = with_holes(2, share, 200, ("cluster", "x", "z"), sizes)
     with monkeypatch.context() as without:
-        without.setattr(fiml, "derivatives", None)
-        without.setattr(reference, "as_theta", lambda _, moments: moments.mean)
+        without.setattr(fiml, "state_at", None)
         without.setattr(reference, "chunks", lambda fits, _: [1 / 0 for _ in fits])
-        quick = simstudy.fit(syntax, data, cluster="cluster", estimator="MLR")
-    monkeypatch.setattr(saturated_scoring, "MANY_WITH_HOLES", 99)
-    monkeypatch.setattr(saturated_scoring, "MANY_ITEMS", 99)
-    whole = simstudy.fit(syntax, data, cluster="cluster", estimator="MLR")
-    for name in ("chisq", "chisq_scaled", "chisq_score", "chisq_score_scaled", "trace"):
-        assert quick.statistics[name] == pytest.approx(whole.statistics[name], rel=1e-5)
+        quick = simstudy.fit(syntax, data, cluster=cluster, estimator="MLR")
+    only_patterns(monkeypatch)
+    monkeypatch.setattr(baseline, "_of_one_level", lambda *_: (np.nan, np.nan))
+    whole = simstudy.fit(syntax, data, cluster=cluster, estimator="MLR", tolerance=1e-7)
+    for name in whole.statistics.keys() - {"iterations"}:
+        assert quick.statistics[name] == pytest.approx(whole.statistics[name], rel=1e-5, abs=1e-6)
     np.testing.assert_allclose(quick.parameters["se"], whole.parameters["se"], rtol=1e-6)
 
 
-def test_imputing_finds_no_maximum_just_where_newtons_method_finds_none(monkeypatch, tmp_path):
-    population = {"preset": "configural", "items": 6, "clusters": 25, "missing": 0.01}
+@pytest.mark.parametrize("sizes", [(4,), UNEQUAL])
+def test_a_saturated_fit_ignores_its_batch_mates(sizes):
+    frames = [with_holes(k, share, 60, sizes=sizes) for k, share in enumerate((0.1, 0, 0.01))]
+    together = reference.unrestricted(sample_of(BOTH, frames), robust=True)
+    for r, frame in enumerate(frames):
+        alone = reference.unrestricted(sample_of(BOTH, [frame]), robust=True)
+        assert (alone.deviance[0], alone.trace[0]) == (together.deviance[r], together.trace[r])
+
+
+def test_holes_are_filled_with_the_mean_of_their_cluster_or_else_of_their_data_set():
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((3, 60)) < 0.5, np.nan, rng.normal(size=(3, 60)))
+    values[2, :30] = np.nan
+    wanted, runs = values[[2, 0]], (np.arange(0, 61, 3), np.array([0, 30, 60]))
+    for bounds in runs:
+        wanted = np.where(np.isnan(wanted), run_means(wanted, bounds), wanted)
+    np.testing.assert_allclose(holes.filled(values, np.array([2, 0]), *runs), wanted, rtol=1e-12)
+
+
+def test_one_state_gives_the_deviance_on_the_way_to_a_pole():
+    sample = sample_of(BOTH, [with_holes(0, 0.2)])
+    data, (within, between) = sample.patterns(0), (own[0] for own in sample.targets.covariances)
+    moments = sample.moments.take(0)._replace(covariances=(within, between))
+    start, direction = fiml.state_at(data, moments), np.array([1.0, -1, 0.5, 0])
+    precision, h = start.posterior.precision, start.posterior.h
+    found = start.deviance + pole._deviances(precision, h, direction)
+    for point in (0, 5, 30):
+        t = (1 - pole.LEFT[point]) / (precision @ direction @ direction).max()
+        moved = moments._replace(covariances=(within, between - t * np.outer(direction, direction)))
+        own = fiml.state_at(data, moved).posterior
+        best = moved.mean + np.linalg.solve(own.precision.sum(axis=0), own.h.sum(axis=0))
+        wanted = fiml.state_at(data, moved._replace(mean=best)).deviance
+        assert found[point] == pytest.approx(wanted, rel=1e-10)
+
+
+@pytest.mark.parametrize("missing", [0.01, 0.08])
+def test_imputing_finds_no_maximum_just_where_newtons_method_finds_none(
+    monkeypatch, tmp_path, missing
+):
+    population = {"preset": "configural", "items": 6, "clusters": 25, "missing": missing}
     design = {
         "seed": 2,
         "replications": 12,

@@ -11,6 +11,7 @@ from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.structure import structure_of
 from simstudy.engines.sem.objectives import saturated_scoring
 from simstudy.engines.sem.objectives.missing import fiml
+from simstudy.engines.sem.observed import holes
 from simstudy.engines.sem.observed.reduction import samples_of
 from simstudy.engines.sem.observed.selection import Request
 from simstudy.numerics.optimise.query import Query
@@ -21,6 +22,11 @@ level: 1
 level: 2
   b =~ y1 + y2 + y3 + y4 + z
 """
+
+
+@pytest.fixture(autouse=True)
+def with_no_holes_few(monkeypatch):
+    monkeypatch.setattr(holes, "most_pairs", lambda _: 0)
 
 
 def with_holes(seed, share):

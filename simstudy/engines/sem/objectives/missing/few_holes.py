@@ -1,7 +1,6 @@
-"""Derivatives with few missing values: those of complete data, and a term for the holes.
+"""The density of data with few missing values: that of imputed statistics, made exact.
 
-Everything is in a basis where W = I and B is diagonal. The holes have the covariance C given the
-data, which joins only those of one cluster. Derivation: docs/methods/sem.md, "Few holes".
+No matrix over the moments is factored. Derivation: docs/methods/sem.md, "Few holes".
 """
 
 from typing import NamedTuple
@@ -11,264 +10,191 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.model.jacobian import fill_jacobian
-from simstudy.engines.sem.model.moments import Levels, Moments
-from simstudy.engines.sem.model.packing import unpack
-from simstudy.engines.sem.objectives.curvature import Curvature, Spectrum, folded
+from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.objectives.densities import Incomplete, Scores
+from simstudy.engines.sem.objectives.missing.curvature import (
+    Curvature,
+    Packing,
+    packing_of,
+    solve,
+    times,
+)
+from simstudy.engines.sem.objectives.missing.expansion import (
+    class_gradients,
+    expansion_at,
+    gradient_of,
+)
 from simstudy.engines.sem.objectives.missing.fiml import DOOMED
-from simstudy.engines.sem.objectives.missing.imputation import imputed
-from simstudy.engines.sem.objectives.saturated_scoring import diagonalised, suits
-from simstudy.engines.sem.observed.holes import Located, holes_of, imputable, located
-from simstudy.engines.sem.observed.sample import Sample
-from simstudy.numerics.compiled import kernel
+from simstudy.engines.sem.objectives.missing.imputation import Imputed, imputed
+from simstudy.engines.sem.objectives.missing.lost_information import take_lost
+from simstudy.engines.sem.objectives.missing.unit_gradients import (
+    fill_gram,
+    unit_gradients,
+    units_of,
+)
+from simstudy.engines.sem.objectives.normal import BEGUN, evaluate
+from simstudy.engines.sem.observed.classes import Clusters
+from simstudy.engines.sem.observed.holes import has_pole
+from simstudy.models.lavaan import ram
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
+from simstudy.numerics.linalg.batched import inverse, trace_of
+from simstudy.numerics.optimise.query import Query
+from simstudy.numerics.simd import lanes, padded
+from simstudy.numerics.simd.lanes import WIDTH
 
-MAX_RANK = 0.7  # of the holes' term, over the number of moments
-TIGHT = 1e-15  # the tolerance for one system
-LOOSE = 1e-8  # and for a sum over all clusters
-
-
-def has_few_holes(sample: Sample) -> Bools:
-    """Say where data of many items have holes, but so few that their term has a low rank."""
-
-    def marked() -> Bools:
-        if not (some := imputable(sample)).any():
-            return some
-        holes, p = holes_of(sample), len(sample.layout.items)
-        counts = np.diff(holes.holes[holes.rows])
-        ranks = np.diff(np.r_[0, np.cumsum(counts * (counts + 3) // 2)][holes.clusters])
-        return some & suits(sample) & (ranks <= MAX_RANK * p * (p + 2))
-
-    return sample.once(has_few_holes, marked)
+NO_MATRICES = np.empty((0, 0, 0))
+OF_STATISTIC = 1e-11  # the tolerance
+OF_SCALING = 3e-8  # and that of its scaling factor
 
 
-class Given(NamedTuple):
-    """The holes given the data. Each array has a row for each hole."""
-
-    column: Floats  # its item in the basis, and so its column of Q
-    pulled: Floats  # its column of V^-1
-    size: Floats  # (holes, 1), its cluster's
-    share: Floats  # (holes, holes), 1 / n within a cluster
-    link: Floats  # (holes, holes), 1 within a row, less `share`
-    root: Floats  # R, where C = R'R
-    covariance: Floats  # C
-    change: Floats  # (holes, 1), from the filled-in value to the expected one
-    filled: Floats  # its row's deviation from the cluster's mean
-    deviation: Floats  # the same in expectation
-    residual: Floats  # V^-1 times its cluster's expected mean less mu
-
-
-def _given(holes: Located, basis: Floats, spectrum: Spectrum, mean: Floats) -> Given:
-    size, precisions = spectrum.size[holes.size_class, None], spectrum.precisions[holes.size_class]
-    column = basis.T[holes.item]
-    pulled = precisions * column
-    share = (holes.cluster[:, None] == holes.cluster) / size
-    link = (holes.row[:, None] == holes.row) - share
-    precision = link * (column @ column.T) + share * (pulled @ column.T)
-    root = np.linalg.inv(np.linalg.cholesky(precision))
-    covariance = root.T @ root
-    filled = holes.deviation @ basis.T
-    gap = (holes.mean - mean) @ basis.T
-    change = -covariance @ (column * filled + pulled * gap).sum(axis=1, keepdims=True)
-    deviation = filled + link @ (change * column)
-    residual = precisions * (gap + share @ (change * column))
-    return Given(
-        column, pulled, size, share, link, root, covariance, change, filled, deviation, residual
-    )
-
-
-def _slopes(
-    column: Floats, inside: Floats, pulled: Floats, outside: Floats, size: Floats, mean: float
-) -> Floats:
-    """Return those of each column' X inside + pulled' ((X + size Y) outside + mean m)."""
-    count, p = column.shape
-    right = np.zeros((count, 2, 2 * p + 1))
-    right[:, 0, :p] = inside
-    right[:, 1, :p] = outside
-    right[:, 1, p:-1] = size * outside
-    right[:, 1, -1] = mean
-    return folded(np.stack([column, pulled], axis=2) @ right)
-
-
-class Expansion:
-    """One data set's deviance about one fit's moments. Slopes are by the basis's packed moments."""
-
-    def __init__(self, sample: Sample, r: int, moments: Moments) -> None:
-        """Raise LinAlgError if the covariances of complete data would be all but singular."""
-        both = sample.layout.both
-        self.sample = sample
-        self.r = r
-        self.moments = moments
-        self.axes, self.sizes = diagonalised(both, *moments.covariances)
-        self.basis = np.ascontiguousarray(np.linalg.inv(self.axes), np.float64)
-        own = slice(*sample.classes.offsets[r : r + 2])
-        size, number = sample.classes.size[own], sample.classes.number[own]
-        if not 1 + size[-1] * self.sizes.min() > 1 / DOOMED:
-            raise np.linalg.LinAlgError
-        self.spectrum = Spectrum(size, number, self._precisions(size), both)
-        self.holes = located(sample, r)
-        self.given = _given(self.holes, self.basis, self.spectrum, moments.mean)
-
-    @classmethod
-    def at(cls, sample: Sample, r: int, moments: Moments) -> "Expansion | None":
-        try:
-            return cls(sample, r, moments)
-        except np.linalg.LinAlgError:
-            return None
-
-    def _precisions(self, size: Floats) -> Floats:
-        within = np.arange(len(self.sizes)) < self.sample.layout.varying
-        variances = within + size[:, None] * self.sizes
-        return 1 / np.where(variances > 0, variances, np.inf)
-
-    def jacobian(self, model: Model, levels: Levels, f: int) -> Floats:
-        """Return the moments' derivatives (columns, moments) at fit f, which has these moments."""
-        return _jacobian(model, levels, f, self.basis)
-
-    def _by_class(self) -> tuple[Floats, Floats]:
-        """Return each class's expected G, and its root of n times the sum of r."""
-        sample, (n, count, a, _) = self.sample, self.spectrum
-        if sample.complete[self.r]:
-            own = slice(*sample.classes.offsets[self.r : self.r + 2])
-            centre, scatter = sample.classes.centre[own], sample.classes.scatter[own]
-        else:
-            moments = self.moments.map(lambda array: array[None])
-            centre, scatter = imputed(sample, np.array([self.r]), moments).classes[3:]
-        gaps = a * ((centre - self.moments.mean) @ self.basis.T)
-        residuals = (count * n)[:, None] * gaps
-        squares = self.basis @ scatter @ self.basis.T * a[:, None] * a[:, :, None]
-        return self.spectrum.expected - squares - residuals[:, None] * gaps[:, :, None], residuals
-
-    def gradient(self) -> Floats:
-        """Return dF, as one row."""
-        by_class, residuals = self._by_class()
-        by_between = np.tensordot(self.spectrum.size, by_class, 1)
-        return folded(np.c_[by_class.sum(axis=0), by_between, -2 * residuals.sum(axis=0)][None])
-
-    def cluster_gradients(self) -> Floats:
-        """Return each cluster's dF."""
-        assert self.sample.clusters
-        given, basis, p = self.given, self.basis, len(self.basis)
-        own = slice(*self.sample.clusters.offsets[self.r : self.r + 2])
-        size, mean, scatter = (array[own] for array in self.sample.clusters[1:])
-        n, a, items = size[:, None], self._precisions(size), np.arange(p)
-        residuals = a * ((mean - self.moments.mean) @ basis.T)
-        residuals[self.holes.cluster] = given.residual
-        between = -(n * residuals)[:, None] * residuals[:, :, None]
-        between[:, items, items] += a
-        within = between - basis @ unpack(scatter, p) @ basis.T
-        within[:, items, items] += (n - 1) * self.spectrum.precisions[0]
-        out = folded(np.dstack([within, n[:, None] * between, -2 * n * residuals]))
-
-        inside = given.change * (given.filled + given.deviation)
-        inside += given.covariance * given.link @ given.column
-        outside = given.covariance * given.share @ given.pulled
-        by_hole = _slopes(given.column, inside, given.pulled, outside, given.size, 0.0)
-        clusters, first = np.unique(self.holes.cluster, return_index=True)
-        out[clusters] -= np.add.reduceat(by_hole, first)
-        return out
-
-    def _linear_terms(self, deviation: Floats, residual: Floats) -> Floats:
-        """Return rows whose squares are half the variance of the part of dF linear in the holes."""
-        given = self.given
-        slopes = _slopes(given.column, deviation, given.pulled, residual, given.size, 1.0)
-        return np.sqrt(2) * given.root @ slopes
-
-    def _quadratic_terms(self) -> Floats:
-        """Return the same for the quadratic part, with a row for each two holes of a cluster."""
-        given = self.given
-        one, two = np.nonzero(np.tril(given.share))
-        inside = given.link[one, two, None] * given.column[two]
-        outside = given.share[one, two, None] * given.pulled[two]
-        slopes = _slopes(
-            given.column[one], inside, given.pulled[one], outside, given.size[one], 0.0
-        )
-        left, right, halved = given.root[one], given.root[two], np.where(one == two, 0.5, 1.0)
-        root = left[:, one] * right[:, two] + left[:, two] * right[:, one]
-        return np.sqrt(2 * halved)[:, None] * root * halved @ slopes
-
-    def lost(self) -> Floats:
-        """Return rows whose squares the holes take from the exact Hessian of imputed statistics."""
-        linear = self._linear_terms(self.given.deviation, self.given.residual)
-        return np.vstack([linear, self._quadratic_terms()])
-
-    def exact(self) -> Curvature:
-        by_class, residuals = self._by_class()
-        rows, lost = (
-            self.spectrum.rows(self.spectrum.expected - 2 * by_class, residuals),
-            self.lost(),
-        )
-        return Curvature(self.spectrum, rows, lost, np.full(len(lost), -1.0))
-
-    def expected(self) -> Curvature:
-        """Return the Hessian's expectation, given where the holes are."""
-        given, spectrum = self.given, self.spectrum
-        members = np.arange(len(spectrum.size))[:, None, None] == self.holes.size_class
-        unseen = members * given.pulled.T @ (given.covariance * given.share @ given.pulled)
-        unseen[0] = given.column.T @ (given.covariance * given.link) @ given.column
-        rows = spectrum.rows(spectrum.expected - 2 * unseen, 0 * spectrum.precisions)
-        of_means = self._linear_terms(0 * given.deviation, 0 * given.residual)
-        terms = np.vstack([of_means, self._quadratic_terms()])
-        signs = np.where(np.arange(len(terms)) < len(of_means), -1.0, 1.0)
-        return Curvature(spectrum, rows, terms, signs)
-
-
-@kernel
-def _jacobian(model: Model, levels: Levels, f: int, basis: Floats) -> Floats:
-    out = np.empty((len(model.places), len(basis) * (len(basis) + 2)))
-    fill_jacobian(model, levels, f, basis, out)
-    return out
+class Wanted(NamedTuple):
+    tested: bool  # whether the statistic is wanted, and if `robust` the trace
+    robust: bool
+    share: float  # of the information of complete data, in the model's
 
 
 class FewHoles(Incomplete):
-    """Its score test needs no matrix over the moments, unless a fit is near a singular one."""
+    """A fit near a pole of imputed statistics is left to the patterns, unless it is the data's."""
+
+    def add(self, constants: Floats, sets: Ints, fits: Ints, query: Query) -> None:
+        levels, at = self.impute(constants, sets, fits, query)
+        largest = at.classes.size[at.classes.offsets[1:] - 1, None, None]
+        spike = trace_of(inverse(at.within + largest * at.between), at.within)
+        near = ~(spike + 0 * at.rest < DOOMED / 4) & ~has_pole(self.sample)[at.sets]
+        if near.any():
+            super().add(constants, sets, fits[near], query)
+            if not len(fits := fits[~near]):
+                return
+            levels, at = self.impute(constants, sets, fits, query)
+        self.add_imputed((levels, at), constants, sets, fits, query, query.exact)
+        if len(own := np.flatnonzero(~query.exact[fits])):
+            out = Scores.zeros(len(fits), query.hessian.shape[1], True)._replace(meat=NO_MATRICES)
+            self._score(levels, at, own, own, Wanted(False, False, 0.0), out)
+            query.hessian[fits] += 2 * out.information
+
+    def impute(
+        self, constants: Floats, sets: Ints, fits: Ints, query: Query
+    ) -> tuple[Levels, Imputed]:
+        own, theta = sets[fits], query.point[fits]
+        if constants.size:
+            theta = np.hstack([theta, constants[own]])
+        levels = tuple(ram.implied(level, theta) for level in self.model.levels)
+        return levels, imputed(self.sample, own, self.moments(levels, own))
+
+    def add_imputed(
+        self,
+        state: tuple[Levels, Imputed],
+        constants: Floats,
+        sets: Ints,
+        fits: Ints,
+        query: Query,
+        corrected: Bools,
+    ) -> None:
+        """Add the deviance and its gradient, which hold for any number of holes.
+
+        The Hessians count the holes as known, but for the exact ones that are to be `corrected`.
+        """
+        (levels, at), places = state, np.zeros(len(sets), np.int64)
+        places[fits] = np.arange(len(fits))
+        given = constants[at.sets], self.offsets[at.sets]
+        evaluate(self.model, at.classes, *given, places, fits, query, BEGUN)
+        query.value[fits] += at.rest
+        if len(own := (query.exact & corrected)[fits].nonzero()[0]):
+            take_lost(self.model, levels, at, own, fits, query.hessian)
 
     def score(self, levels: Levels, sets: Ints, fits: Ints, robust: bool, out: Scores) -> None:
-        cells = np.ix_(self.model.places, self.model.places)
-        moments = self.moments(levels, sets)
-        out.statistic[fits] = np.nan
-        for f in fits.tolist():
-            if (at := Expansion.at(self.sample, int(sets[f]), moments.take(f))) is None:
-                continue
-            hessian = at.expected()
-            out.statistic[f] = hessian.inverse_form(at.gradient(), TIGHT) / 2
-            if robust:
-                scores = at.cluster_gradients() / 2
-                out.saturated_trace[f] = 2 * hessian.inverse_form(scores, LOOSE)
-                jacobian = at.jacobian(self.model, levels, f)
-                if out.meat.size:
-                    chained = scores @ jacobian.T
-                    out.meat[f][cells] = chained.T @ chained
-                if out.information.size:
-                    out.information[f][cells] = hessian.times(jacobian) @ jacobian.T / 2
-        left = np.isnan(out.statistic + out.saturated_trace)[fits]
-        super().score(levels, sets, fits[left], robust, out)
+        at = imputed(self.sample, sets[fits], self.moments(levels, sets).take(fits))
+        wanted = Wanted(True, robust, 1.0)
+        if len(left := self._score(levels, at, np.arange(len(fits)), fits, wanted, out)):
+            super().score(levels, sets, left, robust, out)
+
+    def meat(self, levels: Levels, sets: Ints, fits: Ints, out: Scores) -> None:
+        at = imputed(self.sample, sets[fits], self.moments(levels, sets).take(fits))
+        wanted, only = Wanted(False, True, 1.0), out._replace(information=NO_MATRICES)
+        if len(left := self._score(levels, at, np.arange(len(fits)), fits, wanted, only)):
+            super().meat(levels, sets, left, out)
+
+    def _score(
+        self, levels: Levels, at: Imputed, rows: Ints, fits: Ints, wanted: Wanted, out: Scores
+    ) -> Ints:
+        """Write the scores of `fits`, which have these `rows` of `at`. Return those that fail."""
+        given = packing_of(self.sample.layout), *units_of(self.sample, wanted.robust)
+        return fits[~_score(self.model, levels, at, rows, fits, *given, wanted, out)]
 
 
-def verified_trace(
-    sample: Sample, r: int, moments: Moments, robust: bool, known: Ints
-) -> float | None:
-    """Return the trace of a saturated fit without a gradient, if it is proved to be a maximum.
+@compact_kernel
+def _score(
+    model: Model,
+    implied: Levels,
+    at: Imputed,
+    rows: Ints,
+    fits: Ints,
+    packing: Packing,
+    clusters: Clusters,
+    top: Clusters,
+    wanted: Wanted,
+    out: Scores,
+) -> Bools:
+    p = at.mean.shape[1]
+    q = len(model.places) if out.meat.size + out.information.size else 0
+    done, no_rows = np.zeros(len(fits), np.bool_), np.empty((0, 0, 0))
+    moments = len(packing.moment)
+    whole = np.empty((q, p * (p + 2)))
+    jacobian = whole if moments == p * (p + 2) else np.empty((q, moments))
+    of_trace = OF_SCALING * max(moments - len(model.places), 1) / moments
+    for i, f in enumerate(fits):
+        about = expansion_at(at, rows[i], packing, np.bool_(False))
+        curvature = about.curvature
+        if not about.regular:
+            continue
+        if q:
+            fill_jacobian(model, implied, f, about.basis, whole)
+        if moments < whole.shape[1]:
+            _take_columns(whole, packing.moment, jacobian)
+        if out.information.size:
+            _fill_information(curvature, wanted.share, jacobian, model.places, out.information[f])
+        if wanted.tested:
+            gradient = gradient_of(class_gradients(at, rows[i], curvature), curvature.size, packing)
+            out.statistic[f] = solve(curvature, no_rows, 1.0, gradient, OF_STATISTIC) / 2
+        if wanted.robust:
+            gradients = unit_gradients(at, rows[i], about, clusters, top)
+            if out.meat.size:
+                _fill_meat(jacobian, gradients, model.places, out.meat[f])
+            if wanted.tested:
+                out.saturated_trace[f] = solve(curvature, no_rows, 1.0, gradients, of_trace) / 2
+        done[i] = not np.isnan(out.statistic[f] + out.saturated_trace[f])
+    return done
 
-    The trace is NaN unless `robust`. The packed moments at `known` count as fixed in it.
-    """
-    if (at := Expansion.at(sample, r, moments)) is None:
-        return None
-    hessian = at.exact()
-    if not hessian.is_surely_definite():
-        return None
-    if not robust:
-        return np.nan
-    gradients = at.cluster_gradients()
-    trace = hessian.inverse_form(gradients, LOOSE)
-    if len(known):
-        p = len(at.axes)
-        pairs = p * (p + 1) // 2
-        picks = 1.0 * (known[:, None] == np.arange(2 * pairs + p))
-        within, between = (unpack(picks[:, k * pairs :][:, :pairs], p) for k in range(2))
-        turned = [at.axes.T @ own @ at.axes for own in (within, between)]
-        slopes = folded(np.dstack([*turned, picks[:, -p:] @ at.axes]))
-        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)  # whatever their units
-        steps = hessian.solved(slopes, TIGHT)
-        moves = steps @ gradients.T
-        trace -= float(np.vdot(moves, np.linalg.solve(steps @ slopes.T, moves)))
-    return None if np.isnan(trace) else trace / 2
+
+@helper_in_place
+def _take_columns(matrix: Floats, columns: Ints, out: Floats) -> None:
+    for a in range(len(out)):
+        for c in range(len(columns)):
+            out[a, c] = matrix[a, np.uint64(columns[c])]
+
+
+@helper
+def _fill_meat(jacobian: Floats, gradients: Floats, places: Ints, out: Floats) -> None:
+    own = padded.zeros(len(jacobian), gradients.shape[1])
+    padded.add_matrix_product(own, 0.5, jacobian, gradients)
+    fill_gram(own, places, out)
+
+
+@helper
+def _fill_information(
+    curvature: Curvature, share: float, jacobian: Floats, places: Ints, out: Floats
+) -> None:
+    changes, product = curvature.room.steps[0], curvature.room.steps[1]
+    own, no_rows = padded.zeros(len(places), WIDTH), np.empty((0, 0, 0))
+    for first in range(0, len(places), WIDTH):
+        count = min(WIDTH, len(places) - first)
+        for lane in range(count):
+            for c in range(len(changes)):
+                lanes.put(changes, c, lane, jacobian[first + lane, c])
+        times(curvature, no_rows, share, changes, product)
+        padded.add_matrix_product(own[first:], 0.5, jacobian[first:], product)
+        for a in range(first, len(places)):
+            for lane in range(min(count, a + 1 - first)):
+                b = first + lane
+                out[places[a], places[b]] = out[places[b], places[a]] = own[a, lane]
+        lanes.clear(own)

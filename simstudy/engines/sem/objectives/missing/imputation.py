@@ -1,4 +1,4 @@
-"""The expected statistics of two-level data with missing values, at given moments.
+"""The expected statistics of data with missing values, at given moments.
 
 With them the formulas of complete data give the deviance, but for a term of the holes' own, and
 its gradient. The work follows the holes: complete rows and clusters are never visited.
@@ -19,13 +19,22 @@ from simstudy.engines.sem.model.moments import Moments
 from simstudy.engines.sem.observed.classes import Classes
 from simstudy.engines.sem.observed.holes import Holes, holes_of
 from simstudy.engines.sem.observed.sample import Sample
-from simstudy.numerics.compiled import helper_inlined, kernel
+from simstudy.numerics.compiled import helper_in_place, helper_inlined, kernel, section
 from simstudy.numerics.linalg.dense import invert_block
+from simstudy.numerics.simd import lanes, padded
 
 ENTROPY = 1 + math.log(2 * math.pi)  # twice a standard normal's
 
 
 class Imputed(NamedTuple):
+    """Some fits' moments, and their data's statistics in expectation."""
+
+    holes: Holes
+    sets: Ints  # each fit's data set
+    varying: int  # the items that have a part at level 1
+    mean: Floats
+    within: Floats
+    between: Floats
     classes: Classes  # a data set for each fit
     rest: Floats  # (fits,), the deviance less that of the classes; NaN outside the domain
 
@@ -45,84 +54,110 @@ class Room(NamedTuple):
     shared: Floats  # Z times that
     total: Floats  # the holes' expected changes, by item
     spare: Floats
+    halves: Floats  # (classes, p, padded), each scatter's change is this plus its transpose
+    moves: Floats  # (classes, padded), of the sums of the rows
 
 
 def imputed(sample: Sample, sets: Ints, moments: Moments) -> Imputed:
     """Return the statistics of `sets`, each at its row of `moments`."""
+    at = not_yet_imputed(sample, sets, moments)
+    _impute(at, room_of(sample))
+    return at
+
+
+def not_yet_imputed(sample: Sample, sets: Ints, moments: Moments) -> Imputed:
+    """Return copies of the filled-in classes."""
     first = sample.classes.offsets[sets]
     counts = sample.classes.offsets[sets + 1] - first
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    chosen = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], counts)
-    classes = Classes(offsets, *(array[chosen] for array in sample.classes[1:]))
-    holes = holes_of(sample)
-    room = sample.once(Room, lambda: _room(holes))
+    offsets = np.concatenate([[0], counts.cumsum()])
+    chosen = np.arange(offsets[-1]) + (first - offsets[:-1]).repeat(counts)
+    classes = Classes(offsets, *(array.take(chosen, 0) for array in sample.classes[1:]))
     mean, within, between = map(np.ascontiguousarray, (moments.mean, *moments.covariances))
-    rest = _impute(holes, sets, mean, within, between, sample.layout.varying, classes, room)
-    if between_only := mean.shape[1] - sample.layout.varying:  # as in `Sample.base`, if complete
-        logs = np.add.reduceat(classes.number * np.log(np.maximum(classes.size, 1)), offsets[:-1])
-        rest -= between_only * logs * ~sample.complete[sets]
-    return Imputed(classes, rest)
+    rest = np.where(sample.complete, 0.0, -sample.log_sizes)[sets]  # or else `base` has it
+    varying = sample.layout.varying
+    return Imputed(holes_of(sample), sets, varying, mean, within, between, classes, rest)
 
 
-def _room(holes: Holes) -> Room:
-    p = holes.mean.shape[1]
-    squares = np.add.reduceat(np.diff(holes.holes) ** 2, holes.rows[:-1]).max(initial=0)
-    numbers = np.full((2, p), -1)
-    return Room(*numbers, *np.empty((2, squares)), *np.empty((4, p * p)), *np.empty((4, p)))
+def room_of(sample: Sample) -> Room:
+    def blank() -> Room:
+        holes, p = holes_of(sample), len(sample.layout.items)
+        squares = np.diff(holes.holes[holes.rows]).max(initial=0) * p
+        most, width = np.diff(sample.classes.offsets).max(), padded.padded(p)
+        shapes = 2 * [squares] + 4 * [p * p] + 4 * [p] + [(most, p, width), (most, width)]
+        return Room._make([*np.full((2, p), -1), *map(np.empty, shapes)])
+
+    return sample.once(Room, blank)
 
 
 @kernel
-def _impute(
-    holes: Holes,
-    sets: Ints,
-    mean: Floats,
-    within: Floats,
-    between: Floats,
-    varying: int,
-    classes: Classes,
-    room: Room,
-) -> Floats:
-    """Correct the filled-in `classes` of each fit, and return the rest of its deviance."""
-    p = mean.shape[1]
-    rest = np.zeros(len(sets))
-    for f in range(len(sets)):
-        first = classes.offsets[f]
-        count = classes.offsets[f + 1] - first
-        inverses = np.zeros((count, p * p))  # Q, and then each V^-1
-        for s in range(count):
-            size = p if s else varying
-            for i in range(size):
-                for k in range(size):
-                    inverses[s, i * p + k] = (
-                        within[f, i, k] + classes.size[first + s] * between[f, i, k]
-                    )
-            rest[f] += 0 * invert_block(inverses[s], 0, size, p, 0.0)  # NaN unless definite
-        halves = np.zeros((count, p, p))  # each scatter's change is this plus its transpose
-        moves = np.zeros((count, p))  # of the sums of the rows
-        for j in range(holes.clusters[sets[f]], holes.clusters[sets[f] + 1]):
-            s = holes.size_class[j]
-            n = classes.size[first + s]
-            used, of_rows = _given_effect(holes, j, inverses[0], inverses[s], mean[f], room)
-            rest[f] += of_rows + _over_effect(used, n, inverses[0], inverses[s], room)
-            _add_rows(holes, j, used, room, halves[0])
-            for a in range(used):
-                i = room.items[a]
-                room.place[i] = -1
-                moves[s, i] += room.total[a]
-                for k in range(p):
-                    gap = holes.mean[j, k] - classes.centre[first + s, k]
-                    halves[s, i, k] += room.total[a] * gap
-                for b in range(used):
-                    square = (room.spread[a * used + b] + room.total[a] * room.total[b]) / (2 * n)
-                    halves[s, i, room.items[b]] += square
-                    halves[0, i, room.items[b]] -= square
-        for s in range(count):
-            rows = max(classes.size[first + s] * classes.number[first + s], 1.0)
+def _impute(at: Imputed, room: Room) -> None:
+    for f in range(len(at.sets)):
+        _, inverses, log_dets = inverses_at(at, f)
+        at.rest[f] += correct(at, f, inverses, log_dets, room)
+
+
+@section
+def inverses_at(at: Imputed, f: int) -> tuple[Floats, Floats, Floats]:
+    """Return the sizes of fit f's classes, Q and each V^-1 with padded rows, and each ln|V|."""
+    sizes = at.classes.size[at.classes.offsets[f] : at.classes.offsets[f + 1]]
+    p = at.mean.shape[1]
+    width = padded.padded(p)
+    inverses = padded.zeros(len(sizes) * p, width).reshape(len(sizes), p, width)
+    log_dets = np.empty(len(sizes))
+    _invert(at.within[f], at.between[f], at.varying, sizes, inverses, log_dets)
+    return sizes, inverses, log_dets
+
+
+@helper_in_place
+def _invert(
+    within: Floats, between: Floats, varying: int, sizes: Floats, out: Floats, log_dets: Floats
+) -> None:
+    for s in range(len(sizes)):
+        own = out[s, : len(within) if s else varying]
+        for i in range(len(own)):
+            for k in range(len(own)):
+                own[i, k] = within[i, k] + sizes[s] * between[i, k]
+        log_dets[s] = padded.invert_matrix(own)
+
+
+@helper_in_place
+def correct(at: Imputed, f: int, inverses: Floats, log_dets: Floats, room: Room) -> float:
+    """Correct the filled-in classes of fit f, and return the holes' own term of its deviance."""
+    holes, classes, first = at.holes, at.classes, at.classes.offsets[f]
+    count, p, _ = inverses.shape
+    halves, moves = room.halves[:count], room.moves[:count]
+    lanes.clear(halves)
+    lanes.clear(moves)
+    rest = 0.0
+    for j in range(holes.clusters[at.sets[f]], holes.clusters[at.sets[f] + 1]):
+        s = holes.size_class[j]
+        n = classes.size[first + s]
+        used, of_rows = _given_effect(holes, j, inverses[0], inverses[s], at.mean[f], room)
+        rest += of_rows + _over_effect(used, n, inverses[0], inverses[s], room)
+        _add_rows(holes, j, used, room, halves[0])
+        for a in range(used):
+            i = room.items[a]
+            room.place[i] = -1
+            moves[s, i] += room.total[a]
+            for k in range(p):
+                gap = holes.mean[j, k] - classes.centre[first + s, k]
+                halves[s, i, k] += room.total[a] * gap
+            for b in range(used):
+                square = (room.spread[a * used + b] + room.total[a] * room.total[b]) / (2 * n)
+                halves[s, i, room.items[b]] += square
+                halves[0, i, room.items[b]] -= square
+    for s in range(count):
+        rest += 0 * log_dets[s]  # NaN unless definite
+        if classes.number[first + s]:
+            per_row = 1 / max(classes.size[first + s] * classes.number[first + s], 1.0)
             for i in range(p):
-                classes.centre[first + s, i] += moves[s, i] / rows
-                for k in range(p):
-                    change = halves[s, i, k] + halves[s, k, i] - moves[s, i] * moves[s, k] / rows
-                    classes.scatter[first + s, i, k] += change
+                move = moves[s, i] * per_row
+                classes.centre[first + s, i] += move
+                for k in range(i + 1):
+                    classes.scatter[first + s, i, k] += (
+                        halves[s, i, k] + halves[s, k, i] - move * moves[s, k]
+                    )
+                    classes.scatter[first + s, k, i] = classes.scatter[first + s, i, k]
     return rest
 
 
@@ -141,7 +176,7 @@ def _given_effect(
             room.place[i], room.items[used] = used, i
             room.summed[used] = room.total[used] = room.spare[used] = 0.0
             for k in range(p):
-                room.spare[used] += precision[i * p + k] * (mu[k] - holes.mean[j, k])
+                room.spare[used] += precision[i, k] * (mu[k] - holes.mean[j, k])
             used += 1
     for cell in range(used * used):
         room.spread[cell] = 0.0
@@ -151,12 +186,10 @@ def _given_effect(
         count = holes.holes[row + 1] - first
         for a in range(count):
             i = holes.item[first + a]
-            pull = room.spare[room.place[i]]
-            for k in range(p):
-                pull -= q[np.uint64(i * p + k)] * holes.deviation[row, k]
+            pull = room.spare[room.place[i]] - padded.dot(holes.deviation[row], q[i])
             room.pulls[first - start + a] = pull
             for b in range(count):
-                room.blocks[at + a * count + b] = q[i * p + holes.item[first + b]]
+                room.blocks[at + a * count + b] = q[i, holes.item[first + b]]
         terms = invert_block(room.blocks, at, count, count, terms)
         for a in range(count):
             place = room.place[holes.item[first + a]]
@@ -171,11 +204,10 @@ def _given_effect(
 @helper_inlined
 def _over_effect(used: int, n: float, q: Floats, precision: Floats, room: Room) -> float:
     """Turn S into C, and write Z and `shared`. Return ln|I - S G|."""
-    p = len(room.place)
     log_det = invert_block(room.spread, 0, used, used, 0.0)
     for a in range(used):
         for b in range(used):
-            cell = room.items[a] * p + room.items[b]
+            cell = room.items[a], room.items[b]
             room.link[a * used + b] = room.z[a * used + b] = (q[cell] - precision[cell]) / n
             room.spread[a * used + b] -= room.link[a * used + b]
             room.half[a * used + b] = 0.0
