@@ -100,7 +100,10 @@ def term_scores(
     """
     own, p, pairs = _terms_of(terms, r), len(d), len(rotation)
     out, squares = _zeros(room.scores, 2 * pairs + p, own.shape[1]), DEVIATION + p
-    padded.add_matrix_product(out[:pairs], 1.0, rotation, own[squares + pairs :])
+    for place in range((squares + pairs) * own.shape[1], own.size):
+        if lanes.get(own, 0, place) != 0:  # single rows have no scatter to rotate
+            padded.add_matrix_product(out[:pairs], 1.0, rotation, own[squares + pairs :])
+            break
     if not terms.single[r]:
         padded.add_matrix_product(out[pairs : 2 * pairs], 1.0, rotation, own[squares:][:pairs])
     padded.add_matrix_product(out[2 * pairs :], 1.0, basis, own[DEVIATION:squares])

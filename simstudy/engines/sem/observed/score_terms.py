@@ -20,6 +20,8 @@ from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add
 from simstudy.numerics.simd.special import total
 
 CHUNK = 4  # times eight clusters
+FEW = 200  # statistics. With more, a factor costs more than it saves,
+MANY_TIMES = 3  # unless there are this many times as many clusters.
 SIZE, WEIGHT, DEVIATION = range(3)  # the first rows of a data set's terms
 
 
@@ -66,10 +68,13 @@ def class_terms(classes: Classes, mean: Floats) -> Terms:
 
 def cluster_terms(clusters: Clusters, mean: Floats) -> Terms:
     p, runs = mean.shape[1], by_size(clusters)
-    in_runs = np.minimum(np.diff(runs.bounds), 1 + p * (p + 2))
+    members = np.diff(runs.bounds)
+    statistics = 1 + p * (p + 2) - p * (p + 1) // 2 * (runs.size == 1)  # a lone row has no S
+    worth_a_factor = members > statistics * np.where(statistics > FEW, MANY_TIMES, 1)
+    in_runs = np.where(worth_a_factor, statistics, members)
     counts = np.bincount(runs.owners, in_runs, len(mean)).astype(np.int64)
     terms = _blank_terms(counts, counts == np.diff(clusters.offsets), p)
-    _condense(clusters, mean, runs, terms)
+    _condense(clusters, mean, runs, in_runs, terms)
     return terms
 
 
@@ -96,13 +101,13 @@ def _load(clusters: Clusters, mean: Floats, members: Ints, out: Lanes) -> None:
 
 @helper_in_place
 def _add_products(
-    clusters: Clusters, mean: Floats, members: Ints, chunk: Lanes, sums: Lanes
+    clusters: Clusters, mean: Floats, members: Ints, count: int, chunk: Lanes, sums: Lanes
 ) -> None:
-    """Add the products of the statistics of the first clusters, a chunk of them, to `sums`."""
+    """Add the products of `count` statistics of the first clusters, a chunk of them, to `sums`."""
     for t in range(CHUNK):
         _load(clusters, mean, members[t * WIDTH : (t + 1) * WIDTH], chunk[t])
     pair = np.uint64(0)
-    for i in range(chunk.shape[1]):
+    for i in range(count):
         a, b, c, d = chunk[0, i], chunk[1, i], chunk[2, i], chunk[3, i]
         for k in range(i + 1):
             own = multiply_add(a, chunk[0, k], multiply_add(b, chunk[1, k], sums[pair]))
@@ -111,25 +116,23 @@ def _add_products(
 
 
 @compact_kernel
-def _condense(clusters: Clusters, mean: Floats, runs: BySize, terms: Terms) -> None:
-    """Fill the terms, from each run of clusters of one size."""
-    width, done = terms.height - WEIGHT, 0
-    most = 0
-    for s in range(len(runs.owners)):
-        most = max(most, runs.bounds[s + 1] - runs.bounds[s])
-    side = width * (most > width)  # of the sums of products, if any run needs them
+def _condense(clusters: Clusters, mean: Floats, runs: BySize, counts: Ints, terms: Terms) -> None:
+    """Fill the terms: `counts` of them from each run of clusters of one size."""
+    width = terms.height - WEIGHT
+    done = side = 0  # the latter of the largest sums of products that any run needs
+    for s in range(len(counts)):
+        side = max(side, counts[s] * (counts[s] < runs.bounds[s + 1] - runs.bounds[s]))
     chunk, sums = lanes.matrix(CHUNK, width), lanes.matrix(1, side * (side + 1) // 2)
-    root = np.empty((side, side))
+    room = np.empty(side * side)
     for s, r in enumerate(runs.owners):
-        members = runs.order[runs.bounds[s] : runs.bounds[s + 1]]
+        members, count = runs.order[runs.bounds[s] : runs.bounds[s + 1]], counts[s]
         done *= s > 0 and runs.owners[s - 1] == r
         columns = terms.offsets[r + 1] - terms.offsets[r]
         out = terms.values[terms.offsets[r] * terms.height + done :]
-        count = min(len(members), width)
         done += count
         for t in range(count):
             out[SIZE * columns + t] = runs.size[s]
-        if len(members) <= width:
+        if count == len(members):
             for t in range(count):
                 if t % WIDTH == 0:
                     _load(clusters, mean[r], members[t : t + WIDTH], chunk[0])
@@ -138,11 +141,12 @@ def _condense(clusters: Clusters, mean: Floats, runs: BySize, terms: Terms) -> N
             continue
         lanes.clear(sums)
         for first in range(0, len(members), CHUNK * WIDTH):
-            _add_products(clusters, mean[r], members[first:], chunk, sums[0])
-        for i in range(width):
+            _add_products(clusters, mean[r], members[first:], count, chunk, sums[0])
+        root = room[: count * count].reshape(count, count)
+        for i in range(count):
             for k in range(i + 1):
                 root[i, k] = total(sums[0, i * (i + 1) // 2 + k])
         cholesky_semidefinite(root)
-        for i in range(width):
+        for i in range(count):
             for t in range(i + 1):
                 out[(WEIGHT + i) * columns + t] = root[i, t]
