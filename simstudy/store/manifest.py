@@ -2,6 +2,7 @@
 
 import json
 import platform
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -128,9 +129,14 @@ def read_versions(folder: Path) -> list[dict[str, str]]:
     return _load(folder)["versions"] if (folder / MANIFEST).exists() else []
 
 
+def _version(name: str) -> str:
+    """That of the imported module, if there is one: a package's metadata are slow to read."""
+    return str(getattr(sys.modules.get(name), "__version__", "") or metadata.version(name))
+
+
 def current_versions() -> dict[str, str]:
-    own = {"simstudy": metadata.version("simstudy"), "python": platform.python_version()}
-    return own | {name: metadata.version(name) for name in LIBRARIES}
+    own = {"simstudy": _version("simstudy"), "python": platform.python_version()}
+    return own | {name: _version(name) for name in LIBRARIES}
 
 
 @rare_collections()
