@@ -140,35 +140,43 @@ def sum_fixed(c: Floats, cc: Floats, roots: Floats, r: int) -> int:
 
 
 @helper_making_arrays
-def add_linked(links: Links, starts: Ints, c: Floats, z: Floats, first: int, out: Products) -> None:
+def sum_among_random(
+    links: Links | None, cells: Cells, z: Floats, first: int, out: Products
+) -> None:
+    """Write the products of Z and U with each other, where `out` holds zeros."""
+    for i in range(len(out.zz)):
+        for k in range(i + 1):
+            sum_by_unit(out.zz[i, k], cells, z[first + i], z[first + k])
+            assign(out.zz[k, i], 1.0, out.zz[i, k])
+    if links is None:
+        return
     effects = links.cell_effects
     base, slot = links.blocks.base, links.blocks.slot
     places = np.empty(effects.shape[1], np.int64)
     for s in range(len(effects)):
         column = z[slot[effects[s, 0]]]
         for i in range(len(out.zu)):
-            add_by_cell(out.zu[i], links.cell_entries[s], starts, column, z[first + i])
-        for d in range(len(c)):
-            add_by_cell(out.uc[d], effects[s], starts, column, c[d])
+            add_by_cell(out.zu[i], links.cell_entries[s], cells.starts, column, z[first + i])
         for k in range(len(effects)):
             for cell in range(len(places)):
                 places[cell] = base[np.uint64(effects[s, cell])] + effects[k, cell]
-            add_by_cell(out.uu, places, starts, column, z[slot[effects[k, 0]]])
+            add_by_cell(out.uu, places, cells.starts, column, z[slot[effects[k, 0]]])
 
 
-@helper_in_place
-def sum_random(
+@helper_making_arrays
+def sum_with_fixed(
     links: Links | None, cells: Cells, c: Floats, z: Floats, first: int, out: Products
 ) -> None:
-    """Write the products that hold Z or U."""
-    for i in range(len(out.zz)):
-        for k in range(i + 1):
-            sum_by_unit(out.zz[i, k], cells, z[first + i], z[first + k])
-            assign(out.zz[k, i], 1.0, out.zz[i, k])
+    """Write the products of Z and U with C."""
+    for i in range(len(out.zc)):
         for d in range(len(c)):
             sum_by_unit(out.zc[i, d], cells, z[first + i], c[d])
-    if links is not None:
-        add_linked(links, cells.starts, c, z, first, out)
+    if links is None:
+        return
+    clear(out.uc)
+    for effects in links.cell_effects:
+        for d in range(len(c)):
+            add_by_cell(out.uc[d], effects, cells.starts, z[links.blocks.slot[effects[0]]], c[d])
 
 
 @compact_kernel
@@ -177,6 +185,9 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
     reduced = List()
     m = len(data.fixed)
     slots = len(data.random)
+    only_intercepts = True
+    for place in data.random:
+        only_intercepts &= place < 0
     end = 0
     while end < len(facts.fault):
         begin = end
@@ -200,18 +211,26 @@ def reduce_all(data: Matrices, plan: Plan, facts: Facts, is_linked: bool | None)
         products = products_of(shape)
         c = room(m, padded(rows))
         z = room(slots, padded(rows))
+        is_known = False  # whether z and its products are those of the last data set
         for r in range(begin, end):
             for k in range(len(counts)):
                 for n in range(len(counts)):
                     facts.inside[r, k, n] = facts.inside[begin, k, n]
-            clear(products.flat)
-            gather_sorted(data.values, data.fixed, data.offsets[r], cells, c)
-            gather_sorted(data.values, data.random, data.offsets[r], cells, z)
-            fault, culprit = Fault.fixed.value, sum_fixed(c, products.cc, facts.fixed_root, r)
-            if culprit < 0:
+            if is_known:
+                for s in range(slots):
+                    facts.random_root[r, s, s] = facts.random_root[begin, s, s]
+                    facts.means[r, s] = facts.means[begin, s]
+            else:
+                clear(products.flat)
+                gather_sorted(data.values, data.random, data.offsets[r], cells, z)
                 fault, culprit = standardise_slots(z, rows, counts, plan, facts, r)
-            facts.fault[r], facts.culprit[r] = fault, culprit
-            if not fault:
-                sum_random(links, cells, c, z, shape.first, products)
+                sum_among_random(links, cells, z, shape.first, products)
+                is_known = only_intercepts
+            gather_sorted(data.values, data.fixed, data.offsets[r], cells, c)
+            dependent = sum_fixed(c, products.cc, facts.fixed_root, r)
+            facts.fault[r] = fault if dependent < 0 else Fault.fixed.value
+            facts.culprit[r] = culprit if dependent < 0 else dependent
+            if not facts.fault[r]:
+                sum_with_fixed(links, cells, c, z, shape.first, products)
                 reduced.append(Reduced(rows, shape, links, products.flat.copy()))
     return reduced

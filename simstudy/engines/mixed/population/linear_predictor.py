@@ -6,8 +6,9 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper_in_place, kernel
+from simstudy.numerics.linalg.vectors import fill
 
-TOGETHER = 4  # terms
+TOGETHER = 6  # terms
 STRETCH = 1024  # rows
 
 
@@ -61,18 +62,21 @@ def _add_term(out: Floats, term: Term, start: int, stop: int) -> None:
 
 
 @helper_in_place
-def _add_by_stretch(out: Floats, terms: tuple[Term, ...]) -> None:
+def _add_by_stretch(out: Floats, terms: tuple[Term, ...], are_first: bool) -> None:
     for start in range(0, len(out), STRETCH):
+        stop = min(start + STRETCH, len(out))
+        if are_first:
+            fill(out[start:stop], 0.0)
         for term in terms:
-            _add_term(out, term, start, min(start + STRETCH, len(out)))
+            _add_term(out, term, start, stop)
 
 
 @kernel
-def _add_together(out: Floats, terms: tuple[Term, ...]) -> None:
-    _add_by_stretch(out, terms)
+def _add_together(out: Floats, terms: tuple[Term, ...], are_first: bool) -> None:
+    _add_by_stretch(out, terms, are_first)
 
 
-def add_terms(out: Floats, terms: list[Term]) -> None:
+def write_sum(out: Floats, terms: list[Term]) -> None:
     nothing = Term(np.empty(0), np.zeros(1))
-    for first in range(0, len(terms), TOGETHER):
-        _add_together(out, (*terms[first:], *[nothing] * TOGETHER)[:TOGETHER])
+    for first in range(0, len(terms) or 1, TOGETHER):
+        _add_together(out, (*terms[first:], *[nothing] * TOGETHER)[:TOGETHER], first == 0)

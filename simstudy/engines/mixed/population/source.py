@@ -27,7 +27,7 @@ from simstudy.engines.mixed.population.discrete.baseline import Baseline, baseli
 from simstudy.engines.mixed.population.discrete.columns import categories_of, trials_column
 from simstudy.engines.mixed.population.discrete.outcomes import DiscreteOutcome
 from simstudy.engines.mixed.population.given.resizing import units_of
-from simstudy.engines.mixed.population.linear_predictor import Term, add_terms
+from simstudy.engines.mixed.population.linear_predictor import Term, write_sum
 from simstudy.engines.mixed.population.losses import losses_of
 from simstudy.engines.mixed.population.predictors import (
     Computed,
@@ -282,8 +282,8 @@ class MixedPopulation:
         """What the codes of each text stand for."""
         return {name: _categories(list(self.sources[name].labels)) for name in self.columns.texts}
 
-    def lay_out(self, streams: Streams) -> tuple[DesignTable, Batch]:
-        """Draw the design table; return it as data too, with the outcome left at zero."""
+    def lay_out(self, streams: Streams, is_zeroed: bool = True) -> tuple[DesignTable, Batch]:
+        """Draw the design table; return it as data too, with the outcome at zero or unfilled."""
         table = self.units.draw(streams)
         self.balancing.draw(table, streams)
         self.correlated.draw(table, streams)
@@ -297,7 +297,7 @@ class MixedPopulation:
                 table.predictors[name] = out
             elif source is None and name in table and name != ROW:
                 table.number_units(name, out, self.units.is_fixed)
-            else:
+            elif is_zeroed or name != self.columns[-1]:
                 out.fill(0)
         data = Columns(values, offsets, self.labels)
         batch = Batch(self.columns, data, tuple(self.units.names), streams=streams)
@@ -319,10 +319,10 @@ class MixedPopulation:
             )
         return self.units.level(table, key)
 
-    def add_linear_predictor(
+    def write_linear_predictor(
         self, out: Floats, table: DesignTable, design: Design, streams: Streams
     ) -> None:
-        """Add the fixed effects, and random ones that are drawn here."""
+        """Sum the fixed effects, and random ones that are drawn here."""
         structure = self.structure
 
         def values(column: Column) -> Floats:
@@ -343,14 +343,14 @@ class MixedPopulation:
                 scores: Any = sum(w * own for w, own in zip(weights, drawn, strict=True) if w)
                 effects = shaped(scores, self.shapes[k]) * self.covariance[s, s] ** 0.5
                 terms.append(Term(values(structure.slots[s]), effects, units, ends))
-        add_terms(out, terms)
+        write_sum(out, terms)
 
     def draw(self, streams: Streams, complete: bool = False) -> Batch:
         """Draw data sets; if `complete`, as they are before any outcome goes missing."""
-        table, batch = self.lay_out(streams)
+        table, batch = self.lay_out(streams, is_zeroed=False)
         design = Design(batch)
         outcome = batch.arrays.values[-1]
-        self.add_linear_predictor(outcome, table, design, streams)
+        self.write_linear_predictor(outcome, table, design, streams)
         self.outcome.add_to(outcome, table, design, streams)
         for loss in () if complete else self.losses:  # dropout comes first, and sees all outcomes
             outcome[loss.lost(table, streams, outcome)] = np.nan
