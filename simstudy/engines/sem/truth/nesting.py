@@ -97,7 +97,7 @@ def is_nested(restricted: Structure, general: Structure) -> bool:
             matrices += [matrix[:v, :v] for matrix, v in zip(of_means, varying, strict=True)]
         if all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in matrices):
             hint = named(restricted.table.names, restricted.values(theta)[0])
-            if search(general, moments, general.in_order(hint)[None]).reproduces[0]:
+            if search(general, moments, [hint]).reproduces[0]:
                 return True
     return False
 

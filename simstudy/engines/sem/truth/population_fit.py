@@ -1,12 +1,12 @@
 """Fit a model to exact moments: does it reproduce them, and at which values?"""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
-from simstudy.engines.sem.fitting.fitted import factor_signs
+from simstudy.engines.sem.fitting.fitted import factor_reflections, factor_signs
 from simstudy.engines.sem.fitting.poles import cross_poles
 from simstudy.engines.sem.fitting.problem import Problem
 from simstudy.engines.sem.model.means import centred_items, uncentred
@@ -81,7 +81,8 @@ def solutions_of(
             if not len(left):
                 break
             some = [own.take(left) for own in groups]
-            theta, reproduces, end = search(structure, some, hinted[left], with_bounds, singletons)
+            own_hints = [hints[i] for i in left.tolist()]
+            theta, reproduces, end = search(structure, some, own_hints, with_bounds, singletons)
             for i, ending in zip(left[~reproduces], end[~reproduces].tolist(), strict=True):
                 solutions[i] = Solution.none(structure, ending != End.minimum and not with_bounds)
             if not len(left := left[reproduces]):
@@ -108,13 +109,13 @@ def _solutions(gaps: MomentGaps, points: Floats, at: Misfit, chosen: Bools) -> l
 def search(
     structure: Structure,
     moments: Sequence[Moments],
-    hints: Floats,
+    hints: Sequence[Mapping[str, float]],
     bounded: bool = False,
     singletons: bool = False,
 ) -> Found:
     """Fit each group's moments in P populations.
 
-    If the usual start misses them, try `hints` (P, free) and scattered starts.
+    If the usual start misses them, try their `hints` and scattered starts.
     """
     samples = exact_samples(structure.layout, moments, singletons)
     problem = Problem(structure, samples, structure.read_moments(structure.held, moments))
@@ -131,10 +132,12 @@ def search(
         scatter = np.random.default_rng(0).lognormal(0, 0.5, (STARTS, structure.free))
         scatter[:, structure.intercepts] = 1.0
         starts = problem.start(sets)[:, None] * scatter
-        starts[:, 0] = problem.start(sets, hints[sets])
+        starts[:, 0] = problem.start(sets, np.array([structure.in_order(hints[i]) for i in sets]))
         others = problem.maximise(np.repeat(sets, STARTS), rules, np.concatenate(starts))
         found.put(sets, best_of(found.take(sets), others, slack[sets]))
-    signs = factor_signs(structure, found.theta, dict(zip(structure.names, hints.T, strict=True)))
+    names = (name for own in factor_reflections(structure) for name in own.loadings)
+    loadings: dict[str, Any] = {name: [hint.get(name, 0.0) for hint in hints] for name in names}
+    signs = factor_signs(structure, found.theta, loadings)
     theta, reproduces = problem.whole(every, found.theta * signs), found.value - least < slack
     if len(sets := every[reproduces]) and centred_items(structure).any():
         offsets, units = problem.offsets[sets], problem.units[sets]

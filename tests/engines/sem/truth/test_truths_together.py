@@ -68,6 +68,17 @@ def test_populations_that_are_solved_together_get_their_own_truths(case):
     assert len(set(map(repr, alone))) > 3
 
 
+def test_tied_loadings_take_their_sign_from_any_level_that_has_one():
+    syntax = (
+        "level: 1\n y1 ~~ 1*y1; y2 ~~ 1*y2; y3 ~~ 1*y3\nlevel: 2\n fb =~ {}*y1 + 0.8*y2 + 0.6*y3"
+    )
+    populations = [sem.population({"syntax": syntax.format(a), **CLUSTERS}) for a in (-0.5, 0.5)]
+    tied = "level: 1\n fw =~ a*y1 + b*y2 + c*y3; fw ~~ NA*fw\nlevel: 2\n fb =~ a*y1 + b*y2 + c*y3"
+    model = sem.estimator({"syntax": tied, "std_lv": True}, populations[0].columns)
+    found = [[own.values[f"fb=~y{i}.l2"] for i in (1, 2, 3)] for own in model.truths(populations)]
+    assert found == [[-0.5, 0.8, 0.6], [0.5, 0.8, 0.6]]
+
+
 def test_a_grid_of_values_is_searched_at_once_and_has_its_generating_values(monkeypatch):
     searched, search = [], population_fit.search
     monkeypatch.setattr(population_fit, "search", lambda *a: searched.append(a) or search(*a))
