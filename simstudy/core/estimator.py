@@ -91,9 +91,9 @@ class Estimator(ABC):
     def truth(self, population: Population) -> Truth:
         """Return what a population, of any engine, says about the model."""
 
-    def truths(self, populations: Sequence[Population]) -> list[Truth] | None:
-        """Return the `truth` in each population, or None if one at a time is as quick."""
-        return None
+    def truths(self, populations: Sequence[Population]) -> Iterable[Truth]:
+        """Yield the `truth` in each population, or nothing if one at a time is as quick."""
+        return ()
 
     @abstractmethod
     def fit(self, batch: Batch, truth: Truth) -> BatchFit:

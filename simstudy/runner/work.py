@@ -74,7 +74,7 @@ def _ahead(blocks: Iterable[Block]) -> dict[Block, Workshop]:
         if is_isolated(block.cell) or time.perf_counter() - started > AHEAD_SECONDS:
             break
         workshops[block] = workshop_of(block.cell)
-    Workshop.find_truths(workshops.values())
+    Workshop.find_truths(workshops.values(), started + TASK_SECONDS)
     return workshops
 
 

@@ -1,5 +1,6 @@
 """Draw a block's data sets, fit each model, and compare the fits."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -58,8 +59,11 @@ class Workshop:
         return self._built[columns]
 
     @staticmethod
-    def find_truths(workshops: Iterable["Workshop"]) -> None:
-        """Give each model all its populations at once. A fault is left for its own cell to name."""
+    def find_truths(workshops: Iterable["Workshop"], deadline: float = math.inf) -> None:
+        """Give each model all its populations at once, until `time.perf_counter` is at `deadline`.
+
+        A fault is left for its own cell to name.
+        """
         users: dict[tuple[str, Estimator], list[Workshop]] = defaultdict(list)
         for workshop in workshops:
             if workshop.population.columns and not workshop._built:
@@ -68,8 +72,10 @@ class Workshop:
         for (name, model), own in users.items():
             with suppress(InputError):
                 truths = model.truths([workshop.population for workshop in own])
-                for workshop, truth in zip(own, truths or (), strict=False):
+                for workshop, truth in zip(own, truths, strict=False):
                     workshop._found[name] = truth
+                    if time.perf_counter() > deadline:
+                        return
 
     def _fitting_in_memory(self, rows: float, columns: tuple[str, ...]) -> int:
         needs = max(model.footprint(rows) for model in self.models(columns)[0].values())

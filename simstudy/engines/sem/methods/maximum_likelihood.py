@@ -1,6 +1,6 @@
 """Maximum likelihood for normal data, with plain or sandwich errors."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -31,11 +31,11 @@ class MaximumLikelihood(ByLikelihood[NormalFit]):
         kind = self.kind_of_fit
         return fit_structure(self.structure, samples, self.settings, truth.values, kind=kind)
 
-    def truths(self, populations: Sequence[Population]) -> list[Truth] | None:
+    def truths(self, populations: Sequence[Population]) -> Iterable[Truth]:
         own = [population for population in populations if isinstance(population, SemPopulation)]
         if len(own) < len(populations) or not self._knows_groups:
-            return None
-        return list(map(self._checked, truths_of(self.outputs, own)))
+            return ()
+        return map(self._checked, truths_of(self.outputs, own))
 
     def batch_key(self, population: Population, truth: Truth) -> Hashable | None:
         """The cells of a batch need one start, but their factors' signs may differ."""

@@ -4,10 +4,10 @@ A model that reproduces the population has its solution there as true values. An
 generating values of the same meaning.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from simstudy.core import Truth
 from simstudy.engines.sem.inference import level_fit
@@ -58,21 +58,28 @@ def truth_of(
     return _truths[key]
 
 
-def truths_of(outputs: Outputs, populations: Sequence[SemPopulation]) -> list[Truth]:
-    """Do as `truth_of`, but solve the populations together that differ in their values alone."""
+def truths_of(outputs: Outputs, populations: Sequence[SemPopulation]) -> Iterator[Truth]:
+    """Do as `truth_of`, but solve the populations together that differ in their values alone.
+
+    As many as fit in memory are solved at a time, once the first of them is asked for.
+    """
     structure = outputs.structure
     if any(structure.labels != tuple(p.groups) for p in populations):
-        return [truth_of(outputs, population) for population in populations]
+        yield from (truth_of(outputs, population) for population in populations)
+        return
     keys = [_key(outputs, population) for population in populations]
     found = {key: _truths[key] for key in keys if key in _truths}
     new = {key: own for key, own in zip(keys, populations, strict=True) if key not in found}
-    room = MEMORY // (STARTS * structure.free**2) + 1
-    kinds = ((own.form, i // room) for i, own in enumerate(new.values()))
-    found.update(
-        zip(new, by_kind(partial(_of_one_form, outputs), [*new.values()], kinds), strict=True)
-    )
-    _keep(found)
-    return [found[key] for key in keys]
+    entries = structure.free * max(structure.free, len(structure.items) ** 2)  # of a Jacobian
+    waiting = iter(new.items())
+    for key in keys:
+        if key not in found:
+            some = dict(islice(waiting, MEMORY // (STARTS * entries) + 1))
+            forms = (own.form for own in some.values())
+            truths = by_kind(partial(_of_one_form, outputs), [*some.values()], forms)
+            found.update(zip(some, truths, strict=True))
+            _keep({own: found[own] for own in some})
+        yield found[key]
 
 
 def _key(outputs: Outputs, population: SemPopulation) -> Hashable:

@@ -64,7 +64,7 @@ def test_populations_that_are_solved_together_get_their_own_truths(case):
         for _ in range(2)
     )
     alone = [apart.truth(population) for population in populations]
-    assert together.truths(populations) == alone
+    assert list(together.truths(populations)) == alone
     assert len(set(map(repr, alone))) > 3
 
 
@@ -86,7 +86,7 @@ def test_a_grid_of_values_is_searched_at_once_and_has_its_generating_values(monk
     settings = {"preset": "configural", "between_residual": 0.05, **CLUSTERS}
     populations = [sem.population(settings | {"loading": value}) for value in loadings]
     model = {"preset": "configural", "between_residuals": "zero"}
-    truths = sem.estimator(model, populations[0].columns).truths(populations)
+    truths = list(sem.estimator(model, populations[0].columns).truths(populations))
     assert len(searched) == 1
     assert [truth.values["fw=~y2"] for truth in truths] == loadings
     assert {truth.null_true for truth in truths} == {False}
