@@ -204,6 +204,18 @@ def test_derivatives_match_differences(model, reml):
         assert_allclose(slopes[0], (values[1 : count + 1] - values[-count:]) / 2e-5, atol=1e-5)
 
 
+def test_an_icc_holds_the_outer_share_in_any_order_of_crossed_rows():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(np.indices((40, 24)).reshape(2, -1).T, columns=["item", "subject"])
+    data["site"] = data.subject // 4
+    data["y"] = rng.normal(size=len(data)) + sum(rng.normal(size=40)[data[n]] for n in data)
+    for rows in (data, data.sample(frac=1, random_state=1)):
+        table = fit("y ~ (1 | item) + (1 | subject) + (1 | site)", rows).parameters
+        est = table.set_index("parameter").est
+        assert est["share(site)"] > 0.05
+        assert_allclose(est["icc(subject)"], est["share(subject)"] + est["share(site)"])
+
+
 def test_many_crossed_units_with_and_without_variance():
     rng = np.random.default_rng(3)
     data = pd.DataFrame(rng.integers(0, [70, 60, 30], (500, 3)), columns=["a", "b", "c"])

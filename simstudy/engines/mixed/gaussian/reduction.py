@@ -158,17 +158,17 @@ def arrange(units: Ints, counts: Ints, bounds: Ints, first: int) -> tuple[Blocks
 
 @helper
 def mark_nesting(units: Ints, counts: Ints, inside: Bools) -> None:
+    """Say which groupings lie in which, from rows or cells in any order."""
     for k in range(len(counts)):
         for n in range(len(counts)):
             inside[k, n] = counts[k] >= counts[n]
             if k != n and inside[k, n]:
-                container, met = np.empty(counts[k], np.int64), 0
+                container = np.full(counts[k], -1)
                 for t in range(units.shape[1]):
-                    if units[k, t] == met:
-                        container[met], met = units[n, t], met + 1
-                    elif container[units[k, t]] != units[n, t]:
+                    if 0 <= container[units[k, t]] != units[n, t]:
                         inside[k, n] = False
                         break
+                    container[units[k, t]] = units[n, t]
 
 
 @helper_in_place
