@@ -6,6 +6,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints, Streams
 from simstudy.numerics.compiled import kernel
+from simstudy.sampling import ziggurat
 
 SMALL = 12.0  # a mean below this is inverted, from one uniform number
 STEPS = 4  # of the inversion that every row takes, without a branch to mispredict
@@ -33,9 +34,7 @@ def _inverted(means: Floats, zeros: Floats, uniform: Floats) -> Floats:
 
 def poisson_counts(streams: Streams, means: Floats, offsets: Ints) -> Floats:
     """Draw those of data set r, which has the rows offsets[r]:offsets[r + 1], from its stream."""
-    uniform = np.empty(len(means))
-    for stream, (start, stop) in zip(streams, pairwise(offsets.tolist()), strict=True):
-        stream.random(out=uniform[start:stop])
+    uniform = ziggurat.uniform(streams, np.diff(offsets))
     counts = _inverted(means, np.exp(-np.minimum(means, SMALL)), uniform)
     large = np.flatnonzero(means >= SMALL)
     ends = np.searchsorted(large, offsets).tolist()

@@ -26,6 +26,7 @@ from simstudy.core import (
 from simstudy.engines.mixed.gaussian.fitted import GaussianFitted
 from simstudy.engines.mixed.inference.fitted import Fitted
 from simstudy.engines.mixed.inference.hypotheses import Hypotheses
+from simstudy.engines.mixed.model.families import approximation, estimate_names
 from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.specification import formula_of
 from simstudy.engines.mixed.model.structure import Structure
@@ -101,19 +102,12 @@ class MixedEstimator(Estimator):
 
     @property
     def approximation(self) -> str:
-        if self.settings.family == "gaussian":
-            return ""
-        from simstudy.engines.mixed.generalised.fitted import approximation
-
         return approximation(self.structure, self.settings)
-
-    def _names_of(self, structure: Structure) -> tuple[str, ...]:
-        return family_of(self.settings).names_of(structure, self.settings)
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
         known = self.declared or not any(map(may_be_factor, self.formula.possible_factors))
-        return self._names_of(self.structure) if known else None
+        return estimate_names(self.structure, self.settings) if known else None
 
     def for_data(self, batch: Batch) -> Self:
         sample = Sample(batch, self.formula)
@@ -125,12 +119,12 @@ class MixedEstimator(Estimator):
         return replace(self, sample=sample)
 
     def _check_truth(self) -> None:
-        names = patterns = self._names_of(self.structure)
+        names = patterns = estimate_names(self.structure, self.settings)
         if not self.declared:  # any variable may be a factor, whose levels follow its name
             serial = self.structure.residual.is_serial and self.formula.correlation
             atoms = (a for a in self.formula.atoms if not (serial and a == serial.time))
             levels = {atom: ("", ANY_LEVEL) for atom in atoms if not atom.powers}
-            patterns = self._names_of(Structure(self.formula, levels))
+            patterns = estimate_names(Structure(self.formula, levels), self.settings)
         known = re.compile("|".join(map(re.escape, patterns)).replace(ANY_LEVEL, ".*"))
         check_truth_names(filterfalse(known.fullmatch, self.settings.truth), names)
 

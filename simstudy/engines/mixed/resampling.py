@@ -26,7 +26,7 @@ from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population.discrete.columns import total_of
 from simstudy.engines.mixed.population.discrete.outcomes import Law
-from simstudy.engines.mixed.population.given.rows import numbered
+from simstudy.engines.mixed.population.given.rows import is_constant, numbered
 from simstudy.engines.mixed.settings import ModelSettings
 from simstudy.models.formula.parser import RESIDUAL, Formula
 from simstudy.sampling.normal import semidefinite_root
@@ -37,10 +37,6 @@ LEAST_IN_ARM = 4  # units. Finer strata would hide much of the variation between
 PLAIN = {"syntax", "reml", "df_method", "contrasts", "explained", "max_iterations", "truth"}
 DISCRETE = {"family", "link", "quadrature", "marginal"}
 PARAMETRIC = 'Use resampling = "parametric".'
-
-
-def _is_constant(values: Floats | Ints, units: Ints) -> bool:
-    return bool(numbered(units, values).max() == numbered(units).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +94,7 @@ class MixedResampling(Resampling):
         units = by_grouping.get(top, rows)
         predictors = {name for atom in self.formula.atoms for name in atom.inputs}
         for grouping, own in by_grouping.items():
-            if not _is_constant(units, own):
+            if not is_constant(units, own):
                 raise InputError(
                     f"'{':'.join(grouping)}' is crossed with '{':'.join(top)}', so the data have "
                     f"no independent units for the case bootstrap. {PARAMETRIC}"
@@ -118,7 +114,7 @@ class MixedResampling(Resampling):
         for atom in dict.fromkeys(atom for term in self.formula.fixed for atom in term):
             values = sample.values(atom)[rows]
             few = sample.is_factor(atom) or len(np.unique(values[first])) == 2
-            if few and _is_constant(values, units):
+            if few and is_constant(numbered(values), units):
                 finer = numbered(arms, values)
                 arms = finer if np.bincount(finer[first]).min() >= LEAST_IN_ARM else arms
         return arms

@@ -13,6 +13,7 @@ from simstudy.numerics.compiled import helper_inlined, helper_making_arrays
 from simstudy.numerics.simd import lanes, special
 from simstudy.numerics.simd.instructions import LANES, VECTOR
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
+from simstudy.numerics.simd.padded import read_some
 
 SMALL = 4
 
@@ -34,17 +35,6 @@ def small_matrix(_: Any) -> Any:
 
 
 @helper_inlined
-def _eight(row: Floats, first: int) -> Lanes:
-    """Return the numbers from `first` on. The last one fills any lanes that are left."""
-    if first + WIDTH <= len(row):
-        return lanes.read(row[first:], 0)
-    spare = small_matrix()
-    for lane in range(WIDTH):
-        lanes.put(spare, 0, lane, row[min(first + lane, len(row) - 1)])
-    return spare[0, 0]
-
-
-@helper_inlined
 def _set_eight(row: Floats, first: int, values: Lanes) -> None:
     if first + WIDTH <= len(row):
         lanes.write(row[first:], 0, values)
@@ -59,7 +49,7 @@ def _set_eight(row: Floats, first: int, values: Lanes) -> None:
 def load(matrices: Floats, first: int, out: Lanes, n: int) -> None:
     for a in range(n):
         for b in range(n):
-            out[a, b] = _eight(matrices[a, b], first)
+            out[a, b] = read_some(matrices[a, b], first, matrices.shape[2] - first)
 
 
 @helper_inlined
@@ -90,7 +80,7 @@ def normal_densities(covariances: Floats, x: Floats, out: Floats) -> None:
         for b in range(n):
             inverse = density
             for a in range(b, n + 1):
-                rest = _eight(covariances[a, b] if a < n else x[b], first)
+                rest = read_some(covariances[a, b] if a < n else x[b], first, len(out) - first)
                 for c in range(b):
                     rest -= root[a, c] * root[b, c]
                 if a == b:

@@ -192,10 +192,10 @@ def test_derivatives_match_differences(model, reml):
     sample = Sample(Batch.of([DATA]), parse(model))
     structure, rng = Structure(sample.formula, sample.levels), np.random.default_rng(1)
     data, count = sample.matrices(structure), len(structure.pairs)
-    search = Search(Objective(structure, data, reml), data.counts, False)
+    search = Search(Objective(structure, data, reml), data.counts, 1, False)
     for block in structure.blocks:
         size = block.stop - block.start
-        search.found.point.basis[0, block, block] = np.linalg.qr(rng.normal(size=(size, size)))[0]
+        search.point.basis[0, block, block] = np.linalg.qr(rng.normal(size=(size, size)))[0]
     steps = 1e-5 * np.r_[np.zeros((1, count)), np.eye(count), -np.eye(count)]
     query = Query.at(rng.uniform(0.3, 1.5, count) + steps)
     query.exact[:] = True

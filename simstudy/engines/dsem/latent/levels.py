@@ -15,7 +15,7 @@ from simstudy.engines.dsem.sampler.between import pull_on
 from simstudy.engines.dsem.sampler.interweave import judge_together, propose_together
 from simstudy.engines.dsem.sampler.rescale_effects import judge_rescaling, propose_rescaling
 from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Scratch, Work
-from simstudy.engines.dsem.sampler.sweep import EACH, RESCALE, draw_reach
+from simstudy.engines.dsem.sampler.sweep import EACH, RESCALE, State, draw_reach
 from simstudy.models.timeseries.banded import clear, draw_hidden, eliminate, increase
 from simstudy.numerics.compiled import helper_in_place, section
 from simstudy.numerics.linalg.vectors import add, add_product, assign, combine, dot, fill, total
@@ -107,16 +107,9 @@ def take_up_level(levels: Levels, items: Items, model: Between, work: Work, a: i
 
 
 @section
-def interweave_level(
-    model: Between,
-    prior: Prior,
-    room: Scratch,
-    work: Work,
-    r: int,
-    sweep: int,
-    rng: np.random.Generator,
-) -> None:
+def interweave_level(state: State, r: int, sweep: int, rng: np.random.Generator) -> None:
     """Move a variable for all persons at once, as a random effect moves."""
+    _, _, _, work, model, prior, room = state
     for move in range(EACH + 1, RESCALE + 1):
         reach = draw_reach(move, sweep, rng)
         if move == RESCALE:

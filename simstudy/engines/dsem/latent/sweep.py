@@ -37,7 +37,7 @@ def _update_levels(state: State, latent: Latent, sweep: int, rng: np.random.Gene
             levels.shrinkage[a] += 0.05 * (now - levels.shrinkage[a])
         if moves_together(levels.shrinkage[a], sweep, rng):
             take_up_level(levels, items, model, work, a)
-            interweave_level(model, prior, room, work, levels.rows[a], sweep, rng)
+            interweave_level(state, levels.rows[a], sweep, rng)
     for g, r in enumerate(levels.factors):
         draw_residual_variances(model, prior, items, work, room.vectors[0], r, rng)
         recentre(model, prior, items, room, r, rng)

@@ -6,21 +6,20 @@ Derivation: docs/methods/mixed.md, "Standard errors".
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from simstudy.core import Floats, spread
+from simstudy.core import Floats
 from simstudy.engines.mixed.gaussian.objectives import Structured
-from simstudy.engines.mixed.gaussian.search import Optimum
+from simstudy.engines.mixed.gaussian.search import Search
+from simstudy.engines.mixed.inference import variances
 from simstudy.engines.mixed.inference.effects import Table
-from simstudy.engines.mixed.inference.sampled_predictors import covariance_of_levels
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.numerics.linalg.dense import solve_triangular
 from simstudy.numerics.optimise.query import End
-from simstudy.numerics.statistics import Z_95, quadratic_forms
+from simstudy.numerics.statistics import quadratic_forms
 from simstudy.numerics.variance_intervals import Variances, share_limits
 
 
@@ -39,16 +38,11 @@ class Part(NamedTuple):
     linearised: Linearised
     tabulate: Callable[[], Table]
 
-    @property
-    def table(self) -> Table:
-        with np.errstate(all="ignore"):
-            return self.tabulate()
-
 
 class Solution:
     """What follows from the point at which each fit stopped."""
 
-    def __init__(self, data: Matrices, found: Optimum) -> None:
+    def __init__(self, data: Matrices, found: Search) -> None:
         self.data = data
         self.found = found
         self.objective = objective = found.objective
@@ -113,10 +107,7 @@ class Solution:
         return np.where(se > 0, se, np.nan), free
 
     def _wald(self, own: Linearised) -> Table:
-        se, free = self._errors(own)
-        pvalue = 2 * special.ndtr(-np.abs(own.est / se))
-        blank = np.full(se.shape, np.nan)
-        return Table(own.est, se, own.est - Z_95 * free, own.est + Z_95 * free, pvalue, blank)
+        return Table.wald(own.est, *self._errors(own))
 
     @cached_property
     def _traces(self) -> tuple[Floats, Floats, Floats]:
@@ -127,8 +118,8 @@ class Solution:
         pairwise = point.expected + trace[:, None] * trace[..., None] / self.df[:, None, None]
         return trace[:, None], (trace - taken)[:, None], pairwise
 
-    def _informed(self, est: Floats, se: Floats, directions: Floats) -> Variances:
-        """Count the units behind variances that move P's entries in these directions.
+    def _informed(self, directions: Floats) -> tuple[Floats, Floats]:
+        """Count the units behind variances that move P in these directions, and the share kept.
 
         Those without a direction are residual ones, and all rows inform them.
         """
@@ -137,18 +128,7 @@ class Solution:
         df = whole**2 / quadratic_forms(directions, pairwise)
         rows = (self.rows - len(self.structure.fixed)) / self.df
         kept = np.where(whole == 0, rows[:, None], (directions * left).sum(axis=2) / whole)
-        return Variances(est, se, np.where(whole == 0, 0, df), kept)
-
-    def _variances(self, own: Linearised, is_variance: np.ndarray, directions: Floats) -> Table:
-        """Give variances skewed intervals, and covariances Wald's intervals and tests."""
-        table = self._wald(own)
-        free = (table.upper - table.est) / Z_95
-        lower, upper = self._informed(own.est, free, directions).limits()
-        return table._replace(
-            lower=np.where(is_variance, np.maximum(lower, 0), table.lower),
-            upper=np.where(is_variance, upper, table.upper),
-            pvalue=np.where(is_variance, np.nan, table.pvalue),
-        )
+        return np.where(whole == 0, 0, df), kept
 
     def _covariances(self) -> Part:
         """Return those of the random effects, and then any of the residuals."""
@@ -167,7 +147,12 @@ class Solution:
             weights[:, len(i) + 1 :, len(i) :] = np.eye(len(entries) - 1)
         own = self._scaled(weights, 1.0 * (np.arange(weights.shape[1]) == len(i)))
         is_variance = np.array([a == b for a, b in (*self.structure.pairs, *entries)], bool)
-        return Part(own, partial(self._variances, own, is_variance, self._padded(directions)))
+
+        def tabulate() -> Table:
+            informed = self._informed(self._padded(directions))
+            return variances.with_skewed_intervals(self._wald(own), is_variance, *informed)
+
+        return Part(own, tabulate)
 
     def _dispersion(self) -> Part:
         """Return the coefficients of the residuals' log variance."""
@@ -203,38 +188,23 @@ class Solution:
         per_row = np.c_[self.counts, self.rows] / self.rows[:, None]
         weights = self._padded(own * per_row[..., None])
         levels = self._scaled(weights, 1.0 * (np.arange(count + 1) == count))
-        members = np.zeros((len(weights), 2 * count + 1, count + 1))
-        members[:, : count + 1] = np.eye(count + 1)
-        members[:, count + 1 :, :count] = self.objective.facts.inside[self.objective.sets]
-
-        parts = (levels.est / self.residual[:, None])[..., None]
-        total = parts.sum(axis=1, keepdims=True)
-        est = members @ parts / total
-        slopes = (members - est) / total
-        sampling = self._sampling(slopes[..., :-1])
-        shares = Linearised(est[..., 0], slopes @ weights, 0 * est[..., 0], sampling)
+        inside, sets = self.objective.facts.inside, self.objective.sets
+        est, slopes, members = variances.shares_of(
+            levels.est / self.residual[:, None], inside[sets]
+        )
+        back = self.to_own_units
+        sampled = variances.covariance_of_levels(
+            self.data, self.structure.owners, inside, sets, lambda: back @ self.relative @ back.mT
+        )
+        sampling = None if sampled is None else slopes[..., :-1] @ sampled @ slopes[..., :-1].mT
+        shares = Linearised(est, slopes @ weights, 0 * est, sampling)
 
         def tabulate() -> Table:
             se, free = self._errors(shares)
-            informed = self._informed(levels.est, self._errors(levels)[1], weights)
-            blank = np.full(se.shape, np.nan)
-            return Table(shares.est, se, *share_limits(informed, members, free), blank, blank)
+            informed = Variances(levels.est, self._errors(levels)[1], *self._informed(weights))
+            return Table.untested(est, se, *share_limits(informed, members, free))
 
         return Part(shares, tabulate)
-
-    def _sampling(self, slopes: Floats) -> Floats | None:
-        """Return the covariance that predictors of crossed units give functions of the levels."""
-        sets = self.objective.sets
-        inside = self.objective.facts.inside
-        crossed = ~(inside | inside.mT)
-        if (self.data.random < 0).all() or not crossed[sets].any():
-            return None
-        back = self.to_own_units
-        effects = spread(back @ self.relative @ back.mT, sets, len(inside))
-        levels = covariance_of_levels(
-            self.data.in_full(), np.array(self.structure.owners), effects, crossed
-        )
-        return np.asarray(slopes @ levels[sets] @ slopes.mT)
 
     @property  # kept, they would refer back to this and hold its data in memory
     @np.errstate(all="ignore")

@@ -39,19 +39,16 @@ class GaussianFitted(Fitted):
         self.sets = objective.sets
         self.deviance = self.solution.deviance
         self.iterations = self.found.iterations
-        self.status, self.message = classify(self.found, settings.max_iterations)
+        self.status, self.message = classify(self.found)
         self.has_few_rows = objective.facts.fault == Fault.few_rows
-
-    @classmethod
-    def own_names(cls, structure: Structure, settings: ModelSettings) -> tuple[str, ...]:
-        return structure.names(settings.explained)
 
     @cached_property
     def effects(self) -> FixedEffects:
         return METHODS[self.settings.df_method](self.solution, self.sample)
 
+    @np.errstate(all="ignore")
     def others(self) -> Table:
-        tables = [part.table for part in self.solution.parts]
+        tables = [part.tabulate() for part in self.solution.parts]
         return Table.joined(*tables, *([self._explained()] if self.settings.explained else []))
 
     def covariance(self) -> Floats:

@@ -18,8 +18,9 @@ from simstudy.engines.mixed.gaussian.derivatives import differentiate
 from simstudy.engines.mixed.gaussian.links import Links
 from simstudy.engines.mixed.gaussian.products import Reduced
 from simstudy.engines.mixed.gaussian.solve import Work, solve, whiten, workspace
-from simstudy.numerics.compiled import compact_kernel, helper_in_place
+from simstudy.numerics.compiled import compact_kernel, helper_in_place, helper_inlined
 from simstudy.numerics.linalg.dense import cholesky, invert_transposed
+from simstudy.numerics.linalg.vectors import fill
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd.padded import dot
 from simstudy.numerics.simd.views import view
@@ -98,40 +99,13 @@ def keep_units(links: Links | None, work: Work, scores: Floats, precisions: Floa
                 precisions[unit, slot[u], slot[v]] = work.linked.own[base[u] + v]
 
 
-@helper_in_place
-def change_coordinates(
-    jacobian: Floats,
-    count: int,
-    gradient: Floats,
-    hessian: Floats,
-    slope: Floats,
-    curvature: Floats,
-) -> None:
-    """Only the first `count` parameters, those of P, differ from their coordinates."""
-    moved = slope  # until the end
-    for t in range(count):
-        for a in range(count):
-            total = 0.0
-            for b in range(count):
-                total += hessian[a, b] * jacobian[b, t]
-            moved[a] = total
-        for s in range(t + 1):
-            total = 0.0
-            for a in range(count):
-                total += jacobian[a, s] * moved[a]
-            curvature[t, s] = curvature[s, t] = total
-    for t in range(count):
-        total = 0.0
-        for a in range(count):
-            total += gradient[a] * jacobian[a, t]
-        slope[t] = total
-    for t in range(count, len(gradient)):
-        slope[t] = gradient[t]
-        for s in range(len(gradient)):
-            total = 0.0 if s < count else hessian[t, s]
-            for a in range(count if s < count else 0):
-                total += jacobian[a, s] * hessian[t, a]
-            curvature[t, s] = curvature[s, t] = total
+@helper_inlined
+def by_coordinate(slopes: Floats, jacobian: Floats, count: int, t: int) -> float:
+    """Apply the chain rule. Only the first `count` parameters, P's, differ from coordinates."""
+    total = 0.0 if t < count else slopes[t]
+    for a in range(count if t < count else 0):
+        total += slopes[a] * jacobian[a, t]
+    return total
 
 
 @helper_in_place
@@ -143,11 +117,8 @@ def profile(cc: Floats, logarithm: float, reml: bool, n: float, point: Point, r:
     for c in range(len(cc) - 1 if reml else 0):
         value += 2 * math.log(cc[c, c])
     invert_transposed(cc, point.whitener[r])
-    for a in range(point.trace.shape[1]):
-        point.trace[r, a] = 0.0
-    quadratics = view(point.quadratics[r], 0, (point.quadratics[r].size,))
-    for k in range(len(quadratics)):
-        quadratics[k] = 0.0
+    fill(point.trace[r], 0.0)
+    fill(view(point.quadratics[r], 0, (point.quadratics[r].size,)), 0.0)
     return value
 
 
@@ -165,10 +136,17 @@ def report(
     """Give the query its derivatives, by the coordinates."""
     gradient = point.gradient[r]
     hessian = exact if query.exact[f] else point.expected[r]
-    fill_jacobian(directions, sizes, pairs, point.jacobian[r])
-    change_coordinates(
-        point.jacobian[r], len(pairs), gradient, hessian, query.gradient[f], query.hessian[f]
-    )
+    jacobian = point.jacobian[r]
+    fill_jacobian(directions, sizes, pairs, jacobian)
+    moved = query.gradient[f]  # until that is written
+    for t in range(len(gradient)):
+        for a in range(max(len(pairs), t + 1)):
+            moved[a] = by_coordinate(hessian[a], jacobian, len(pairs), t)
+        for s in range(t + 1):
+            entry = by_coordinate(moved, jacobian, len(pairs), s)
+            query.hessian[f, t, s] = query.hessian[f, s, t] = entry
+    for t in range(len(gradient)):
+        query.gradient[f, t] = by_coordinate(gradient, jacobian, len(pairs), t)
     add_curvature(directions, sizes, pairs, gradient, query.exact[f], query.hessian[f])
 
 

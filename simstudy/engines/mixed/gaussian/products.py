@@ -24,18 +24,14 @@ from simstudy.engines.mixed.gaussian.reduction import (
     Facts,
     Fault,
     lack_of_data,
+    largest_grouping,
     mark_nesting,
     orthonormalise,
     standardise_slots,
 )
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
-from simstudy.numerics.compiled import (
-    compact_kernel,
-    helper,
-    helper_in_place,
-    helper_making_arrays,
-)
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place, helper_making_arrays
 from simstudy.numerics.linalg.dense import cholesky
 from simstudy.numerics.simd.lanes import clear, unfilled_numbers
 from simstudy.numerics.simd.padded import assign, long_dot, padded
@@ -104,15 +100,6 @@ def shape_of(links: Links | None, bounds: Ints, first: int, m: int, count: int) 
         size = links.blocks.size
     q = bounds[first + 1] - bounds[first]
     return Shape(bounds[first], q, m, padded(count), entries, effects, size)
-
-
-@helper_in_place
-def largest_grouping(counts: Ints, bounds: Ints) -> int:
-    first = most = 0
-    for k in range(len(counts)):
-        if counts[k] * (bounds[k + 1] - bounds[k]) > most:
-            first, most = k, counts[k] * (bounds[k + 1] - bounds[k])
-    return first
 
 
 @helper_in_place

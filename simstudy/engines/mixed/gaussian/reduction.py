@@ -106,6 +106,15 @@ def sort_by(keys: Ints, count: int) -> tuple[Ints, Ints]:
 
 
 @helper_in_place
+def largest_grouping(counts: Ints, bounds: Ints) -> int:
+    first = most = 0
+    for k in range(len(counts)):
+        if counts[k] * (bounds[k + 1] - bounds[k]) > most:
+            first, most = k, counts[k] * (bounds[k + 1] - bounds[k])
+    return first
+
+
+@helper_in_place
 def representative(parent: Ints, u: int) -> int:
     while parent[u] != u:
         parent[u] = parent[parent[u]]
@@ -183,7 +192,7 @@ def lack_of_data(rows: int, columns: int, counts: Ints) -> Any:
 
 @helper_in_place
 def standardise_slots(z: Floats, rows: int, counts: Ints, plan: Plan, facts: Facts, r: int) -> Any:
-    """Give a unit's effects cross-products of I on average."""
+    """Give the slots cross-products of I, on average over so many units or rows."""
     root = facts.random_root[r]
     for b in range(len(plan.blocks) - 1):
         culprit = orthonormalise(z, plan.blocks[b], plan.blocks[b + 1], root)

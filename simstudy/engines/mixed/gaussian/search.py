@@ -3,8 +3,9 @@
 Derivation: docs/methods/mixed.md, "The search".
 """
 
+from abc import ABC, abstractmethod
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,68 +17,121 @@ from simstudy.engines.mixed.gaussian.covariance_coordinates import (
 )
 from simstudy.engines.mixed.gaussian.likelihood import Point
 from simstudy.engines.mixed.gaussian.objectives import Objective
+from simstudy.engines.mixed.model.structure import Structure
 from simstudy.numerics.optimise.newton import minimise
 from simstudy.numerics.optimise.query import End, Query
 
-ROUND = 12  # steps, after which a fit gets new coordinates around where it is
 UNINFORMED = 1e-9  # the share of a parameter's information that must be its own
 # Several maxima arise where few units inform a variance, and are unequal or leave few rows over.
 FEW_UNITS, UNEQUAL = 10, 0.85  # the effective units: their number, and their share of all
+LEAST_START = 0.1  # in place of a variance of zero
 OTHER_STARTS = (0.0, 30.0)  # multiples of I
 
 
-class Optimum(NamedTuple):
-    """Where the fits of the data sets without a fault stopped."""
+class Rounds(ABC):
+    """A batch of fits in any family, which get new coordinates of P after each round of steps."""
 
-    objective: Objective
+    steps: int  # of a round
+    point: Any  # where each fit was last evaluated, with its `theta`, `basis` and `factor`
+    slopes: Floats  # there, of the deviance by the entries of P
+
+    def __init__(
+        self, structure: Structure, theta: Floats, first: int, rows: Floats, limit: int
+    ) -> None:
+        """P's coordinates are those from `first` on. `limit` is that of the iterations."""
+        count, size = theta.shape
+        self.structure = structure
+        self.theta = theta
+        self.rows = rows
+        self.limit = limit
+        self.of_pairs = slice(first, first + len(structure.pairs))
+        self.upper = np.full(size, np.inf)
+        self.lower = -self.upper
+        self.lower[self.of_pairs][structure.is_variance] = 0
+        self.value = np.full(count, np.nan)  # the deviance, up to a constant of each data set
+        self.end = np.full(count, End.flat.value)
+        self.iterations = np.zeros(count, np.int64)
+        self.flattest = np.zeros(count, np.int64)  # what a flat direction or a ridge moves most
+        self.covariance = np.full((count, size, size), np.nan)  # of the coordinates
+
+    @abstractmethod
+    def answer(self, fits: Ints, query: Query, curved: bool = True) -> None:
+        """Evaluate these fits. Unless `curved`, the Hessian may be left out."""
+
+    def centre(self, fits: Ints, matrix: Floats, least: float = 0.0) -> None:
+        self.point.basis[fits], self.theta[fits, self.of_pairs] = centred_on(
+            self.structure, matrix, self.slopes[fits], least
+        )
+
+    def descend(self, fits: Ints) -> None:
+        """Minimise the deviance from where these fits are."""
+        self.value[fits] = np.nan
+        for done in range(0, self.limit, self.steps):
+            if not len(fits):
+                break
+            if done:
+                self.centre(fits, self.point.factor[fits] @ self.point.factor[fits].mT)
+            fits = self.run_round(fits, min(self.steps, self.limit - done))
+
+    def run_round(self, fits: Ints, steps: int) -> Ints:
+        """Take some steps; return the fits that may gain from another round."""
+        objective = partial(self.answer, fits)
+        reached = minimise(
+            objective, self.theta[fits], self.lower, self.rows[fits], steps, upper=self.upper
+        )
+        if (moved := (self.point.theta[fits] != reached.theta).any(axis=1)).any():
+            self.answer(fits[moved], Query.at(reached.theta[moved]), curved=False)
+        own = reached.theta[:, self.of_pairs]
+        whole = covers_cone(self.structure, own, self.point.basis[fits], self.slopes[fits])
+        end = np.where((reached.end == End.minimum) & ~whole, End.limit, reached.end)
+        stuck = (end != End.limit) & (reached.value > self.value[fits] - 1e-9)
+        self.theta[fits] = reached.theta
+        self.value[fits] = reached.value
+        self.end[fits] = end
+        self.iterations[fits] += reached.iterations
+        self.flattest[fits] = reached.culprit
+        self.covariance[fits] = reached.covariance
+        return fits[(end != End.minimum) & (end != End.infeasible) & ~stuck]
+
+
+class Search(Rounds):
+    """The linear model's fits of the data sets without a fault."""
+
+    steps = 12
     point: Point
-    value: Floats  # the deviance of the columns as they were reduced
-    end: Ints
-    iterations: Ints
-    culprit: Ints  # a parameter that the design cannot tell from the rest, or -1
-    covariance: Floats  # of theta
+
+    def __init__(self, objective: Objective, counts: Ints, limit: int, modes: bool) -> None:
+        structure = objective.structure
+        self.objective = objective
+        self.pairs = len(structure.pairs)
+        count = len(objective.sets)
+        theta = np.hstack([np.zeros((count, self.pairs)), objective.origin])
+        super().__init__(structure, theta, 0, objective.df, limit)
+        self.lower[self.pairs :] = -objective.bound
+        self.upper[self.pairs :] = objective.bound
+        shape = theta.shape[1], len(structure.slots), len(structure.fixed) + 1
+        self.point = Point.blank(count, *shape, modes * counts.max(initial=0))
+        self.slopes = self.point.gradient[:, : self.pairs]
+        self.culprit = np.full(count, -1)  # a parameter that the design cannot tell from the rest
+        self.units = counts.T[objective.sets][:, np.array(structure.owners, int)]  # of each slot
 
     @property
     def on_bound(self) -> Bools:
         """Mark the variances that are zero, and the residuals' coordinates at their limits."""
-        is_variance = self.objective.structure.is_variance
-        own, others = np.hsplit(self.point.theta, [len(is_variance)])
-        return np.hstack([(own == 0) & is_variance, np.abs(others) >= self.objective.bound])
+        return (self.point.theta <= self.lower) | (self.point.theta >= self.upper)
 
+    def answer(self, fits: Ints, query: Query, curved: bool = True) -> None:
+        self.objective.answer(fits, query, self.point)
 
-class Search:
-    def __init__(self, objective: Objective, counts: Ints, modes: bool) -> None:
-        self.objective = objective
-        self.structure = structure = objective.structure
-        self.pairs = len(structure.pairs)
-        count, others = objective.origin.shape
-        a = self.pairs + others
-        units = modes * counts.max(initial=0)
-        self.found = Optimum(
-            objective,
-            Point.blank(count, a, len(structure.slots), len(structure.fixed) + 1, units),
-            value=np.full(count, np.nan),
-            end=np.full(count, End.flat.value),
-            iterations=np.zeros(count, np.int64),
-            culprit=np.full(count, -1),
-            covariance=np.full((count, a, a), np.nan),
-        )
-        self.diagonal = structure.is_variance
-        self.units = counts.T[objective.sets][:, np.array(structure.owners, int)]  # of each slot
-
-    def answer(self, fits: Ints, query: Query) -> None:
-        self.objective.answer(fits, query, self.found.point)
-
-    def start(self) -> tuple[Ints, Floats, Floats]:
-        """Return the fits that are identified, their MINQUE estimates of P, and R's coordinates.
+    def start(self) -> Ints:
+        """Put the fits that are identified at their MINQUE estimates, and return them.
 
         These are one scoring step from P = I, and equal REML's if the design is balanced.
         """
-        found, point = self.found, self.found.point
+        point = self.point
         point.basis[:] = np.eye(len(self.structure.slots))
-        every = np.arange(len(found.value))
-        origin = np.tile(np.log(2) * self.diagonal, (len(every), 1))
-        self.answer(every, Query.at(np.hstack([origin, self.objective.origin])))
+        self.theta[:, : self.pairs] = np.log(2) * self.structure.is_variance
+        self.answer(np.arange(len(self.theta)), Query.at(self.theta))
         unit = 1 / np.sqrt(np.maximum(point.unadjusted, 1e-300))
         information = point.expected * unit[:, :, None] * unit[:, None, :]
         # With a diagonal of at most 1, the other eigenvalues multiply to less than e.
@@ -85,87 +139,56 @@ class Search:
         if len(doubtful):
             values, vectors = np.linalg.eigh(information[doubtful])
             culprits = (np.abs(vectors[..., 0]) + 1e-9 * unit[doubtful].argsort()).argmax(axis=1)
-            found.culprit[doubtful] = np.where(values[:, 0] > UNINFORMED, -1, culprits)
-        fits = np.flatnonzero(found.culprit < 0)
+            self.culprit[doubtful] = np.where(values[:, 0] > UNINFORMED, -1, culprits)
+        fits = np.flatnonzero(self.culprit < 0)
         slope = (point.gradient * unit)[fits, :, None]
         step = -unit[fits, :, None] * np.linalg.solve(information[fits], slope)
         residual = 1 - (point.trace[fits, None] @ step)[:, 0] / self.objective.df[fits, None]
         residual = np.maximum(residual, 1e-3)
         own, others = np.hsplit(step[..., 0], [self.pairs])
-        matrix = symmetric(self.structure, self.diagonal + own / residual)
-        return fits, matrix, self.objective.start(fits, others, residual)
+        matrix = symmetric(self.structure, self.structure.is_variance + own / residual)
+        self.centre(fits, matrix, LEAST_START)
+        self.theta[fits, self.pairs :] = self.objective.start(fits, others, residual)
+        return fits
 
     def may_be_multimodal(self) -> Bools:
         """Say where the likelihood may have several maxima, from the traces at the start."""
-        point = self.found.point
+        point = self.point
         trace = point.trace + self.objective.reml * point.fixed_trace
         effective = (trace**2 / np.maximum(point.unadjusted, 1e-300))[:, : self.pairs]
-        effective = effective[:, self.diagonal]
+        effective = effective[:, self.structure.is_variance]
         few_rows = self.objective.df - self.units.sum(axis=1) < FEW_UNITS
         uneven = (effective < UNEQUAL * self.units) | few_rows[:, None]
         return (uneven & (effective < FEW_UNITS)).any(axis=1)
 
-    def try_again(self, fits: Ints, size: float, others: Floats, limit: int) -> None:
+    def try_again(self, fits: Ints, size: float, others: Floats) -> None:
         """Minimise from P = size I and other coordinates of R, and keep the better minimum."""
-        found = self.found
-        arrays = found.value, found.end, found.iterations, found.covariance, *found.point
+        arrays = self.value, self.end, self.iterations, self.covariance, *self.point
         before = [array[fits] for array in arrays]
-        found.value[fits], found.iterations[fits] = np.nan, 0
+        self.iterations[fits] = 0
         matrix = np.tile(size * np.eye(len(self.structure.slots)), (len(fits), 1, 1))
-        self.descend(fits, matrix, others[fits], limit)
+        self.centre(fits, matrix, LEAST_START)
+        self.theta[fits, self.pairs :] = others[fits]
+        self.descend(fits)
         margin = np.where(before[1] == End.minimum, -1e-6, 1e-6)
-        worse = (found.end[fits] != End.minimum) | (found.value[fits] > before[0] + margin)
+        worse = (self.end[fits] != End.minimum) | (self.value[fits] > before[0] + margin)
         for array, saved in zip(arrays, before, strict=True):
             array[fits[worse]] = saved[worse]
 
-    def descend(self, fits: Ints, matrix: Floats, others: Floats, limit: int) -> None:
-        """Minimise from the semidefinite matrices nearest to `matrix`."""
-        found, point, structure = self.found, self.found.point, self.structure
-        lower = np.r_[np.where(self.diagonal, 0, -np.inf), -self.objective.bound]
-        upper = np.r_[np.full(self.pairs, np.inf), self.objective.bound]
-        gradient = point.gradient[:, : self.pairs]
-        for done in range(0, limit, ROUND):
-            point.basis[fits], own = centred_on(
-                structure, matrix, gradient[fits], 0.0 if done else 0.1
-            )
-            reached = minimise(
-                partial(self.answer, fits),
-                np.hstack([own, others]),
-                lower,
-                self.objective.df[fits],
-                min(ROUND, limit - done),
-                upper=upper,
-            )
-            if (moved := (point.theta[fits] != reached.theta).any(axis=1)).any():
-                self.answer(fits[moved], Query.at(reached.theta[moved]))
-            own = reached.theta[:, : self.pairs]
-            whole = covers_cone(structure, own, point.basis[fits], gradient[fits])
-            end = np.where((reached.end == End.minimum) & ~whole, End.limit, reached.end)
-            before = found.value[fits]
-            found.value[fits], found.end[fits] = reached.value, end
-            found.covariance[fits] = reached.covariance
-            found.iterations[fits] += reached.iterations
-            stuck = (end == End.infeasible) | (end != End.limit) & (reached.value > before - 1e-9)
-            if not len(fits := fits[(end != End.minimum) & ~stuck]):
-                break
-            matrix = point.factor[fits] @ point.factor[fits].mT
-            others = point.theta[fits, self.pairs :]
 
-
-def maximise(objective: Objective, counts: Ints, limit: int, modes: bool = False) -> Optimum:
-    search = Search(objective, counts, modes)
-    found = search.found
-    if not found.covariance.size:  # least squares, or no data set at all
-        search.answer(np.arange(len(found.value)), query := Query.at(found.point.theta))
-        found.value[:], found.end[:] = query.value, End.minimum
-        return found
-    start = search.start()
+def maximise(objective: Objective, counts: Ints, limit: int, modes: bool = False) -> Search:
+    search = Search(objective, counts, limit, modes)
+    if not search.theta.size:  # least squares, or no data set at all
+        search.answer(np.arange(len(search.theta)), query := Query.at(search.theta))
+        search.value[:], search.end[:] = query.value, End.minimum
+        return search
+    identified = search.start()
     multimodal = search.may_be_multimodal()
-    search.descend(*start, limit)
-    doubtful = np.flatnonzero(multimodal & (found.end == End.minimum))
+    search.descend(identified)
+    doubtful = np.flatnonzero(multimodal & (search.end == End.minimum))
     for size in OTHER_STARTS if len(doubtful) else ():
-        search.try_again(doubtful, size, objective.origin, limit)
+        search.try_again(doubtful, size, objective.origin)
     for marked, origin in objective.other_origins():
-        if len(doubtful := np.flatnonzero(marked & (found.culprit < 0))):
-            search.try_again(doubtful, 1.0, origin, limit)
-    return found
+        if len(doubtful := np.flatnonzero(marked & (search.culprit < 0))):
+            search.try_again(doubtful, 1.0, origin)
+    return search

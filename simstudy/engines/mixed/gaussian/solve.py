@@ -10,8 +10,6 @@ Derivation: docs/methods/mixed.md, "The inverse of V".
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.blocks import (
     Blocks,
@@ -199,10 +197,7 @@ def pass_through(blocks: Blocks, uu: Floats, coordinates: Any, out: Linked) -> f
     """
     base = blocks.base
     factor, cofactor = invertible(*coordinates)
-    turned = np.empty(factor.shape)
-    for i in range(len(factor)):
-        for j in range(len(factor)):
-            turned[i, j] = factor[j, i]
+    turned = factor.T.copy()
     scaled = matrix_room(blocks.size)
     core = matrix_room(blocks.size)
     sandwich(blocks, turned, uu, turned, scaled)

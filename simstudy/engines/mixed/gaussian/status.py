@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from simstudy.core import Ints, Status, Texts
+from simstudy.core import Bools, Ints, Status, Texts
 from simstudy.engines.mixed.gaussian.covariance_coordinates import FURTHEST
 from simstudy.engines.mixed.gaussian.reduction import MAX_LINKED, Fault
 from simstudy.engines.mixed.gaussian.residuals.layout import MAX_DENSE
-from simstudy.engines.mixed.gaussian.search import Optimum
+from simstudy.engines.mixed.gaussian.search import Rounds, Search
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.models.formula.columns import column_name
 from simstudy.numerics.optimise.endings import FAILURES, Statuses
@@ -75,11 +75,23 @@ def mark_each(statuses: Statuses, kinds: Ints, culprits: Ints, cause: Cause) -> 
         statuses.mark((kinds == kind) & (culprits == culprit), *cause(kind, culprit))
 
 
-def singularity(structure: Structure, block: slice) -> str:
+def _singularity(structure: Structure, block: slice) -> str:
     if block.stop - block.start == 1:
         return f"{structure.pair_name(block.start, block.start)} is zero"
     level = structure.level_names[structure.owners[block.start]]
     return f"the covariance matrix of {level} lacks full rank"
+
+
+def mark_singular(
+    statuses: Statuses, found: Rounds, sets: Ints, limited: Bools, causes: list[str]
+) -> None:
+    """Mark the fits with a singular block, or with a family's own parameters `limited`."""
+    structure = found.structure
+    empty = found.point.theta[:, found.of_pairs][:, structure.is_variance] == 0
+    causes = [*(_singularity(structure, block) for block in structure.blocks), *causes]
+    singular = np.zeros((len(statuses.status), len(causes)), bool)
+    singular[sets] = np.column_stack([*(empty[:, b].any(1) for b in structure.blocks), limited])
+    statuses.blame(singular, Status.boundary, causes, "The fit is singular: {}.")
 
 
 def same_units(structure: Structure, k: int, n: int) -> str:
@@ -113,8 +125,8 @@ def _uninformed(structure: Structure, a: int) -> str:
     return f"These data cannot tell {name} from the other variances or the fixed effects. {remedy}"
 
 
-def _mark_unidentified(found: Optimum, statuses: Statuses) -> None:
-    structure = found.objective.structure
+def _mark_unidentified(found: Search, statuses: Statuses) -> None:
+    structure = found.structure
     searched = found.objective.sets
     inside = found.objective.facts.inside[searched]
     for a in np.unique(found.culprit[found.culprit >= 0]):
@@ -126,24 +138,17 @@ def _mark_unidentified(found: Optimum, statuses: Statuses) -> None:
         statuses.mark(searched[alike[:, k, n]], Status.not_identified, same_units(structure, k, n))
 
 
-def classify(found: Optimum, limit: int) -> tuple[Ints, Texts]:
-    structure = found.objective.structure
+def classify(found: Search) -> tuple[Ints, Texts]:
+    structure = found.structure
     facts = found.objective.facts
     searched = found.objective.sets
     converged = found.end == End.minimum
     statuses = Statuses(len(facts.fault))
     pairs = len(structure.pairs)
-    variances = np.flatnonzero(structure.is_variance)
-    sizes = found.point.theta[:, variances]
-    causes = [singularity(structure, block) for block in structure.blocks]
-    causes += ["a residual variance is zero"] * len(structure.residual.slopes)
+    sizes = found.point.theta[:, np.flatnonzero(structure.is_variance)]
+    causes = ["a residual variance is zero"] * len(structure.residual.slopes)
     causes += ["the autocorrelation is perfect"] * structure.residual.is_serial
-    singular = np.zeros((len(facts.fault), len(causes)), bool)
-    for b, block in enumerate(structure.blocks):
-        singular[searched, b] = (sizes[:, block] == 0).any(axis=1)
-    limited = found.on_bound[:, pairs : pairs + len(causes) - len(structure.blocks)]
-    singular[searched, len(structure.blocks) :] = limited
-    statuses.blame(singular, Status.boundary, causes, "The fit is singular: {}.")
+    mark_singular(statuses, found, searched, found.on_bound[:, pairs : pairs + len(causes)], causes)
     # A limit stands for infinity only if nothing is left to gain beyond it.
     gain = np.abs(found.point.gradient[:, pairs:]) * found.on_bound[:, pairs:]
     statuses.mark(
@@ -154,7 +159,7 @@ def classify(found: Optimum, limit: int) -> tuple[Ints, Texts]:
     statuses.mark(
         searched[(found.end == End.limit) & (sizes < FURTHEST - 10).all(axis=1)],
         Status.not_converged,
-        FAILURES[End.limit].format(limit=limit),
+        FAILURES[End.limit].format(limit=found.limit),
     )
     if (found.culprit >= 0).any():
         _mark_unidentified(found, statuses)

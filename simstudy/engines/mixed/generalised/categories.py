@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints, Status, Texts
 from simstudy.engines.mixed.generalised.preparation import Responses
-from simstudy.engines.mixed.generalised.search import Optimum, Task, maximise
+from simstudy.engines.mixed.generalised.search import Search, Task, maximise
 from simstudy.engines.mixed.generalised.solution import Solution, solve
 from simstudy.engines.mixed.generalised.status import classify
 from simstudy.engines.mixed.model.sample import Matrices
@@ -17,13 +17,13 @@ class Result(NamedTuple):
     status: Ints
     message: Texts
     faults: Ints
-    found: Optimum  # of the last data sets that were fitted together
+    found: Search  # of the last data sets that were fitted together
 
 
 def fit_together(task: Task, data: Matrices, responses: Responses) -> Result:
     found = maximise(task, data, responses)
-    status, message = classify(task.structure, data, found, responses, task.limit)
-    solution = solve(task.structure, found, responses, status)
+    status, message = classify(found, data, responses)
+    solution = solve(found, responses, status)
     return Result(solution, status, message, found.facts.fault, found)
 
 

@@ -1,11 +1,11 @@
 """Fit one model of a binary, count or ordinal outcome to all the data sets of a batch."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from simstudy.core import BatchFit, Floats, InputError, Texts
+from simstudy.core import BatchFit, Floats, Texts
 from simstudy.engines.mixed.gaussian.covariance_coordinates import symmetric
 from simstudy.engines.mixed.gaussian.reduction import Fault
 from simstudy.engines.mixed.generalised import estimates, marginal
@@ -22,11 +22,11 @@ from simstudy.engines.mixed.generalised.solution import Solution
 from simstudy.engines.mixed.inference.effects import FixedEffects, Table
 from simstudy.engines.mixed.inference.fitted import Fitted
 from simstudy.engines.mixed.inference.hypotheses import Hypotheses
-from simstudy.engines.mixed.inference.sampled_predictors import covariance_of_levels
-from simstudy.engines.mixed.model.links import LINKS, OVERDISPERSION, SHAPE
-from simstudy.engines.mixed.model.margins import effects_of, ratio_names
+from simstudy.engines.mixed.inference.variances import covariance_of_levels
+from simstudy.engines.mixed.model.families import points_of
+from simstudy.engines.mixed.model.links import LINKS
+from simstudy.engines.mixed.model.margins import ratio_names
 from simstudy.engines.mixed.model.sample import Sample
-from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.settings import ModelSettings
 
 KINDS = {
@@ -39,28 +39,6 @@ KINDS = {
     ("cumulative", "probit"): Kind.ordered_probit,
 }
 ABSENT = "The outcome lacks a category, so the thresholds beside it have no estimates."
-
-
-def points_of(structure: Structure, settings: ModelSettings) -> int | None:
-    """Return the quadrature's points, or None for as many as its accuracy needs."""
-    if len(structure.slots) == 1:
-        return settings.quadrature
-    if structure.slots and settings.quadrature not in (None, 1):
-        raise InputError(
-            f"quadrature = {settings.quadrature} needs one grouping with one effect for each unit, "
-            "as in (1 | cluster). Remove it, for Laplace's approximation."
-        )
-    return 1
-
-
-def approximation(structure: Structure, settings: ModelSettings) -> str:
-    """Name what stands for the likelihood, or nothing if that is exact."""
-    points = points_of(structure, settings)
-    if not structure.slots or settings.family == "gaussian":
-        return ""
-    if points == 1:
-        return "Laplace's approximation"
-    return "adaptive quadrature" + f" with {points} points" * bool(points)
 
 
 class GeneralisedFitted(Fitted):
@@ -76,6 +54,7 @@ class GeneralisedFitted(Fitted):
         if structure.formula.is_ordinal:
             present = categories_present(self.data, responses)
             self.absent = (~present).sum(axis=1)
+        self.npar = structure.npar - self.absent.astype(float)
         if self.absent.any():
             result = fit_by_categories(task, self.data, responses, present)
         else:
@@ -99,17 +78,6 @@ class GeneralisedFitted(Fitted):
         own = len(self.structure.residual.names)
         return Responses(kind, events, sample.trials(), sample.offset(), own)
 
-    @classmethod
-    def own_names(cls, structure: Structure, settings: ModelSettings) -> tuple[str, ...]:
-        ratios = ratio_names(structure, settings.link)
-        effects = effects_of(structure) if settings.marginal else []
-        inverse = [OVERDISPERSION] * (SHAPE in structure.residual.names)
-        return (*structure.names(False), *inverse, *ratios, *(effect.name for effect in effects))
-
-    @property
-    def npar(self) -> Floats | int:
-        return self.structure.npar - self.absent.astype(float)
-
     @property
     def column_df(self) -> Floats:
         """Each fixed effect's degrees of freedom, in the `sets`."""
@@ -123,16 +91,13 @@ class GeneralisedFitted(Fitted):
         return BetweenWithin(self.solution.est[:, :p], covariance, self.column_df)
 
     def marginal_effects(self, scale: str = "difference") -> estimates.Part:
-        df = marginal.effect_df(self.structure, self.column_df, effects_of(self.structure))
+        df = marginal.effect_df(self.structure, self.column_df)
         return marginal.contrast(self.solution, self.compared_means, df, scale)
 
     @cached_property
     def compared_means(self) -> marginal.Means:
-        effects = effects_of(self.structure)
-        means = marginal.compared_means(self.structure, self.link, self.sample, self.whole, effects)
-        sets = self.sets
-        return marginal.Means(
-            means.est[:, sets], means.slopes[:, sets], means.width[sets], means.is_slope[sets]
+        return marginal.compared_means(
+            self.structure, self.link, self.sample, self.solution, self.sets
         )
 
     @cached_property
@@ -144,24 +109,14 @@ class GeneralisedFitted(Fitted):
         elif structure.residual.names:
             parts += estimates.shape_and_overdispersion(solution)
         if structure.has_shares:
-            residual = self.link.latent_variance
-            parts.append(estimates.shares(structure, solution, residual, self._sampling()))
+            effects = partial(symmetric, structure, parts[0].table.est)
+            inside = self.whole.inside == 1
+            sampled = covariance_of_levels(self.data, structure.owners, inside, self.sets, effects)
+            parts.append(estimates.shares(structure, solution, self.link.latent_variance, sampled))
         fixed = Table(*(column[self.sets] for column in self.singles))
         places = list(ratio_names(structure, self.settings.link).values())
         parts.append(estimates.ratios(solution, fixed, places))
         return parts + ([self.marginal_effects()] if self.settings.marginal else [])
-
-    def _sampling(self) -> Floats:
-        """Return the covariance that predictors of crossed units give the levels' variances."""
-        structure = self.structure
-        inside = self.whole.inside == 1
-        crossed = ~(inside | inside.mT)
-        if (self.data.random < 0).all() or not crossed[self.sets].any():
-            return np.zeros(crossed.shape)[self.sets]
-        first = len(structure.fixed)
-        effects = symmetric(structure, self.whole.est[:, first : first + len(structure.pairs)])
-        levels = covariance_of_levels(self.data, np.array(structure.owners), effects, crossed)
-        return levels[self.sets]
 
     def others(self) -> Table:
         return Table.joined(*(part.table for part in self._parts))

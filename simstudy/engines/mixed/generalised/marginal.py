@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from simstudy.core import Floats
+from simstudy.core import Floats, Ints
 from simstudy.engines.mixed.gaussian.covariance_coordinates import symmetric
 from simstudy.engines.mixed.generalised.estimates import Part, errors
 from simstudy.engines.mixed.generalised.solution import Solution
@@ -13,9 +13,9 @@ from simstudy.engines.mixed.inference.effects import Table
 from simstudy.engines.mixed.model.links import Link
 from simstudy.engines.mixed.model.margins import (
     Coefficients,
-    Effect,
     change_of,
     columns_at,
+    effects_of,
     mean_with_slopes,
 )
 from simstudy.engines.mixed.model.sample import Sample
@@ -32,9 +32,10 @@ class Means(NamedTuple):
 
 
 def compared_means(
-    structure: Structure, link: Link, sample: Sample, solution: Solution, effects: list[Effect]
+    structure: Structure, link: Link, sample: Sample, solution: Solution, sets: Ints
 ) -> Means:
-    """`solution` has a row for each data set of the sample."""
+    """Fit r of the `solution` is that of the data set sets[r]."""
+    effects = effects_of(structure)
     count, size = solution.est.shape
     p = len(structure.fixed)
     shape = count, len(effects)
@@ -44,7 +45,7 @@ def compared_means(
     is_ordinal = structure.formula.is_ordinal
     split = p + len(structure.pairs)
     for r in np.flatnonzero(np.isfinite(solution.est).all(axis=1)):
-        own = slice(*sample.kept[r : r + 2])
+        own = slice(*sample.kept[sets[r] : sets[r] + 2])
         rows = complete[own]
         weights = trials[own] if len(trials) else np.ones(len(rows))
         est = solution.est[r]
@@ -63,8 +64,9 @@ def compared_means(
     return means
 
 
-def effect_df(structure: Structure, df: Floats, effects: list[Effect]) -> Floats:
+def effect_df(structure: Structure, df: Floats) -> Floats:
     """Return the fewest of the columns' `df` among those that hold each effect's predictor."""
+    effects = effects_of(structure)
     held = [[effect.atom in dict(column) for column in structure.fixed] for effect in effects]
     holds = np.reshape(held, (len(effects), len(structure.fixed)))
     return np.asarray(np.where(holds, df[:, None], np.inf).min(axis=2, initial=np.inf))

@@ -17,8 +17,11 @@ from simstudy.engines.mixed.gaussian.reduction import (
     Fault,
     arrange,
     gather,
+    lack_of_data,
+    largest_grouping,
     mark_nesting,
     orthonormalise,
+    standardise_slots,
 )
 from simstudy.engines.mixed.generalised.likelihood.bundles import (
     Layout,
@@ -76,31 +79,30 @@ class Findings(NamedTuple):
     units: Floats  # (R, Q), those whose rows have each slot
     between: Bools  # (R, columns, Q), whether a column is a slot's times a constant of each unit
 
+    @classmethod
+    def blank(cls, data: Matrices, size: int) -> "Findings":
+        count = len(data.offsets) - 1
+        constant, mean = np.zeros((2, count))
+        information, units = np.ones((2, count, len(data.random)))
+        between = np.zeros((count, len(data.fixed), len(data.random)), bool)
+        obstacle = np.zeros(count, np.int64)
+        return cls(obstacle, np.zeros((count, size)), constant, mean, information, units, between)
 
-@helper_in_place
-def _standardise(
-    columns: Floats, p: int, counts: Ints, plan: Plan, facts: Facts, r: int
-) -> tuple[int, int]:
+
+@helper
+def _standardise(columns: Floats, p: int, counts: Ints, plan: Plan, facts: Facts, r: int) -> Any:
     """Make the fixed columns, and each block of slots, orthogonal with mean squares of 1."""
     rows = columns.shape[1]
-    if rows < max(p, 1):
-        return Fault.few_rows.value, 0
-    for k in range(len(counts)):
-        if counts[k] < 2:
-            return Fault.one_unit.value, k
+    fault, culprit = lack_of_data(rows, max(p - 1, 0), counts)
+    if fault:
+        return fault, culprit
     culprit = orthonormalise(columns, 0, p, facts.fixed_root[r])
     if culprit >= 0:
         return Fault.fixed.value, culprit
-    for b in range(len(plan.blocks) - 1):
-        root = facts.random_root[r]
-        culprit = orthonormalise(columns[p:], plan.blocks[b], plan.blocks[b + 1], root)
-        if culprit >= 0:
-            return Fault.random.value, culprit
-    for c in range(p + plan.bounds[-1]):
+    for c in range(p):
         rescale(columns[c], math.sqrt(rows))
-        root = facts.fixed_root[r, c] if c < p else facts.random_root[r, c - p]
-        rescale(root, 1 / math.sqrt(rows))
-    return Fault.none.value, 0
+        rescale(facts.fixed_root[r, c], 1 / math.sqrt(rows))
+    return standardise_slots(columns[p:], rows, np.full(len(counts), rows), plan, facts, r)
 
 
 @helper
@@ -174,10 +176,7 @@ def _first_units(units: Ints, counts: Ints, bounds: Ints, firsts: Ints) -> tuple
 
     Without groupings, the distinct rows are dealt to the lanes.
     """
-    first = 0
-    for k in range(len(counts)):
-        most = counts[first] * (bounds[first + 1] - bounds[first])
-        first = k if counts[k] * (bounds[k + 1] - bounds[k]) > most else first
+    first = largest_grouping(counts, bounds)
     own = np.empty(len(firsts), np.int64)
     distinct = 0
     for row in range(len(own)):

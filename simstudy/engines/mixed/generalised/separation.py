@@ -10,12 +10,12 @@ Derivation: docs/methods/generalised.md, "Separation".
 import numpy as np
 
 from simstudy.core import Floats
-from simstudy.engines.mixed.generalised.likelihood.bundles import add_multiple, inner
+from simstudy.engines.mixed.generalised.likelihood.bundles import inner
 from simstudy.engines.mixed.generalised.likelihood.densities import Kind, Outcomes, at_most
 from simstudy.engines.mixed.generalised.likelihood.workspace import damping
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky, solve_cholesky
-from simstudy.numerics.linalg.vectors import assign
+from simstudy.numerics.linalg.vectors import add, assign
 from simstudy.numerics.simd.lanes import Lanes, clear, magnitude, matrix, splat
 from simstudy.numerics.simd.special import exp, largest, maximum, step
 
@@ -39,7 +39,7 @@ def scoring_step(
     solve_cholesky(root, out)
     clear(change)
     for c in range(len(columns)):
-        add_multiple(change, out[c], columns[c])
+        add(change, out[c], columns[c])
     return True
 
 
@@ -101,5 +101,5 @@ def is_separated(fixed: Lanes, rows: Outcomes, direction: Floats) -> bool:
             return False
         if largest(losses) < ROUNDING * largest(gains):
             break
-        add_multiple(margin, damping(largest(losses)), change)
+        add(margin, damping(largest(losses)), change)
     return True

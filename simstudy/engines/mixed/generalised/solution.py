@@ -8,8 +8,7 @@ from simstudy.core import Floats, Ints, Status, spread
 from simstudy.engines.mixed.generalised.between_within import between_within
 from simstudy.engines.mixed.generalised.likelihood.densities import Kind
 from simstudy.engines.mixed.generalised.preparation import Responses
-from simstudy.engines.mixed.generalised.search import Optimum
-from simstudy.engines.mixed.model.structure import Structure
+from simstudy.engines.mixed.generalised.search import Search
 
 
 class Solution(NamedTuple):
@@ -31,7 +30,7 @@ class Solution(NamedTuple):
     points: Ints
 
 
-def _linear_part(found: Optimum, p: int, thresholds: int) -> Floats:
+def _linear_part(found: Search, p: int, thresholds: int) -> Floats:
     """Return the map from the coordinates to the fixed effects and thresholds."""
     back = np.linalg.inv(found.facts.fixed_root[found.sets])
     if not thresholds:
@@ -43,12 +42,12 @@ def _linear_part(found: Optimum, p: int, thresholds: int) -> Floats:
     return linear
 
 
-def solve(structure: Structure, found: Optimum, responses: Responses, status: Ints) -> Solution:
+def solve(found: Search, responses: Responses, status: Ints) -> Solution:
+    structure = found.structure
     sets, point, findings = found.sets, found.point, found.findings
     p = len(structure.fixed)
     i, j = structure.plan.pairs.T
-    split = p + responses.own
-    size = split + len(i)
+    size = found.theta.shape[1]
     pairs = slice(p, p + len(i))
     est, bound_se = np.zeros((2, len(sets), size))
     jacobian = np.zeros((len(sets), size, size))
@@ -71,7 +70,7 @@ def solve(structure: Structure, found: Optimum, responses: Responses, status: In
     weights += back[:, i][..., j] * back[:, j][..., i] * (i != j)
     factor = back @ point.factor
     est[:, pairs] = (factor @ factor.mT)[:, i, j]
-    jacobian[:, pairs, split:] = weights @ point.jacobian
+    jacobian[:, pairs, found.split :] = weights @ point.jacobian
     # A unit's information is about 1 on the search's scale, so its effect has that much noise.
     noise = back @ back.mT
     units = findings.units[sets]

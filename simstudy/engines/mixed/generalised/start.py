@@ -8,7 +8,6 @@ import math
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.generalised.likelihood.bundles import add_multiple
 from simstudy.engines.mixed.generalised.likelihood.densities import (
     Density,
     Kind,
@@ -62,10 +61,10 @@ def regress(data: Data, level: float, means: Floats, theta: Floats) -> Density:
     room = matrix(2, length)
     eta = room[0]
     change = room[1]
-    add_multiple(eta, 1.0, data.offset)
+    add(eta, 1.0, data.offset)
     for c in range(p):
         theta[c] = level * means[c]
-        add_multiple(eta, theta[c], data.fixed[c])
+        add(eta, theta[c], data.fixed[c])
     density = blank_density(length)
     root = np.empty((p, p))
     step = np.empty(p)
@@ -80,7 +79,7 @@ def regress(data: Data, level: float, means: Floats, theta: Floats) -> Density:
         for t in range(length):
             longest = maximum(longest, magnitude(change[t]))
         distance = largest(longest)
-        add_multiple(eta, damping(distance), change)
+        add(eta, damping(distance), change)
         add(theta[:p], damping(distance), step)
     return density
 

@@ -5,17 +5,17 @@ from itertools import combinations
 
 import numpy as np
 
-from simstudy.core import Floats, Ints, Status, Texts
+from simstudy.core import Floats, Ints, Status, Texts, spread
 from simstudy.engines.mixed.gaussian.reduction import Fault
 from simstudy.engines.mixed.gaussian.status import (
     mark_each,
+    mark_singular,
     same_units,
-    singularity,
     status_of_fault,
 )
 from simstudy.engines.mixed.generalised.likelihood.densities import Kind
 from simstudy.engines.mixed.generalised.preparation import Obstacle, Responses
-from simstudy.engines.mixed.generalised.search import Optimum
+from simstudy.engines.mixed.generalised.search import Search
 from simstudy.engines.mixed.model.links import SHAPE
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Structure
@@ -25,10 +25,9 @@ from simstudy.numerics.optimise.query import End
 NEGLIGIBLE = 1e-4  # a part of the direction of a separation, relative to the largest
 
 
-def _separation(
-    structure: Structure, data: Matrices, found: Optimum, responses: Responses, r: int
-) -> str:
+def _separation(found: Search, data: Matrices, responses: Responses, r: int) -> str:
     """Name the terms that run off, and say what the rows that they single out have in common."""
+    structure = found.structure
     rows = slice(*data.offsets[r : r + 2])
     events = responses.events[rows]
     outcome = structure.formula.outcome.name
@@ -72,11 +71,10 @@ def _obstacle(structure: Structure, obstacle: int, culprit: int) -> tuple[Status
     )
 
 
-def _failure(
-    structure: Structure, end: int, culprit: int, own: int, limit: int
-) -> tuple[Status, str]:
+def _failure(found: Search, own: int, end: int, culprit: int) -> tuple[Status, str]:
+    structure = found.structure
     if end == End.limit:
-        return Status.not_converged, FAILURES[End.limit].format(limit=limit)
+        return Status.not_converged, FAILURES[End.limit].format(limit=found.limit)
     if end == End.flat:
         family = structure.residual.names[:1] if own == 1 else ["a threshold"] * own
         name = (*structure.fixed_names, *family, *structure.variance_names)[culprit]
@@ -90,29 +88,21 @@ def _failure(
     )
 
 
-def classify(
-    structure: Structure, data: Matrices, found: Optimum, responses: Responses, limit: int
-) -> tuple[Ints, Texts]:
+def classify(found: Search, data: Matrices, responses: Responses) -> tuple[Ints, Texts]:
+    structure = found.structure
     facts, sets, obstacles = found.facts, found.sets, found.findings.obstacle
     statuses = Statuses(len(obstacles))
     mark = statuses.mark
-    split = len(structure.fixed) + responses.own
-    sizes = found.point.theta[:, split:][:, np.equal(*structure.plan.pairs.T)]
-    causes = [singularity(structure, block) for block in structure.blocks]
-    singular = np.zeros((len(obstacles), len(causes) + 1), bool)
-    for b, block in enumerate(structure.blocks):
-        singular[sets, b] = (sizes[:, block] == 0).any(axis=1)
-    if responses.kind == Kind.negative_binomial:
-        singular[sets, -1] = found.point.theta[:, split - 1] == 0
-    causes.append(f"{SHAPE} is infinite, so the counts are Poisson")
-    statuses.blame(singular, Status.boundary, causes, "The fit is singular: {}.")
+    is_poisson = np.asarray((found.point.theta <= found.lower)[:, : found.split].any(axis=1))
+    cause = f"{SHAPE} is infinite, so the counts are Poisson"
+    mark_singular(statuses, found, sets, is_poisson, [cause])
 
-    failed = found.end != End.minimum
-    for end, culprit in np.unique(np.c_[found.end, found.culprit][failed], axis=0):
-        chosen = sets[(found.end == end) & (found.culprit == culprit)]
-        mark(chosen, *_failure(structure, end, culprit, responses.own, limit))
+    failures = spread(found.end * (found.end != End.minimum), sets, len(obstacles))
+    culprits = spread(found.flattest, sets, len(obstacles))
+    mark_each(statuses, failures, culprits, partial(_failure, found, responses.own))
+
     for r in np.flatnonzero(obstacles == Obstacle.separation).tolist():
-        text = _separation(structure, data, found, responses, r)
+        text = _separation(found, data, responses, r)
         mark(np.array([r]), Status.not_identified, text)
     others = obstacles * (obstacles > Obstacle.separation)
     mark_each(statuses, others, facts.culprit, partial(_obstacle, structure))

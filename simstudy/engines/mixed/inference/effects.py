@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from simstudy.core import Floats, Test, Texts
-from simstudy.numerics.statistics import quadratic_forms
+from simstudy.numerics.statistics import Z_95, quadratic_forms
 
 SINGULAR = 1e-10  # an eigenvalue of the correlations of what is tested
 SMOOTH = 4.0  # df, above which t's quantile is a polynomial in 1 / df, to twelve digits
@@ -23,6 +23,17 @@ class Table(NamedTuple):
     upper: Floats
     pvalue: Floats
     df: Floats
+
+    @classmethod
+    def untested(cls, est: Floats, se: Floats, lower: Floats, upper: Floats) -> "Table":
+        blank = np.full(est.shape, np.nan)
+        return cls(est, se, lower, upper, blank, blank)
+
+    @classmethod
+    def wald(cls, est: Floats, se: Floats, free: Floats) -> "Table":
+        """Return z tests, and intervals from the errors that there would be without bounds."""
+        table = cls.untested(est, se, est - Z_95 * free, est + Z_95 * free)
+        return table._replace(pvalue=2 * special.ndtr(-np.abs(est / se)))
 
     @classmethod
     def joined(cls, *tables: "Table") -> "Table":

@@ -19,8 +19,8 @@ from simstudy.core import (
 )
 from simstudy.engines.mixed.inference.effects import FixedEffects, Table, f_test
 from simstudy.engines.mixed.inference.hypotheses import Hypotheses
+from simstudy.engines.mixed.model.families import estimate_names
 from simstudy.engines.mixed.model.sample import Matrices, Sample
-from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.settings import ModelSettings
 
 
@@ -42,20 +42,12 @@ class Fitted(ABC):
         self.structure = hypotheses.structure
         self.sample = sample
         self.settings = settings
+        self.npar: Floats | int = self.structure.npar
         self.shared_data = sample.shared_matrices(self.structure)
 
     @cached_property
     def data(self) -> Matrices:
         return self.shared_data.in_full()
-
-    @classmethod
-    @abstractmethod
-    def own_names(cls, structure: Structure, settings: ModelSettings) -> tuple[str, ...]:
-        """Return the names of the fixed effects, and then of the `others`."""
-
-    @classmethod
-    def names_of(cls, structure: Structure, settings: ModelSettings) -> tuple[str, ...]:
-        return (*cls.own_names(structure, settings), *settings.contrasts)
 
     @cached_property
     @abstractmethod
@@ -73,10 +65,6 @@ class Fitted(ABC):
     @abstractmethod
     def conditional_modes(self, k: int) -> tuple[Floats, Floats]:
         """Return the first fit's effects (units, q) of a grouping, and their covariances."""
-
-    @property
-    def npar(self) -> Floats | int:
-        return self.structure.npar
 
     def as_means(self, predictions: dict[str, Floats]) -> dict[str, Floats]:
         """Return the columns of predictions, from those on the scale of the linear predictor."""
@@ -128,7 +116,7 @@ class Fitted(ABC):
             self.sample.sizes.astype(float),
             spread(self.iterations, self.sets, len(self.status)),
         )
-        estimates = Estimates(self.names_of(self.structure, self.settings), *self.table)
+        estimates = Estimates(estimate_names(self.structure, self.settings), *self.table)
         return BatchFit(
             self.status,
             self.message,

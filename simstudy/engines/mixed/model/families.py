@@ -1,8 +1,11 @@
-"""What a family of outcomes allows in a formula and in the other settings."""
+"""What a family of outcomes allows in a formula and in other settings, and what it estimates."""
 
 from dataclasses import replace
 
 from simstudy.core import InputError
+from simstudy.engines.mixed.model.links import OVERDISPERSION, SHAPE
+from simstudy.engines.mixed.model.margins import effects_of, ratio_names
+from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.settings import FAMILIES, ModelSettings, PopulationSettings
 from simstudy.models.formula.grammar import Node
 from simstudy.models.formula.parser import Atom, Formula
@@ -82,3 +85,35 @@ def with_family(formula: Formula, settings: ModelSettings | PopulationSettings) 
     if formula.is_ordinal and not outcome.is_factor:
         return replace(formula, outcome=Atom(outcome.name, Node("factor", (outcome.tree,))))
     return formula
+
+
+def points_of(structure: Structure, settings: ModelSettings) -> int | None:
+    """Return the quadrature's points, or None for as many as its accuracy needs."""
+    if len(structure.slots) == 1:
+        return settings.quadrature
+    if structure.slots and settings.quadrature not in (None, 1):
+        raise InputError(
+            f"quadrature = {settings.quadrature} needs one grouping with one effect for each unit, "
+            "as in (1 | cluster). Remove it, for Laplace's approximation."
+        )
+    return 1
+
+
+def approximation(structure: Structure, settings: ModelSettings) -> str:
+    """Name what stands for the likelihood, or nothing if that is exact."""
+    points = points_of(structure, settings)
+    if not structure.slots or settings.family == "gaussian":
+        return ""
+    if points == 1:
+        return "Laplace's approximation"
+    return "adaptive quadrature" + f" with {points} points" * bool(points)
+
+
+def estimate_names(structure: Structure, settings: ModelSettings) -> tuple[str, ...]:
+    """Return those of the fixed effects, the other parameters, what they give, and contrasts."""
+    names = [*structure.names(settings.explained)]
+    if settings.family != "gaussian":
+        names += [OVERDISPERSION] * (SHAPE in names)
+        names += ratio_names(structure, settings.link)
+        names += [effect.name for effect in effects_of(structure) if settings.marginal]
+    return (*names, *settings.contrasts)

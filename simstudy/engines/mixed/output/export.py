@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from simstudy.engines.mixed.generalised.fitted import points_of
+from simstudy.engines.mixed.model.families import points_of
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.output.nlme import nlme_lines
 from simstudy.engines.mixed.settings import ModelSettings

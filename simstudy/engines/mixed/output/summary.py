@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from simstudy.engines.mixed.generalised.fitted import GeneralisedFitted, approximation
+from simstudy.engines.mixed.generalised.fitted import GeneralisedFitted
 from simstudy.engines.mixed.inference.fitted import Fitted
+from simstudy.engines.mixed.model.families import approximation, estimate_names
 from simstudy.engines.mixed.model.links import OVERDISPERSION, SHAPE
 from simstudy.engines.mixed.model.margins import effects_of, ratio_names
 from simstudy.engines.mixed.model.outcomes import binary_labels
@@ -51,7 +52,7 @@ def _random_effects(fitted: Fitted) -> list[str]:
 
 
 def _section(title: str, fitted: Fitted, names: Iterable[str], tested: bool = False) -> list[str]:
-    place = fitted.names_of(fitted.structure, fitted.settings).index
+    place = estimate_names(fitted.structure, fitted.settings).index
     rows = [["", "Estimate", "Std. Error", "2.5 %", "97.5 %", *["Pr(>|z|)"] * tested]]
     for name in names:
         *numbers, pvalue, _ = (column[0, place(name)] for column in fitted.table)

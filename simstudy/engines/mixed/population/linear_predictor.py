@@ -32,48 +32,36 @@ def _add_multiple(out: Floats, column: Floats, coefficient: float, start: int, s
 
 
 @helper_in_place
-def _unit_of(row: int, ends: Ints) -> int:
-    low = 0
-    high = len(ends)
-    while low < high:
-        middle = (low + high) >> 1
-        if ends[middle] <= row:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@helper_in_place
-def _add_term(out: Floats, term: Term, start: int, stop: int) -> None:
+def _add_term(out: Floats, term: Term, start: int, stop: int, unit: int) -> int:
+    """With `ends`, go on from the `unit` of the first row, and return that of the row after."""
     column, coefficients, units, ends = term
     if len(ends):
-        unit = _unit_of(start, ends)
         while start < stop:
             end = min(ends[unit], stop)
             _add_multiple(out, column, coefficients[unit], start, end)
             start = end
-            unit += 1
+            unit += end == ends[unit]
     elif not len(units):
         _add_multiple(out, column, coefficients[0], start, stop)
     else:
         for t in range(np.uint64(start), np.uint64(stop)):
             out[t] += (column[t] if len(column) else 1.0) * coefficients[np.uint64(units[t])]
+    return unit
 
 
 @helper_in_place
-def _add_by_stretch(out: Floats, terms: tuple[Term, ...], are_first: bool) -> None:
+def _add_by_stretch(out: Floats, terms: tuple[Term, ...], are_first: bool, units: Ints) -> None:
     for start in range(0, len(out), STRETCH):
         stop = min(start + STRETCH, len(out))
         if are_first:
             fill(out[start:stop], 0.0)
-        for term in terms:
-            _add_term(out, term, start, stop)
+        for k, term in enumerate(terms):
+            units[k] = _add_term(out, term, start, stop, units[k])
 
 
 @kernel
 def _add_together(out: Floats, terms: tuple[Term, ...], are_first: bool) -> None:
-    _add_by_stretch(out, terms, are_first)
+    _add_by_stretch(out, terms, are_first, np.zeros(TOGETHER, np.int64))
 
 
 def write_sum(out: Floats, terms: list[Term]) -> None:

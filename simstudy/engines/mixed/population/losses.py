@@ -17,14 +17,9 @@ class _Loss:
     """The units that can be lost, and the arms that differ in how often they are."""
 
     def __init__(
-        self,
-        name: str,
-        settings: Missing | Dropout,
-        level: str,
-        units: Units,
-        sources: Mapping[str, Source],
+        self, settings: Missing | Dropout, level: str, units: Units, sources: Mapping[str, Source]
     ) -> None:
-        self.name = name
+        self.name = name = type(settings).__name__.lower()  # the setting's
         self.level = level
         self.by = settings.by
         check_known(level, units.sizes, f"{name}.level = '{level}' is no level.")
@@ -79,7 +74,7 @@ class Leaving(_Loss):
 
     def __init__(self, settings: Dropout, units: Units, sources: Mapping[str, Source]) -> None:
         level = settings.level or _lowest(units)
-        super().__init__("dropout", settings, level, units, sources)
+        super().__init__(settings, level, units, sources)
         self.slopes = self.for_each_arm("slope", settings.slope)
         self.time = settings.time
         if level == ROW:
@@ -173,5 +168,5 @@ def losses_of(
         losses.append(Leaving(read_loss(Dropout, settings.dropout), units, sources))
     if settings.missing:
         missing = read_loss(Missing, settings.missing)
-        losses.append(Holes("missing", missing, missing.level, units, sources))
+        losses.append(Holes(missing, missing.level, units, sources))
     return losses

@@ -40,12 +40,7 @@ from simstudy.engines.mixed.population.residuals import NORMAL, Residuals, shape
 from simstudy.engines.mixed.population.values import Values, check_covariance
 from simstudy.engines.mixed.settings import ROW, Observed, PopulationSettings, read_predictor
 from simstudy.models.formula.columns import Column
-from simstudy.models.formula.design import (
-    Design,
-    Header,
-    declare_repeated,
-    declared_levels,
-)
+from simstudy.models.formula.design import Design, Header, declare_repeated, declared_levels
 from simstudy.models.formula.parser import RESIDUAL, VARIABLE
 from simstudy.sampling.normal import semidefinite_root
 from simstudy.sampling.shapes import Cubic, fleishman, normal_correlations
@@ -69,6 +64,7 @@ class MixedPopulation:
         self.formula = formula_of(settings)
         self.units = units_of(settings)
         self.rows = self.units.rows
+        self.facts: Settings = {}
         self.sources = self._sources()
         self.balancing = Balancing(self.units, self.sources)
         self.correlated = Correlated(self.sources)
@@ -83,7 +79,7 @@ class MixedPopulation:
                 "factor() and unstructured() need a treatment or a predictor with listed values."
             )
         self.structure = Structure(self.formula, levels)
-        self.keys = list(map(self.key, self.structure.groupings))
+        self.keys = list(map(self.units.key, self.structure.groupings))
         if len(set(self.keys)) < len(self.keys):
             raise InputError(
                 "two of the formula's groupings have the same units. Name each level once, and in "
@@ -92,10 +88,6 @@ class MixedPopulation:
         self.shapes = [self._shape(level) for level in self.structure.level_names]
         self._read_values()
         self.roots = [self._root(k) for k in range(len(self.keys))]
-
-    def key(self, grouping: tuple[str, ...]) -> Key:
-        """Return all the columns that the rows of one unit share."""
-        return self.units.key(grouping)
 
     def _numbered_levels(self) -> dict[str, int]:
         """Return the sizes of the levels whose units are the same throughout a data set."""
@@ -249,10 +241,6 @@ class MixedPopulation:
                 "these covariances. Use less skewness and kurtosis, or smaller covariances."
             )
         return root
-
-    @property
-    def facts(self) -> Settings:
-        return {}
 
     @property
     def distribution(self) -> Any:

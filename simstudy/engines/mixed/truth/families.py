@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from simstudy.core import Floats, Truth
+from simstudy.core import Truth
 from simstudy.engines.mixed.model.links import OVERDISPERSION, SHAPE
 from simstudy.engines.mixed.model.margins import effects_of, ratio_names
 from simstudy.engines.mixed.model.structure import Structure
@@ -23,18 +23,10 @@ from simstudy.engines.mixed.truth.covariances import Shape
 from simstudy.engines.mixed.truth.dichotomies import Coding, dichotomy_of
 from simstudy.engines.mixed.truth.marginal import is_proportion, marginal_effect, spanned_means
 from simstudy.engines.mixed.truth.nesting import family_holds
-from simstudy.engines.mixed.truth.recoding import Side
-from simstudy.engines.mixed.truth.solving import (
-    BY_SAMPLE,
-    Solved,
-    piece_of,
-    projections,
-    samples_of,
-    solve,
-)
+from simstudy.engines.mixed.truth.solving import BY_SAMPLE, Solved, recoded, samples_of
 from simstudy.engines.mixed.truth.true_values import decomposition, moments_of
 from simstudy.engines.mixed.truth.variances import linear_variances
-from simstudy.models.formula.columns import Column, column_name, meaning
+from simstudy.models.formula.columns import Column, meaning
 
 AIMS_ELSEWHERE = "the model is not true, and what it aims at is not known exactly"
 NO_MARGIN = "it depends on a sample's rows, or the population has its variable in another form"
@@ -71,13 +63,8 @@ def _coefficients(structure: Structure, population: MixedPopulation, coding: Cod
     offsets += [(atom, -1.0) for atom in own if atom.tree not in common]
     given: list[Column] = [*theirs.fixed, *(((atom, None),) for atom, _ in offsets), ()]
     model: list[Column] = [*[()] * structure.formula.is_ordinal, *structure.fixed]
-
-    def columns(mine: Side, other: Side) -> list[Floats]:
-        return [mine.columns(model), other.columns(given)]
-
-    wanted, offered = ([piece_of(column_name(c), None, c) for c in side] for side in (model, given))
     values = np.r_[coding.sign * population.fixed, [sign for _, sign in offsets], coding.shift]
-    return solve(wanted, offered, values, projections(structure, population, columns))
+    return recoded(structure, population, model, given, values)
 
 
 def _solution(
@@ -97,7 +84,7 @@ def _solution(
     values = [*fixed.values[is_ordinal:], *random.values[:-1]]
     values += own.tolist() or [math.nan] * len(structure.residual.names)
     if structure.has_shares:
-        keys = list(map(population.key, structure.groupings))
+        keys = list(map(population.units.key, structure.groupings))
         row = population.units.key([ROW])
         moments = moments_of(population)
         parts = moments.by_level(moments.own) | {row: outcome.variance}

@@ -1,6 +1,6 @@
 """Write what a population's parameters multiply in terms of what a model's do."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from simstudy.engines.mixed.model.sample import Sample
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.truth.recoding import Projection, Side, complete_rows
-from simstudy.models.formula.columns import Column, meaning
+from simstudy.models.formula.columns import Column, column_name, meaning
 
 DRAWS, DRAWS_IF_LARGE, LARGE = 12, 3, 20_000  # data sets, which tell what depends on the sample
 BY_SAMPLE = "the coding differs from sample to sample"
@@ -125,3 +125,22 @@ def solve(
     return Solved(
         np.where(reasons == "", rounded, np.nan), reasons.tolist(), exact, moved, tuple(lacking)
     )
+
+
+def recoded(
+    structure: Structure,
+    population: MixedPopulation,
+    own: Sequence[Column],
+    given: Sequence[Column],
+    values: Floats,
+    names: Sequence[str] = (),
+) -> Solved:
+    """Write `values` times a population's columns in a model's `own`. Reasons use their `names`."""
+
+    def columns(mine: Side, other: Side) -> list[Floats]:
+        return [mine.columns(own), other.columns(given)]
+
+    named = zip(names or map(column_name, given), given, strict=False)
+    wanted = [piece_of("", None, column) for column in own]
+    offered = [piece_of(name, None, column) for name, column in named]
+    return solve(wanted, offered, values, projections(structure, population, columns))

@@ -18,17 +18,12 @@ from simstudy.engines.mixed.truth.solving import (
     Solved,
     piece_of,
     projections,
+    recoded,
     solve,
 )
 from simstudy.engines.mixed.truth.variances import true_variances
 
 moments_of = lru_cache(maxsize=8)(Moments)
-
-
-def _mean_pieces(structure: Structure) -> list[Piece]:
-    return [
-        piece_of(n, None, c) for n, c in zip(structure.fixed_names, structure.fixed, strict=True)
-    ]
 
 
 def _outcome(structure: Structure, population: MixedPopulation) -> tuple[float, Floats] | None:
@@ -47,7 +42,8 @@ def _outcome(structure: Structure, population: MixedPopulation) -> tuple[float, 
         basis = np.c_[design.values(outcome)[side.rows], mean_columns(side)[0]]
         return [basis, design.values(theirs)[side.rows, None]]
 
-    own = [Piece(outcome.name, None, 0, frozenset()), *_mean_pieces(population.structure)]
+    own = [Piece(outcome.name, None, 0, frozenset())]
+    own += [piece_of("", None, column) for column in population.structure.fixed]
     given = [Piece(theirs.name, None, 1, frozenset())]
     solved = solve(own, given, np.ones(1), projections(structure, population, columns))
     slopes = solved.values[1:][[bool(column) for column in population.structure.fixed]]
@@ -56,12 +52,11 @@ def _outcome(structure: Structure, population: MixedPopulation) -> tuple[float, 
 
 
 def _fixed(structure: Structure, population: MixedPopulation, shift: Floats) -> Solved:
-    own, given = _mean_pieces(structure), _mean_pieces(population.structure)
 
     def solved_with(unknown: float) -> Solved:
         values = population.fixed - np.nan_to_num(shift, nan=unknown)
         values[np.abs(values) < 1e-10 * np.abs(population.fixed)] = 0
-        return solve(own, given, values, projections(structure, population, mean_columns))
+        return recoded(structure, population, structure.fixed, population.structure.fixed, values)
 
     solved = solved_with(np.pi)
     if np.isnan(shift).any():  # keep what does not depend on the sample's intercept
@@ -109,7 +104,7 @@ def truth_of(structure: Structure, population: MixedPopulation, explains: bool) 
     fixed, random = _fixed(structure, population, shift), true_variances(structure, population)
     null_true = False if False in (fixed.exact, random.exact) else fixed.exact and random.exact
 
-    moments, keys = moments_of(population), list(map(population.key, structure.groupings))
+    moments, keys = moments_of(population), list(map(population.units.key, structure.groupings))
     row, constant = population.units.key([ROW]), [not c for c in population.structure.fixed]
     levels = set(population.units.names)
     by_units = all(key <= levels or key in population.keys for key in keys) and not random.moved

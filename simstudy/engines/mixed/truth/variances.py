@@ -6,12 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from simstudy.core import Floats
 from simstudy.engines.mixed.model.structure import Structure
 from simstudy.engines.mixed.population.source import MixedPopulation
 from simstudy.engines.mixed.truth.covariances import Shape, covariance_columns, is_semidefinite
-from simstudy.engines.mixed.truth.recoding import Side
-from simstudy.engines.mixed.truth.solving import Piece, Solved, piece_of, projections, solve
+from simstudy.engines.mixed.truth.solving import (
+    Piece,
+    Solved,
+    piece_of,
+    projections,
+    recoded,
+    solve,
+)
 from simstudy.models.formula.parser import RESIDUAL
 
 SERIAL = "serial"  # the level of an autocovariance
@@ -20,7 +25,7 @@ OTHERWISE = "the population's residuals have another structure"
 
 def _subject(structure: Structure, population: MixedPopulation) -> Hashable:
     correlation = structure.formula.correlation
-    return population.key(correlation.subject) if correlation else None
+    return population.units.key(correlation.subject) if correlation else None
 
 
 def _pieces(structure: Structure, population: MixedPopulation, shape: Shape) -> list[Piece]:
@@ -28,7 +33,7 @@ def _pieces(structure: Structure, population: MixedPopulation, shape: Shape) -> 
     slots = structure.slots
     residual = structure.residual
     subject = _subject(structure, population)
-    keys = list(map(population.key, structure.groupings))
+    keys = list(map(population.units.key, structure.groupings))
     pieces = [
         piece_of(structure.pair_name(i, j), keys[structure.owners[i]], slots[i], slots[j])
         for i, j in structure.pairs
@@ -63,16 +68,9 @@ def _dispersion(structure: Structure, population: MixedPopulation) -> Solved:
     if not residual.dispersion:
         return Solved(np.empty(0), [], False)
     given = _log_variance(population)
-    own = [piece_of(n, None, c) for n, c in zip(residual.names, residual.dispersion, strict=False)]
+    values = np.array(given.coefficients)
     names = population.structure.residual.names
-    theirs = [piece_of(n, None, c) for n, c in zip(names, given.columns, strict=False)]
-
-    def columns(mine: Side, other: Side) -> list[Floats]:
-        return [mine.columns(residual.dispersion), other.columns(given.columns)]
-
-    return solve(
-        own, theirs, np.array(given.coefficients), projections(structure, population, columns)
-    )
+    return recoded(structure, population, residual.dispersion, given.columns, values, names)
 
 
 def linear_variances(

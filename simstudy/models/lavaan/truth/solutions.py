@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.models.lavaan.syntax.parameters import Parameter
-from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.batched import all_have_roots, diagonal
 
 SOLVED = 1e-14  # the length of the gaps that rounding leaves
 FLAT = 1e-11  # the squared change of the moments, per unit step, along a direction that they miss
@@ -53,14 +53,6 @@ def polished(measure: Measure, points: Floats, *owners: Ints) -> tuple[Floats, M
     return points, at
 
 
-def _is_singular(matrix: Floats) -> bool:
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return True
-    return False
-
-
 def _flat(information: Floats) -> Floats:
     """Return the projections (P, q, q) on the directions in which the moments do not change."""
     curvatures, directions = np.linalg.eigh(information)
@@ -90,7 +82,7 @@ def equivalents_each(
         found.append((points[at.length < REACHED], owners[at.length < REACHED]))
         return points, at
 
-    if len(sets := every[list(map(_is_singular, information - FLAT * np.eye(q)))]):
+    if len(sets := every[[not all_have_roots(own) for own in information - FLAT * np.eye(q)]]):
         flat, own = _flat(information[sets]), solutions[sets, None]
         steps = _normal(TRIALS, q) @ flat
         found.append((np.concatenate(own + NUDGE * steps), np.repeat(sets, TRIALS)))

@@ -106,8 +106,8 @@ def lay_out(
 
 
 @helper
-def digests_of(layout: Layout, z: Floats, dispersion: Floats, by_visit: bool) -> Ints:
-    """Return for each block a number that stands for all that its V depends on."""
+def kinds_of(layout: Layout, z: Floats, dispersion: Floats, by_visit: bool) -> tuple[Ints, int]:
+    """Number the blocks as they are met, by a digest of all that their V depends on; count them."""
     z_bits = z.view(np.int64)
     dispersion_bits = dispersion.view(np.int64)
     digests = np.empty(len(layout.effects), np.int64)
@@ -123,7 +123,8 @@ def digests_of(layout: Layout, z: Floats, dispersion: Floats, by_visit: bool) ->
                 own = mixed_in(own, dispersion_bits[d, layout.rows[t]])
             digest = mixed_in(digest, own)
         digests[b] = digest
-    return digests
+    kinds = np.zeros(len(digests), np.int64)
+    return kinds, subdivide(kinds, digests)
 
 
 @helper_in_place
@@ -133,14 +134,6 @@ def is_too_dense(layout: Layout) -> bool:
         if max(rows, layout.effects[b]) * layout.effects[b] > MAX_DENSE:
             return True
     return False
-
-
-@helper
-def kinds_of(layout: Layout, z: Floats, dispersion: Floats, by_visit: bool) -> tuple[Ints, int]:
-    """Number the blocks, as they are met, so that those with one V have one number; count these."""
-    digests = digests_of(layout, z, dispersion, by_visit)
-    kinds = np.zeros(len(digests), np.int64)
-    return kinds, subdivide(kinds, digests)
 
 
 @helper_in_place

@@ -124,17 +124,6 @@ def factorise(
 
 
 @helper
-def side_by_side(left: Floats, right: Floats) -> Floats:
-    q = left.shape[1]
-    out = np.empty((len(left), 2 * q))
-    for i in range(len(out)):
-        for u in range(q):
-            out[i, u] = left[i, u]
-            out[i, q + u] = right[i, u]
-    return out
-
-
-@helper
 def gradient_vectors(own: Whitened, u: Floats, sums: Sums, reml: bool, df: float) -> Floats:
     """Return v, where the deviance changes by tr[(J I - v v') dV] in a pattern's J blocks."""
     q = own.y.shape[1]
@@ -176,7 +165,7 @@ def keep_units(pattern: Pattern, z: Floats, zv: Floats, u: Floats, point: Point,
 def add_pattern(
     pattern: Pattern, own: Whitened, zv: Floats, u: Floats, pairs: Ints, visits: Visits, sums: Sums
 ) -> None:
-    effects = side_by_side(own.y, zv)
+    effects = np.hstack((own.y, zv))
     if len(visits.entries):
         reach = unstructured.add_pattern(pattern, own.band, effects, u, visits, sums)
     else:

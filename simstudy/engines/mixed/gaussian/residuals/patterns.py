@@ -33,7 +33,7 @@ from simstudy.engines.mixed.gaussian.residuals.layout import (
 from simstudy.engines.mixed.model.occasions import Occasions
 from simstudy.engines.mixed.model.sample import Matrices
 from simstudy.engines.mixed.model.structure import Plan
-from simstudy.numerics.compiled import helper, helper_in_place, kernel
+from simstudy.numerics.compiled import helper, kernel
 from simstudy.numerics.linalg.vectors import rescale
 
 MOST_BLOCKS = 128  # in one pattern, so that its arrays stay in the processor's cache
@@ -94,15 +94,6 @@ def pattern_of(
     return own
 
 
-@helper_in_place
-def extent(values: Floats) -> float:
-    low = high = values[0]
-    for value in values:
-        low = min(low, value)
-        high = max(high, value)
-    return float(high - low)
-
-
 @helper
 def by_site(layout: Layout, kinds: Ints, count: int) -> Ints:
     """Return the kinds in an order in which those of one site are neighbours."""
@@ -146,7 +137,7 @@ def reduce_to_patterns(
             continue
         rescale(roots[r, 0], h[0, 0])
         for d in range(1, len(h)):
-            width = extent(h[d])
+            width = np.ptp(h[d])
             rescale(h[d], 1 / width)
             rescale(roots[r, d], width)
         mark_nesting(units, counts, facts.inside[r])

@@ -95,14 +95,6 @@ def columns_by_visit(pattern: Pattern, band: Floats, start: int) -> Floats:
     return columns
 
 
-@helper_in_place
-def count_subjects(pattern: Pattern) -> int:
-    count = 0
-    for lag in pattern.lag:
-        count += lag == 0
-    return count
-
-
 @helper
 def sandwich_weights(entries: Ints, visits: int, sums: Sums) -> Floats:
     count = len(entries) if len(sums.weights) else 0
@@ -123,7 +115,7 @@ def blank_visits(patterns: Any, first: int, last: int, entries: Ints, sums: Sums
     visits = entries[-1, 0] + 1 if len(entries) else 0
     kinds = subjects = 0
     for k in range(first, last if visits else first):
-        count = count_subjects(patterns[k])
+        count = len(patterns[k].lag) - int(np.count_nonzero(patterns[k].lag))
         kinds += count
         subjects += count * patterns[k].unit.shape[1]
     triangle = visits * (visits + 1) // 2
@@ -195,7 +187,7 @@ def add_pattern(
     pattern: Pattern, band: Floats, effects: Floats, u: Floats, visits: Visits, sums: Sums
 ) -> Reach:
     """Gather the coordinates' sums, but for what `add_effects` takes from the result."""
-    shape = count_subjects(pattern), band.shape[1]
+    shape = len(band) - np.count_nonzero(pattern.lag), band.shape[1]
     effects_by_visit = np.empty((*shape, effects.shape[1]))
     scores = np.empty((*shape, u.shape[1]))
     start = 0

@@ -61,12 +61,6 @@ def inner(a: Lanes, b: Lanes) -> float:
 
 
 @helper_in_place
-def add_multiple(out: Lanes, factor: float, a: Lanes) -> None:
-    for t in range(len(out)):
-        out[t] += factor * a[t]
-
-
-@helper_in_place
 def _are_alike(columns: Floats, units: Ints, row: int, other: int) -> bool:
     alike = True
     for c in range(len(columns)):
@@ -105,10 +99,7 @@ def lay_out(firsts: Ints, units: Ints, count: int) -> Layout:
     sizes = np.zeros(count, np.int64)
     for row in range(len(firsts)):
         sizes[np.uint64(units[row])] += firsts[row] == row
-    longest = 0
-    for size in sizes:
-        longest = max(longest, int(size))
-    order = sort_by(sizes, longest + 1)[0]
+    order = sort_by(sizes, sizes.max() + 1)[0]
     bundles = (count + WIDTH - 1) // WIDTH
     starts = np.zeros(bundles + 1, np.int64)
     members = np.full(bundles * WIDTH, -1)

@@ -8,7 +8,7 @@ Derivation: docs/methods/generalised.md, "The likelihood" and "The gradient".
 import math
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.generalised.likelihood.bundles import add_multiple, inner, summed
+from simstudy.engines.mixed.generalised.likelihood.bundles import inner, summed
 from simstudy.engines.mixed.generalised.likelihood.curvature import apply_inverse, factorise, solve
 from simstudy.engines.mixed.generalised.likelihood.densities import derive, has_own_parameter
 from simstudy.engines.mixed.generalised.likelihood.workspace import (
@@ -18,7 +18,7 @@ from simstudy.engines.mixed.generalised.likelihood.workspace import (
     take_back_excess,
 )
 from simstudy.numerics.compiled import helper_in_place
-from simstudy.numerics.linalg.vectors import dot
+from simstudy.numerics.linalg.vectors import add, dot
 from simstudy.numerics.simd.lanes import clear, magnitude, splat
 from simstudy.numerics.simd.special import maximum
 
@@ -30,7 +30,7 @@ def load(data: Data, factor: Floats, work: Work) -> None:
     for i in range(len(factor)):
         for j in range(len(factor)):
             if factor[i, j] != 0:
-                add_multiple(work.curvature.loadings[j], factor[i, j], data.random[i])
+                add(work.curvature.loadings[j], factor[i, j], data.random[i])
     factorise(work.curvature, data.others, work.rows.density.weight)
 
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from simstudy.core import Ints
-from simstudy.engines.mixed.generalised.likelihood.bundles import Others, add_multiple
+from simstudy.engines.mixed.generalised.likelihood.bundles import Others
 from simstudy.engines.mixed.generalised.likelihood.curvature import (
     Curvature,
     Effects,
@@ -14,6 +14,7 @@ from simstudy.engines.mixed.generalised.likelihood.curvature import (
 from simstudy.engines.mixed.generalised.likelihood.densities import Density, Outcomes, blank_density
 from simstudy.engines.mixed.generalised.likelihood.own_parameters import Tally
 from simstudy.numerics.compiled import helper, helper_in_place
+from simstudy.numerics.linalg.vectors import add
 from simstudy.numerics.simd.lanes import Lanes, unfilled
 from simstudy.numerics.simd.special import largest
 
@@ -97,5 +98,5 @@ def take_back_excess(eta: Lanes, step: Lanes, longest: Lanes) -> float:
     """Damp a step that eta has just taken in full; return its largest change."""
     length = float(largest(longest))
     if length > 1:
-        add_multiple(eta, damping(length) - 1, step)
+        add(eta, damping(length) - 1, step)
     return length

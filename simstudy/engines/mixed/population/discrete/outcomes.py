@@ -7,13 +7,14 @@ import numpy as np
 from simstudy.core import Floats, InputError, Ints, Streams
 from simstudy.engines.mixed.model.links import LINKS, SHAPE, Link
 from simstudy.engines.mixed.model.structure import Structure
-from simstudy.engines.mixed.population.design_table import DesignTable, Level
+from simstudy.engines.mixed.population.design_table import DesignTable
 from simstudy.engines.mixed.population.discrete.columns import trials_column
 from simstudy.engines.mixed.population.residuals import NORMAL, Residuals
 from simstudy.engines.mixed.population.values import Values
 from simstudy.engines.mixed.settings import PopulationSettings
 from simstudy.models.formula.design import Design
 from simstudy.models.formula.parser import RESIDUAL
+from simstudy.sampling import ziggurat
 from simstudy.sampling.counts import poisson_counts
 
 LARGEST_MEAN = 1e11
@@ -47,8 +48,7 @@ class Law(NamedTuple):
             sets = zip(streams, *parts, strict=True)
             drawn = [stream.binomial(n.astype(np.int64), chances) for stream, n, chances in sets]
             return np.concatenate(drawn).astype(float)
-        sizes = np.diff(offsets)
-        uniform = Level(sizes, sizes, slice(None)).uniform(streams)
+        uniform = ziggurat.uniform(streams, np.diff(offsets))
         if self.family == "binomial":
             return (uniform < self.link.inverse(eta)).astype(float)
         return np.searchsorted(self.own, eta + self.link.apply(uniform)).astype(float)
