@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.core import BatchFit, Estimates, Floats
 from simstudy.engines.sem.fitting.fitted import Fitted
 from simstudy.engines.sem.inference.assessment import Assessment
-from simstudy.engines.sem.inference.by_group import with_errors_by_group
+from simstudy.engines.sem.inference.by_group import Linearised
 from simstudy.engines.sem.inference.covariates import SampledCovariates
 from simstudy.engines.sem.inference.hypotheses import Hypothesis
 from simstudy.engines.sem.inference.reliability import Shares
@@ -146,14 +146,16 @@ class Outputs:
     def std_with_errors(
         self, fit: Fitted, places: list[int], covariance: Covariances | None = None
     ) -> tuple[Floats, Floats]:
-        around = fit.theta, fit.covariance if covariance is None else covariance, fit.found.unit
+        covariance = fit.covariance if covariance is None else covariance
         structure, rows = self.structure, self.structure.table.rows
 
         def chosen(theta: Floats) -> Floats:
             return self.std(theta)[:, places]
 
         if len(structure.labels) < MANY_GROUPS or max(places, default=0) >= len(rows):
-            return delta_method(chosen, *around, list(range(structure.free)), by_row=True)
+            every = list(range(structure.free))
+            return delta_method(chosen, fit.theta, covariance, fit.found.unit, every, by_row=True)
         number = {label: g for g, label in enumerate(structure.labels)}
         groups = [number[rows[i].group] for i in places]  # which a definition does not have
-        return with_errors_by_group(structure, chosen, groups, *around)
+        linearised = Linearised(structure, chosen, groups, fit.theta, fit.found.unit)
+        return linearised.values, linearised.errors(covariance)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -169,32 +169,43 @@ class Shares:
         """Return the factors' shares, for each group's harmonic mean sizes."""
         return self.of_implied(self.structure.implied(theta), sizes)
 
+    @np.errstate(all="ignore")
     def of_implied(self, implied: Sequence[Levels], sizes: Sequence[Floats]) -> Floats:
         count = len(implied[0][0].mean)
+
+        @cache
+        def of_sum(g: int, *items: int) -> Floats:
+            """Return the variance of the items' sum at each of three levels."""
+            variances = np.zeros((3, count))
+            for k, level in enumerate(implied[g]):
+                variances[k] = sum(level.covariance[:, a, b] for a in items for b in items)
+            return variances
+
         out = np.empty((count, len(self._shares)))
         for i, share in enumerate(self._shares.values()):
             kind, g, items, factors = share
             if kind in OF_A_LEVEL:
                 out[:, i] = _of_a_level(share, implied[g])
                 continue
-            variance, true, observed = np.zeros((3, 3, count))
-            for k, ((total, covariance, _), f) in enumerate(zip(implied[g], factors, strict=True)):
-                observed[k] = sum(covariance[:, a, b] for a in items for b in items)
+            variance = np.zeros((3, count))
+            for k, (level, f) in enumerate(zip(implied[g], factors, strict=True)):
+                variance[k] = 0.0 if f is None else level.covariance[:, f, f]
+            if kind in ICCS.values():
+                out[:, i] = variance[LEVEL_OF[kind] - 1] / variance.sum(axis=0)
+                continue
+            observed, true = of_sum(g, *items), np.zeros((3, count))
+            for k, (level, f) in enumerate(zip(implied[g], factors, strict=True)):
                 if f is not None:
-                    variance[k] = covariance[:, f, f]
-                    true[k] = sum(total[:, a, f] for a in items) ** 2 * variance[k]
+                    true[k] = sum(level.total[:, a, f] for a in items) ** 2 * variance[k]
             # Rows in a cluster, and with three levels clusters in a site, and rows in a site.
             n, *of_sites = np.atleast_2d(sizes[g])
-            with np.errstate(all="ignore"):
-                error = sum(observed[1 - k] / size for k, size in enumerate(of_sites))
-                out[:, i] = {
-                    "icc": variance[1] / variance.sum(axis=0),
-                    "site_icc": variance[2] / variance.sum(axis=0),
-                    "omega_within": true[0] / observed[0],
-                    "omega_between": true[1] / (observed[1] + observed[0] / n),
-                    "omega_site": true[2] / (observed[2] + error),
-                    "omega_overall": true.sum(axis=0) / observed.sum(axis=0),
-                }[kind]
+            error = sum(observed[1 - k] / size for k, size in enumerate(of_sites))
+            out[:, i] = {
+                "omega_within": true[0] / observed[0],
+                "omega_between": true[1] / (observed[1] + observed[0] / n),
+                "omega_site": true[2] / (observed[2] + error),
+                "omega_overall": true.sum(axis=0) / observed.sum(axis=0),
+            }[kind]
         return out
 
     def estimates(
@@ -205,7 +216,11 @@ class Shares:
         What is held on a bound has no error, and the interval that it would have without it.
         """
         names, shares = tuple(self._shares), list(self._shares.values())
-        function = partial(self.of_model, sizes=assessed.sizes)
+
+        def function(theta: Floats) -> Floats:
+            times = len(theta) // len(fit)
+            return self.of_model(theta, [np.tile(own, times) for own in assessed.sizes])
+
         errors = Errors(fit, function, [own.group for own in shares], covariates)
         given = errors.unbounded(fit.on_bound[:, None] & ~(errors.se > 0))
         upper = {i: own for i, own in enumerate(shares) if own.kind in LEVEL_OF}

@@ -8,9 +8,8 @@ from scipy import special
 
 from simstudy.core import Bools, Estimates, Floats
 from simstudy.engines.sem.fitting.fitted import Fitted
-from simstudy.engines.sem.inference.by_group import with_errors_by_group
+from simstudy.engines.sem.inference.by_group import Linearised
 from simstudy.engines.sem.inference.covariates import SampledCovariates
-from simstudy.numerics.linalg.blocks import Covariances
 from simstudy.numerics.statistics import Z_95
 
 
@@ -26,19 +25,16 @@ class Errors:
     ) -> None:
         self.fit = fit
         self.function = function
-        self.groups = groups
         self.covariates = covariates
-        self.est, self.se = self._by(fit.covariance)
-
-    def _by(self, covariance: Covariances) -> tuple[Floats, Floats]:
-        around = self.fit.theta, covariance, self.fit.found.unit
-        return with_errors_by_group(self.fit.structure, self.function, self.groups, *around)
+        linearised = Linearised(fit.structure, function, groups, fit.theta, fit.found.unit)
+        self._by = linearised.errors
+        self.est, self.se = linearised.values, self._by(fit.covariance)
 
     def unbounded(self, held: Bools) -> Floats:
         """Give what is `held` on a bound the error that it would have without it."""
         if not held.any():
             return self.se
-        return np.where(held, self._by(self.fit.unbounded_covariance())[1], self.se)
+        return np.where(held, self._by(self.fit.unbounded_covariance()), self.se)
 
     def widened(self, errors: Floats) -> Floats:
         return self.covariates.widened(self.function, errors) if self.covariates else errors
@@ -48,7 +44,7 @@ class Errors:
         """Under MLR, the errors that normal data would give."""
         if self.fit.settings.estimator != "MLR":
             return None
-        return self.widened(self._by(self.fit.inverse_information())[1])
+        return self.widened(self._by(self.fit.inverse_information()))
 
 
 def units_of(fit: Fitted, group: int, level: int) -> tuple[Floats, Floats]:
