@@ -77,9 +77,9 @@ def _figure(chart: Chart, study: Study, caption: str) -> Iterator[Block]:
 def _ranges(
     rows: pd.DataFrame, study: Study, measure: str, keys: list[str], more: dict[str, pd.Series]
 ) -> Block:
-    """Return the lowest, median and highest of the cells' values, and counts of marked cells."""
+    """Return the lowest, mean and highest of the cells' values, and counts of marked cells."""
     groups = [rows[key] for key in keys]
-    values = rows[measure].groupby(groups, sort=False).agg(["size", "min", "median", "max"])
+    values = rows[measure].groupby(groups, sort=False).agg(["size", "min", "mean", "max"])
     error = rows[mcse_column(measure)].groupby(groups, sort=False)
     values["largest Monte Carlo SE"] = error.max()
     columns = [Column("cells", [f"{n:,}" for n in values.pop("size")])]
@@ -92,7 +92,7 @@ def _ranges(
             columns.append(Column(title, [f"{int(n):,}" for n in totals]))
     levels = values.index.to_frame(index=False)
     labels = [labelled_column(levels[key], Style(labels=study.labels)) for key in keys]
-    return Block("table", Sheet(labels, columns, "The lowest, median and highest over the cells."))
+    return Block("table", Sheet(labels, columns, "The lowest, mean and highest over the cells."))
 
 
 def _convergence(selection: Selection) -> Iterator[Block]:

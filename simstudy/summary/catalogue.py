@@ -14,7 +14,7 @@ def measure_table(
     if measure == "rate":
         return rates.rejection_rates(selection, alpha, by, "liberal")
     if measure not in rates.SHARES:
-        return estimates.performance(selection, alpha, by)
+        return estimates.performance(selection, alpha, by, measure)
     if selection.statuses != included(None) or selection.compared:
         raise InputError(f"'{measure}' counts every fit. Remove include and common.")
     return rates.convergence(selection, by)

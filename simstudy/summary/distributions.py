@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from simstudy.core.errors import check_among
 from simstudy.summary import pooling
 from simstudy.summary.measures import Arrays, Measure, Ordered, mean, median, share, variance
 from simstudy.summary.panels import Panel, panels
+from simstudy.summary.pooling import Rules
 from simstudy.summary.rates import failures, rejections_by_cell
 from simstudy.summary.selection import Names, Selection
 
@@ -57,19 +58,29 @@ def with_reference(panel: Panel) -> Panel:
     return Panel(panel.units.assign(df=df, reference=pd.array(names, "str")), arrays)
 
 
+def _quantiles(x: Floats) -> dict[str, Measure]:
+    ordered = Ordered(x)
+    return {name: ordered.quantile(p) for name, p in QUANTILES.items()}
+
+
 def _shape(a: Arrays) -> dict[str, Measure]:
     x = a["statistic"]
-    ordered = Ordered(x)
-    quantiles = {name: ordered.quantile(p) for name, p in QUANTILES.items()}
-    return {"statistic_mean": mean(x), "statistic_variance": variance(x), **quantiles}
+    return {"statistic_mean": mean(x), "statistic_variance": variance(x), **_quantiles(x)}
+
+
+def _kept(name: str, by: Names) -> Callable[[Arrays], Arrays] | None:
+    return None if by is None else lambda a: {name: a[name]}
 
 
 def test_statistics(selection: Selection, by: Names = None) -> pd.DataFrame:
-    rows = pooling.by_unit(map(with_reference, panels(selection, "tests", TEST_COLUMNS)), _shape)
+    found = map(with_reference, panels(selection, "tests", TEST_COLUMNS))
+    rows = pooling.by_unit(found, _shape, _kept("statistic", by))
     rows = pooling.with_failed_cells(rows, failures(selection), "test", selection.names("tests"))
     apart = ["test", "reference", "df", "null_true"]
     rows = rows.assign(n=rows["statistic_mean_n"]).fillna({"reference": "", "nonregular": False})
-    table = pooling.summarised(selection, rows, by, apart)
+    table = pooling.summarised(
+        selection, rows, by, apart, Rules(quantiles={"statistic": _quantiles})
+    )
     expected = pd.DataFrame(np.nan, table.index, ["mean", "variance", *QUANTILES])
     for name, own in table[table["reference"] != ""].groupby("reference"):
         df = own["df"].to_numpy()
@@ -114,7 +125,7 @@ def fit_indices(
     selection: Selection, cutoffs: Mapping[str, float | str], by: Names = None
 ) -> pd.DataFrame:
     judged = (_judged(panel, cutoffs) for panel in panels(selection, "indices", ["value"]))
-    rows = pooling.by_unit(judged, _index_measures)
+    rows = pooling.by_unit(judged, _index_measures, _kept("value", by))
     check_among("cutoffs", "index", cutoffs, rows["index"].unique())
     rows = pooling.with_failed_cells(rows, failures(selection), "index", selection.names("indices"))
 
@@ -122,5 +133,6 @@ def fit_indices(
     nulls = rejections_by_cell(selection.named(), 0.05).groupby(["cell", "model"])
     correct = nulls["null_true"].first().where(nulls["null_true"].nunique(dropna=False) == 1)
     rows = rows.merge(correct.reset_index(), how="left").assign(n=rows["index_mean_n"])
-    table = pooling.summarised(selection, rows, by, ["index", "null_true"], ["good_fit"])
+    rules = Rules(["good_fit"], quantiles={"value": lambda x: {"index_median": median(x)}})
+    table = pooling.summarised(selection, rows, by, ["index", "null_true"], rules)
     return pooling.placed_last(table, "null_true")

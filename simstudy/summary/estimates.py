@@ -1,14 +1,27 @@
 """How well parameters are estimated (Morris, White and Crowther 2019, table 6)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from simstudy.core import Bools, Floats
 from simstudy.summary import pooling
-from simstudy.summary.measures import Arrays, Measure, Ordered, Z, mean, median, root, sd, share
+from simstudy.summary.measures import (
+    NORMAL_IQR,
+    PARTS,
+    Arrays,
+    Measure,
+    Ordered,
+    Z,
+    mean,
+    median,
+    root,
+    sd,
+    share,
+)
 from simstudy.summary.panels import Panel, panels
 from simstudy.summary.rates import failures
 from simstudy.summary.selection import Names, Selection, check_alpha
@@ -16,6 +29,17 @@ from simstudy.summary.selection import Names, Selection, check_alpha
 COLUMNS = ("est", "se", "lower", "upper", "pvalue", "true")
 SHARES = ("coverage", "bias_eliminated_coverage", "power")
 ROOTS = ("empirical_se", "model_se", "rmse")
+MEDIANS: Mapping[str, Callable[[Floats], Mapping[str, Measure]]] = {
+    "error": lambda x: {"median_bias": median(x), "median_absolute_error": median(np.abs(x))},
+    "se": lambda x: {"median_se": median(x)},
+    "width": lambda x: {"median_width": median(x)},
+}
+# An average of these would keep the bias of a small cell, so pooling needs more than their values.
+BIASED: tuple[str, ...] = ("median_bias", "median_absolute_error", "median_se", "median_width")
+BIASED += (
+    "robust_se",
+    "bias_eliminated_coverage",
+)
 ZERO = 1e-12  # a true value below this is zero but for rounding
 INTERVAL_ALPHA = 0.05  # stored intervals are 95% ones
 
@@ -84,16 +108,25 @@ def estimate_panels(selection: Selection) -> Iterator[Panel]:
         del panel  # before the next is read
 
 
+def _relative_error(model: Measure, empirical: Measure) -> Measure:
+    ratio = finite(model.value / empirical.value)
+    mcse = ratio * np.hypot(model.mcse / model.value, empirical.mcse / empirical.value)
+    return Measure(ratio - 1, mcse, model.n)
+
+
+def _samples(a: Arrays) -> Arrays:
+    error = finite(a["est"]) - a["true"]
+    return {"error": error, "se": finite(a["se"]), "width": a["upper"] - a["lower"]}
+
+
 def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
-    true, se, width = a["true"], finite(a["se"]), a["upper"] - a["lower"]
-    error, origin = finite(a["est"]) - true, np.nan_to_num(true)
+    error, se, width = _samples(a).values()
+    true, origin = a["true"], np.nan_to_num(a["true"])
     centred = finite(a["est"]) - origin  # the error, or without a true value the estimate
     mse = mean(error**2)
     empirical = sd(centred)
     model = root(mean(se**2))
     ordered = Ordered(centred)
-    ratio = finite(model.value / empirical.value)
-    ratio_mcse = ratio * np.hypot(model.mcse / model.value, empirical.mcse / empirical.value)
     average, known = mean(centred), ~np.isnan(true).all(axis=1)
 
     def against_truth(measure: Measure) -> Measure:
@@ -106,7 +139,7 @@ def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
         "relative_bias": mean(error / np.where(np.abs(true) < ZERO, np.nan, true)),
         "empirical_se": empirical,
         "model_se": model,
-        "relative_se_error": Measure(ratio - 1, ratio_mcse, model.n),
+        "relative_se_error": _relative_error(model, empirical),
         "mse": mse,
         "rmse": root(mse),
         "coverage": share(covers(a, true)),
@@ -126,9 +159,30 @@ def measure_list() -> list[str]:
     return list(performance_measures(dict.fromkeys(COLUMNS, np.empty((0, 1))), 0.05))
 
 
-def performance_by_cell(selection: Selection, alpha: float = 0.05) -> pd.DataFrame:
+def _for_pooling(a: Arrays, alpha: float) -> dict[str, Measure]:
+    """Take out what a cell's own size does to two measures, for normal estimates.
+
+    An estimate is nearer to a mean that includes it, and the quartiles of few values are too close.
+    """
+    found = performance_measures(a, alpha)
+    est, spread = finite(a["est"]), found["robust_se"]
+    n = spread.n[:, None]
+    centre = est + (found["mean_estimate"].value[:, None] - est) * np.sqrt(n / (n - 1))
+    upper = (0.75 * (spread.n - 1) + 0.625) / (spread.n + 0.25)  # Blom's share below that quartile
+    factor = NORMAL_IQR / (2 * special.ndtri(upper))
+    return found | {
+        "bias_eliminated_coverage": share(covers(a, centre)),
+        "robust_se": Measure(spread.value * factor, spread.mcse * factor, spread.n),
+    }
+
+
+def performance_by_cell(
+    selection: Selection, alpha: float = 0.05, for_pooling: bool = False
+) -> pd.DataFrame:
+    """With `for_pooling`, the rows have what pooling needs for the BIASED measures."""
     check_alpha(alpha)
-    rows = pooling.by_unit(estimate_panels(selection), partial(performance_measures, alpha=alpha))
+    measurer = partial(_for_pooling if for_pooling else performance_measures, alpha=alpha)
+    rows = pooling.by_unit(estimate_panels(selection), measurer, _samples if for_pooling else None)
     rows = pooling.with_failed_cells(
         rows, failures(selection), "parameter", selection.names("estimates")
     )
@@ -136,9 +190,23 @@ def performance_by_cell(selection: Selection, alpha: float = 0.05) -> pd.DataFra
 
 
 def pooled_performance(selection: Selection, rows: pd.DataFrame, by: Names) -> pd.DataFrame:
-    table = pooling.summarised(selection, rows, by, ["parameter", "null_true"], SHARES, ROOTS)
+    """Pool the rows. Unless they were made for that, the BIASED measures are left out."""
+    whole = f"{pooling.VALUES}error" in rows
+    if by is not None and not whole:
+        rows = rows.drop(columns=[name + part for name in BIASED for part in PARTS])
+    rules = pooling.Rules(SHARES, ROOTS, quantiles=MEDIANS if whole else {})
+    table = pooling.summarised(selection, rows, by, ["parameter", "null_true"], rules)
+    if by is not None:
+        model, empirical = (Measure.of(table, name) for name in ("model_se", "empirical_se"))
+        with np.errstate(all="ignore"):
+            value, mcse, _ = _relative_error(model, empirical)
+        table = table.assign(relative_se_error=value, relative_se_error_mcse=mcse)
     return pooling.placed_last(table, "null_true")
 
 
-def performance(selection: Selection, alpha: float = 0.05, by: Names = None) -> pd.DataFrame:
-    return pooled_performance(selection, performance_by_cell(selection, alpha), by)
+def performance(
+    selection: Selection, alpha: float = 0.05, by: Names = None, needed: str | None = None
+) -> pd.DataFrame:
+    """If only one measure is `needed`, others may be left out."""
+    for_pooling = by is not None and needed in (None, *BIASED)
+    return pooled_performance(selection, performance_by_cell(selection, alpha, for_pooling), by)

@@ -13,6 +13,7 @@ from simstudy.core import Floats, Ints
 
 Z = 1.959963984540054  # the normal distribution's 97.5% point
 NORMAL_IQR = 1.3489795003921634
+PARTS = ("", "_mcse", "_n")  # the endings of a measure's columns
 BLOCK = 100_000  # values at a time, so that intermediate arrays stay in the cache
 
 
@@ -20,6 +21,10 @@ class Measure(NamedTuple):
     value: Floats
     mcse: Floats
     n: Ints
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, name: str) -> "Measure":
+        return cls._make(table[name + part].to_numpy() for part in PARTS)
 
 
 Arrays = Mapping[str, Floats]
@@ -108,7 +113,7 @@ def measured(arrays: Arrays, measurer: Measurer) -> pd.DataFrame:
         {
             name + suffix: np.concatenate([block[name][part] for block in blocks])
             for name in blocks[0]
-            for part, suffix in enumerate(("", "_mcse", "_n"))
+            for part, suffix in enumerate(PARTS)
         }
     )
 

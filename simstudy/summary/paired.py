@@ -10,7 +10,7 @@ from simstudy.core import Floats, InputError
 from simstudy.core.errors import check_among
 from simstudy.summary import estimates, pooling
 from simstudy.summary.estimates import covers, finite, rejects
-from simstudy.summary.measures import Arrays, Measure, mean, sd
+from simstudy.summary.measures import Arrays, Measure, mean, sd, variance
 from simstudy.summary.panels import Panel, panels
 from simstudy.summary.selection import NAME_COLUMNS, Names, Selection, check_alpha
 
@@ -55,6 +55,12 @@ def estimate_differences(a: Arrays, alpha: float) -> dict[str, Measure]:
     }
 
 
+def _with_variance(a: Arrays, alpha: float) -> dict[str, Measure]:
+    """Add the denominator of `relative_precision`, which weighs it when cells are pooled."""
+    own = finite(a["est"]) + 0 * finite(_reference(a)["est"])
+    return estimate_differences(a, alpha) | {"_variance": variance(own)}
+
+
 def _rate_differences(a: Arrays, alpha: float) -> dict[str, Measure]:
     return {"rate_difference": mean(rejects(a, alpha) - rejects(_reference(a), alpha))}
 
@@ -83,16 +89,16 @@ def differences(
     )
     rows = pooling.by_unit(
         (_paired(panel, reference, name) for panel in found),
-        partial(_rate_differences if of_tests else estimate_differences, alpha=alpha),
+        partial(_rate_differences if of_tests else _with_variance, alpha=alpha),
     ).merge(selection.done)
     nulls = ["null_true", f"{REFERENCE}null_true"]
     if not of_tests:
         rows[nulls[0]] = estimates.is_null(rows["true"])
         rows[nulls[1]] = estimates.is_null(rows[f"{REFERENCE}true"])
     rows["n"] = rows.filter(regex="difference_n$").max(axis=1).astype(np.int64)
-    table = pooling.summarised(
-        selection, rows.assign(reference=reference), by, ["reference", name, *nulls]
-    )
+    rules = pooling.Rules(ratios={"relative_precision": "_variance"})
+    apart = ["reference", name, *nulls]
+    table = pooling.summarised(selection, rows.assign(reference=reference), by, apart, rules)
     return pooling.placed_last(table, *nulls)
 
 

@@ -1,20 +1,31 @@
 """Turn measures by cell and model into a summary: in the design's order, pooled if asked."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from simstudy.core import Floats
 from simstudy.design.study import Study
 from simstudy.summary.frames import grouping, in_design_order
-from simstudy.summary.measures import Measurer, measure_names, measured
+from simstudy.summary.measures import PARTS, Arrays, Measure, Measurer, measure_names, measured
 from simstudy.summary.panels import Panel
 from simstudy.summary.selection import Names, Selection
 
+VALUES = "_values_of_"  # begins the columns that hold each unit's own values, as arrays
 
-def by_unit(panels: Iterable[Panel], measurer: Measurer) -> pd.DataFrame:
+
+def by_unit(
+    panels: Iterable[Panel], measurer: Measurer, kept: Callable[[Arrays], Arrays] | None = None
+) -> pd.DataFrame:
+    """Measure each unit. It also keeps its row of the `kept` arrays, for pooled quantiles."""
+
     def table(panel: Panel) -> pd.DataFrame:
-        return pd.concat([panel.units, measured(panel.arrays, measurer)], axis=1)
+        rows = pd.concat([panel.units, measured(panel.arrays, measurer)], axis=1)
+        for name, values in (kept(panel.arrays) if kept else {}).items():
+            rows[VALUES + name] = pd.Series(list(values), dtype=object)
+        return rows
 
     return pd.concat(map(table, panels), ignore_index=True)  # which holds one panel at a time
 
@@ -49,36 +60,96 @@ def grouped(
     return rows, group, rows[keys][~group.duplicated()].reset_index(drop=True)
 
 
-def binomial_mcse(rate: pd.Series, n: pd.Series, group: pd.Series, data: pd.Series) -> pd.Series:
-    """Return the error of each group's pooled rate, given the n, group and data of each cell.
+def _inflation(n: pd.Series, group: pd.Series, data: pd.Series) -> pd.Series:
+    """Return how much more a group varies than if its cells, with these n, were independent.
 
     Cells with the same data are taken to agree perfectly, which errs on the safe side.
     """
     shared = np.sqrt(n).groupby([group, data]).sum() ** 2
     total = n.groupby(group).sum()
-    return np.sqrt(rate * (1 - rate) * shared.groupby(level=0).sum()) / total.where(total > 0)
+    return shared.groupby(level=0).sum() / total.where(total > 0)
+
+
+def binomial_mcse(rate: pd.Series, n: pd.Series, group: pd.Series, data: pd.Series) -> pd.Series:
+    """Return the error of each group's pooled rate, given the n, group and data of each cell."""
+    return np.sqrt(rate * (1 - rate) * _inflation(n, group, data) / n.groupby(group).sum())
+
+
+def _end_to_end(each: pd.Series, group: pd.Series) -> Floats:
+    """Return a row for each group with the values of all its cells, and NaN after them."""
+    known = each.notna()
+    each, owners = each[known].tolist(), group[known]
+    lengths = pd.Series(list(map(len, each)), owners.index, np.int64)
+    ends = lengths.groupby(owners).cumsum().tolist()
+    rows = np.full((group.nunique(), max(ends, default=1)), np.nan)
+    for values, owner, end in zip(each, owners.tolist(), ends, strict=True):
+        rows[owner, end - len(values) : end] = values
+    return rows
+
+
+class Rules(NamedTuple):
+    """How the measures are pooled that are no plain means."""
+
+    shares: Collection[str] = ()
+    roots: Collection[str] = ()  # which are averaged on the scale of squares
+    ratios: Mapping[str, str] = {}  # each with the hidden measure that is its denominator
+    # Each takes a kept array, by its name, with the values of all cells as one sample.
+    quantiles: Mapping[str, Callable[[Floats], Mapping[str, Measure]]] = {}
+
+
+MEANS = Rules()
+
+
+def _averaged(
+    rows: pd.DataFrame, group: pd.Series, name: str, rules: Rules
+) -> dict[str, pd.Series]:
+    value, mcse = rows[name], rows[f"{name}_mcse"]
+    n = rows[f"{name}_n"].where(value.notna(), 0)
+    weight = (n * rows[rules.ratios[name]]).fillna(0) if name in rules.ratios else n
+    if name in rules.roots:
+        value, mcse = value**2, 2 * value * mcse
+    total = weight.groupby(group).sum()
+    value = (weight * value).groupby(group).sum() / total.where(total > 0)
+    if name in rules.shares:
+        mcse = binomial_mcse(value.clip(0, 1), n, group, rows["_data"])
+    else:
+        unknown = (mcse.isna() & (n > 0)).groupby(group).any() | (total == 0)
+        shared = (weight * mcse).groupby([group, rows["_data"]]).sum() ** 2
+        mcse = np.sqrt(shared.groupby(level=0).sum()) / total.mask(unknown)
+    if name in rules.roots:
+        value = np.sqrt(value)
+        mcse = mcse / (2 * value).mask(value == 0, 1)
+    return {name: value, f"{name}_mcse": mcse, f"{name}_n": n.groupby(group).sum()}
+
+
+def _quantiles(
+    rows: pd.DataFrame, group: pd.Series, rules: Rules
+) -> Iterator[tuple[str, pd.Series]]:
+    for source, measurer in rules.quantiles.items():
+        together = {source: _end_to_end(rows[VALUES + source], group)}
+        table = measured(together, lambda a: measurer(a[source]))  # noqa: B023
+        for name in measure_names(table):
+            table[f"{name}_mcse"] *= np.sqrt(_inflation(rows[f"{name}_n"], group, rows["_data"]))
+        yield from table.items()
 
 
 def summarised(
-    selection: Selection,
-    rows: pd.DataFrame,
-    by: Names,
-    apart: Sequence[str],
-    shares: Collection[str] = (),
-    roots: Collection[str] = (),
+    selection: Selection, rows: pd.DataFrame, by: Names, apart: Sequence[str], rules: Rules = MEANS
 ) -> pd.DataFrame:
     """Return a row for each level of `by`, each model, and each value of the columns `apart`.
 
-    A pooled measure is the average of the cells', weighted by their counts; for `roots`, on the
-    scale of squares. So differences between cells never pass for sampling variance.
+    A pooled measure is the average of the cells', weighted by their counts, so that differences
+    between cells never pass for sampling variance. The `rules` are for those whose average would
+    keep the bias of a small cell. Columns that begin with an underscore serve them alone.
     """
-    study, measures = selection.study, measure_names(rows)
+    study = selection.study
+    measures = [name for name in measure_names(rows) if not name.startswith("_")]
     keys = [*grouping(study, by), *apart]
     rows, group, table = grouped(study, rows, keys)
-    own = [f"{name}{suffix}" for name in measures for suffix in ("", "_mcse", "_n")]
+    own = [f"{name}{suffix}" for name in measures for suffix in PARTS]
     totals = [name for name in ("replications", "n", "n_failed") if name in rows]
-    rest = list(rows.columns[rows.columns.get_loc("model") :].drop([*own, "_data"]))
-    rest = [name for name in rest if name not in (*keys, *totals)]
+    rest = rows.columns[rows.columns.get_loc("model") :].drop(own)
+    rest = [name for name in rest if name not in (*keys, *totals) and not name.startswith("_")]
     if by is None:
         return rows[[*keys, *totals, *rest, *own]]
 
@@ -88,22 +159,8 @@ def summarised(
         agreed = values.first().where(values.nunique(dropna=False) == 1)
         columns[name] = values.any() if name == "nonregular" else agreed
     for name in measures:
-        value, mcse = rows[name], rows[f"{name}_mcse"]
-        n = rows[f"{name}_n"].where(value.notna(), 0)
-        if name in roots:
-            value, mcse = value**2, 2 * value * mcse
-        total = n.groupby(group).sum()
-        value = (n * value).groupby(group).sum() / total.where(total > 0)
-        if name in shares:
-            mcse = binomial_mcse(value.clip(0, 1), n, group, rows["_data"])
-        else:
-            unknown = (mcse.isna() & (n > 0)).groupby(group).any() | (total == 0)
-            shared = (n * mcse).groupby([group, rows["_data"]]).sum() ** 2
-            mcse = np.sqrt(shared.groupby(level=0).sum()) / total.mask(unknown)
-        if name in roots:
-            value = np.sqrt(value)
-            mcse = mcse / (2 * value).mask(value == 0, 1)
-        columns |= {name: value, f"{name}_mcse": mcse, f"{name}_n": total}
+        columns |= _averaged(rows, group, name, rules)
+    columns.update(_quantiles(rows, group, rules))
     return pd.concat([table, pd.DataFrame(columns).reset_index(drop=True)], axis=1)
 
 

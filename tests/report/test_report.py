@@ -216,7 +216,7 @@ def test_a_diagram_keeps_a_mediator_in_one_piece_and_a_lagged_factor_latent():
     assert '" -0.004 "' in diagram("y ~ x", {"y~x": -0.004}).source
 
 
-def test_the_overview_of_a_large_study_gives_medians_and_ranges(tmp_path):
+def test_the_overview_of_a_large_study_gives_pooled_rates_and_ranges(tmp_path):
     def make(model, part, size):
         return fits(statistic=[9.0] * size + [0.1] * (100 - size), df=1), Truth(null_true=size < 10)
 

@@ -1,18 +1,21 @@
-"""A large study on one screen: power by the design's size, and medians and ranges over cells."""
+"""A large study on one screen: power by the design's size, and rates and ranges over cells."""
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from simstudy.design.study import Study
 from simstudy.summary.frames import level_text
+from simstudy.summary.measures import counts
 from simstudy.summary.printing.layout import KINDS, Column, is_thin, kinds
 from simstudy.summary.printing.style import Style
 from simstudy.summary.printing.text import paragraph, titled
 from simstudy.summary.rates import main_tests
 
 SCREEN, LONGEST = 60, 68  # lines: as a rule, and where the study's answer needs more
-MOST_ROWS = 20  # in a table of medians
+MOST_ROWS = 20  # in a table of rates
+FEW = 100  # replications, below which one rate can have an error of over 5 points
 KEYS = ["population", "model", "test"]
 THE_REST = (
     "`simstudy summary DIR --table performance` gives bias, coverage and power, and "
@@ -23,7 +26,9 @@ MARKS = {"!": "a cell rests on under 90% of its replications", "~": "a model is 
 
 def _spread(rows: pd.DataFrame, measure: str, keys: list[str]) -> pd.Series:
     def text(own: pd.DataFrame) -> str:
-        low, middle, high = (f"{100 * x:.1f}" for x in own[measure].quantile([0, 0.5, 1]))
+        values = own[measure]
+        pooled = np.average(values, weights=counts(own, measure))
+        low, middle, high = (f"{100 * x:.1f}" for x in (values.min(), pooled, values.max()))
         is_partial = is_thin(own, measure).any() or any(own.get("_lacks_a_cell", ()))
         flags = "!" * int(is_partial) + "~" * int(any(own.get("nonregular", ())))
         return f"{middle}\t{f' [{low}, {high}]' * (low != high)}\t{flags and f' {flags}'}"
@@ -106,12 +111,14 @@ class _Screen:
                 ]
                 yield f"{title}\n{self.table(rates, keys, entries, SCREEN)}"
 
-    @staticmethod
-    def key(text: str) -> str:
+    def key(self, text: str) -> str:
         marks = "".join(
             f"{mark}: {meaning}. " for mark, meaning in MARKS.items() if f" {mark}" in text
         )
-        return f"Each entry: a %, over several cells their median [lowest, highest]. {marks}"
+        fewest = min(cell.replications for cell in self.study.cells)
+        few = f"With {fewest} replications in a cell, chance widens a range. "
+        marks = few * (fewest < FEW and " [" in text) + marks
+        return f"Each entry: a %, over several cells pooled [lowest, highest]. {marks}"
 
     def with_key(self, *parts: str) -> str:
         text = "\n\n".join(filter(None, parts))
