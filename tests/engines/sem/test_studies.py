@@ -96,6 +96,7 @@ def test_no_fit_depends_on_its_batch_mates(tmp_path):
     diagnostics = [
         "icc",
         "reliability",
+        "level_reliability",
         "rmsea_interval",
         "level_fit",
         "residuals",

@@ -18,7 +18,7 @@ from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan import ram
 from simstudy.models.lavaan.syntax.parameters import LEVELS, Parameter, group_suffix
 from simstudy.models.lavaan.syntax.table import Table
-from simstudy.numerics.linalg.batched import diagonal
+from simstudy.numerics.linalg.batched import diagonal, totals
 from simstudy.numerics.statistics import joined, wald
 from simstudy.numerics.variance_intervals import limits_by_odds, limits_of_ratio
 
@@ -86,11 +86,11 @@ def _of_a_sum(share: Share, levels: Levels) -> tuple[Floats, Floats]:
     (k, factor), items = share.lowest, share.items
     level = levels[k - 1]
     covariance = level.covariance[:, items][:, :, items]
-    whole, count = covariance.sum(axis=(1, 2)), np.float64(len(items))
+    whole, count = totals(covariance), np.float64(len(items))
     if share.kind == "alpha":
-        return count / (count - 1) * (whole - diagonal(covariance).sum(axis=1)), whole
+        return count / (count - 1) * (whole - totals(diagonal(covariance))), whole
     loadings = level.total[:, items, factor]
-    return loadings.sum(axis=1) ** 2 * level.covariance[:, factor, factor], whole
+    return totals(loadings) ** 2 * level.covariance[:, factor, factor], whole
 
 
 @np.errstate(all="ignore")
