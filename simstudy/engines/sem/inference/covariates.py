@@ -60,14 +60,17 @@ def _predictors(structure: Structure) -> list[Predictors]:
     return found
 
 
+def _has_clusters(sample: Any) -> bool:
+    return sample.source is None or len(sample.source.bounds) > len(sample.source.offsets)
+
+
 def _clusters(sample: Any, items: list[int]) -> Clusters:
     """Return some items' statistics in each cluster, or without clusters in each row."""
     if (rows := sample.source) is None:
         pairs = pack(square(len(sample.layout.items))[np.ix_(items, items)])
         whole: Clusters = sample.clusters
         return whole._replace(mean=whole.mean[:, items], scatter=whole.scatter[:, pairs])
-    clustered = len(rows.bounds) > len(rows.offsets)
-    bounds = rows.bounds if clustered else np.arange(rows.offsets[-1] + 1)
+    bounds = rows.bounds if _has_clusters(sample) else np.arange(rows.offsets[-1] + 1)
     return reduce(rows.values, rows.columns[items], bounds, rows.offsets)
 
 
@@ -92,7 +95,7 @@ def _influence(sample: Any, own: Predictors) -> tuple[Floats, Ints]:
     influence = influence[:, : len(own.sampled)]
     if sample.layout.levels == 3:
         return np.add.reduceat(influence, sample.sites.bounds[:-1]), sample.sites.offsets
-    if sample.layout.levels == 1 and (size > 1).any():  # as the sandwich of a single level has it
+    if sample.layout.levels == 1 and _has_clusters(sample):  # as the sandwich has it
         influence *= np.sqrt(counts / np.maximum(counts - 1, 1)).repeat(counts)[:, None]
     return influence, offsets
 

@@ -6,6 +6,8 @@ import pytest
 
 import simstudy
 from engines.sem.inference.test_like_with_like import added_to_variance, from_variance_of
+from simstudy.core import Batch, Truth
+from simstudy.engines import sem
 
 DRAWN = {"intervals": "monte_carlo", "resamples": 20_000}
 
@@ -66,6 +68,15 @@ def test_an_ordinal_items_standardised_slope_has_the_covariates_error():
     row = rows("y ~ x", data, ordered=["y"]).loc["std(y~x)"]
     expected = from_variance_of(data["x"], data.index, row["est"])
     assert added_to_variance(row) == pytest.approx(expected, rel=0.01)
+
+
+def test_clusters_of_one_row_have_the_same_limits_beside_larger_ones():
+    data = rare_treatment(40).assign(cluster=np.arange(40))
+    row = rows("y ~ x", data, cluster="cluster")
+    batch = Batch.of([data, data.assign(cluster=np.arange(40) // 4)])
+    settings = {"syntax": "y ~ x", "cluster": "cluster", "estimator": "MLR", "standardized": True}
+    together = sem.estimator(settings, batch.columns).fit(batch, Truth()).estimates
+    assert together.upper[0, together.names.index("std(y~x)")] == row.loc["std(y~x)", "upper"]
 
 
 def test_the_covariates_of_three_levels_are_sampled_by_site():
