@@ -98,7 +98,8 @@ def most_pairs(sample: Sample) -> Floats:
     p = len(sample.layout.items)
     if sample.layout.levels == 1:
         return 600 + p**3 / 2 + sample.rows / 8
-    return (25 + p**2 / 4) * sample.cluster_count
+    holed = np.diff(holes_of(sample).clusters)  # complete clusters cost the patterns little
+    return (25 + p**2 / 4) * np.minimum(sample.cluster_count, holed + 50)
 
 
 def has_few_holes(sample: Sample) -> Bools:

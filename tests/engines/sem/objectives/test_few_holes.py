@@ -188,6 +188,16 @@ def test_a_saturated_fit_ignores_its_batch_mates(sizes):
         assert (alone.deviance[0], alone.trace[0]) == (together.deviance[r], together.trace[r])
 
 
+def test_holes_heaped_in_one_of_many_clusters_are_not_few(monkeypatch):
+    """A cluster's cost goes with the cube of its holes, and complete ones cost patterns little."""
+    monkeypatch.undo()
+    data = with_holes(0, 0, 900, sizes=(30,))
+    scattered, heaped = data.copy(), data.copy()
+    scattered.loc[::30, ["y1", "y2", "y3"]] = np.nan
+    heaped.loc[:29, ["y1", "y2", "y3"]] = np.nan
+    assert holes.has_few_holes(sample_of(BOTH, [scattered, heaped])).tolist() == [True, False]
+
+
 def test_holes_are_filled_with_the_mean_of_their_cluster_or_else_of_their_data_set():
     rng = np.random.default_rng(0)
     values = np.where(rng.random((3, 60)) < 0.5, np.nan, rng.normal(size=(3, 60)))
