@@ -60,13 +60,17 @@ def solved(hessians: Floats, sides: Floats) -> Floats:
 
 
 def inverse_forms(hessian: Floats, vectors: Floats) -> Floats:
-    """Return v' H^-1 v for each row v and one matrix H, as its `inverse` would give them."""
+    """Return v' H^-1 v for each row v and one semidefinite H.
+
+    Its diagonal rises by little more than rounding, since nearly collinear items leave it tiny
+    eigenvalues that count.
+    """
     from scipy.linalg import blas, lapack
 
     scale = _units(hessian)
     scaled = hessian * scale
     scaled *= scale[:, None]
-    scaled.flat[:: len(scale) + 1] += 1e-12
+    scaled.flat[:: len(scale) + 1] += 1e-15
     root, failed = lapack.dpotrf(scaled.T, lower=True, clean=False, overwrite_a=True)
     if failed:  # singular, and rounded to below zero
         return quadratic(vectors, inverse(hessian))

@@ -188,6 +188,17 @@ def test_a_saturated_fit_ignores_its_batch_mates(sizes):
         assert (alone.deviance[0], alone.trace[0]) == (together.deviance[r], together.trace[r])
 
 
+def test_nearly_collinear_items_have_the_same_scaled_score_test_by_patterns(monkeypatch):
+    data = with_holes(0, 0, 100)
+    data["y2"] = data["y1"] + 0.01 * np.random.default_rng(1).normal(size=len(data))
+    data.loc[::20, "y3"] = np.nan
+    syntax = "y2 ~ y1 + y3; y4 ~ y1; y1 ~~ y3; y2 ~~ 0*y4"
+    quick = simstudy.fit(syntax, data, estimator="MLR").statistics
+    only_patterns(monkeypatch)
+    whole = simstudy.fit(syntax, data, estimator="MLR").statistics
+    assert whole["chisq_score_scaled"] == pytest.approx(quick["chisq_score_scaled"], rel=5e-6)
+
+
 def test_holes_heaped_in_one_of_many_clusters_are_not_few(monkeypatch):
     """A cluster's cost goes with the cube of its holes, and complete ones cost patterns little."""
     monkeypatch.undo()
