@@ -191,3 +191,14 @@ def test_items_that_are_never_observed_together_are_named(data):
     odd = data.index % 2 == 1
     apart = data.assign(y1=data["y1"].mask(odd), y3=data["y3"].mask(~odd))
     assert "'y1', 'y3' are never observed" in simstudy.fit("f =~ y1+y2+y3+y4", apart).summary()
+
+
+@pytest.mark.parametrize("between", ["y1 + y2 + y3 + y4", "y2 + y3 + y4"])
+def test_a_between_variable_must_meet_the_items_of_its_level(data, between):
+    """Else their covariance would count as a degree of freedom of the score test."""
+    odd, z = data["cluster"] % 2 == 1, data.groupby("cluster")["y4"].transform("first")
+    apart = data.assign(y1=data["y1"].mask(odd), z=z.mask(~odd))
+    fit = simstudy.fit(f"level: 1\nf =~ y1 + y2 + y3 + y4\nlevel: 2\nb =~ {between} + z", apart)
+    assert fit.converged
+    assert np.isnan(fit.statistics["chisq_score"]) == ("y1" in between)
+    assert ("'y1', 'z' are never observed" in fit.summary()) == ("y1" in between)

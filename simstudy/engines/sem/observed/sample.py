@@ -183,17 +183,20 @@ class Sample(Memo):
 
     @cached_property
     def unpaired(self) -> Texts:
-        """Says where two items of the within level are never observed in one row."""
-        v = self.layout.varying
-        marked = np.zeros((len(self), v), bool)
+        """Says where two items are never observed in one unit of a level that both have."""
+        layout = self.layout
+        marked = np.zeros((len(self), len(layout.items)), bool)
         lacking = self._incomplete_counts == self.rows if self.source else False
         for r in np.flatnonzero(lacking & self.usable).tolist():
             assert self.source is not None
             values, columns, offsets = self.source[:3]
-            seen = ~np.isnan(values[columns[:v], offsets[r] : offsets[r + 1]])
-            marked[r, np.argwhere(1.0 * seen @ seen.T == 0)[:1].ravel()] = True
+            seen = ~np.isnan(values[columns, offsets[r] : offsets[r + 1]])
+            # Items come by their lowest level, whose value stands in every row of its unit.
+            meet = [np.isin(layout.items, layout.at(layout.lowest(own))) for own in layout.items]
+            apart = (1.0 * seen @ seen.T == 0) & np.tril(meet).T
+            marked[r, np.argwhere(apart)[:1].ravel()] = True
         text = "The items {} are never observed together, so the saturated model is not identified."
-        return name_items(Texts.none(len(self)), marked, self.layout.items[:v], text)
+        return name_items(Texts.none(len(self)), marked, layout.items, text)
 
     @cached_property
     def estimable(self) -> Bools:
