@@ -5,6 +5,7 @@ import pytest
 
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.simd import lanes, rows
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.lanes import WIDTH, read, write
 from simstudy.numerics.simd.transposing import to_rows
 
@@ -25,7 +26,7 @@ def inverses(flat, n, out, logs):
     for first in range(0, len(flat), WIDTH):
         count = lanes.take(first, len(flat), chosen)
         lanes.load(flat, chosen, a)
-        write(logs[first:], 0, lanes.invert(a, n))
+        write(logs[first:], 0, invert_lanes(a, n))
         to_rows(a, chosen, n * n, out, False)
     return count
 

@@ -6,6 +6,7 @@ import pytest
 from simstudy.numerics.compiled import kernel
 from simstudy.numerics.linalg import dense, lapack
 from simstudy.numerics.simd import lanes, padded
+from simstudy.numerics.simd.gauss_jordan import invert_block
 from simstudy.numerics.simd.lanes import WIDTH
 
 
@@ -25,9 +26,9 @@ def invert_every_way(flat, large, wide, root, from_root, side):
     dense.invert_cholesky(root, from_root)
     dense.solve_cholesky(root, side)
     logarithms = (
-        dense.invert_block(flat, 0, n, n, 0.0),
+        invert_block(flat, 0, n, n, 0.0),
         lapack.invert_large(large),
-        padded.invert_matrix(wide),
+        invert_block(wide.ravel(), 0, n, wide.shape[1], 0.0, True),
     )
     return is_definite, logarithms
 
@@ -46,6 +47,7 @@ def test_every_layout_gives_the_inverse_and_the_determinant(n):
     is_definite, logarithms, inverses, side = inverted(a)
     assert is_definite
     np.testing.assert_allclose(logarithms, np.linalg.slogdet(a)[1], rtol=1e-12)
+    np.testing.assert_array_equal(inverses[0], inverses[2])  # padded or not
     np.testing.assert_allclose(side, np.linalg.solve(a, np.ones(n)), rtol=1e-10)
     for inverse in inverses:
         np.testing.assert_allclose(inverse @ a, np.eye(n), atol=1e-12)

@@ -67,27 +67,6 @@ def invert_cholesky(root: Floats, out: Floats) -> None:
 
 
 @helper_in_place
-def invert_block(a: Floats, first: int, n: int, stride: int, logarithm: float) -> float:
-    """Invert n rows of n, `stride` apart in the flat `a`, by the steps of Gauss and Jordan.
-
-    Return `logarithm` plus that of the determinant, which is finite only for a definite block.
-    """
-    for k in range(n):
-        own = first + k * stride
-        pivot, a[own + k] = a[own + k], 1.0
-        logarithm += math.log(pivot)
-        for j in range(n):
-            a[own + j] /= pivot
-        for i in range(n):
-            if i != k:
-                row = first + i * stride
-                weight, a[row + k] = a[row + k], 0.0
-                for j in range(n):
-                    a[row + j] -= weight * a[own + j]
-    return logarithm
-
-
-@helper_in_place
 def cholesky_semidefinite(a: Floats) -> None:
     """Overwrite the lower triangle of `a` with L. A dependent variable gets a zero column."""
     for j in range(len(a)):

@@ -151,35 +151,3 @@ def take(first: int, count: int, chosen: Ints) -> int:
     for lane in range(WIDTH):
         chosen[lane] = min(first + lane, count - 1)
     return min(WIDTH, count - first)
-
-
-@helper_in_place
-def invert(a: Lanes, n: int) -> Lanes:
-    """Overwrite the first n rows and columns of the symmetric `a` with their inverse.
-
-    Return the logarithm of their determinant, which is not finite unless they are positive
-    definite. Each variable is swept in turn (Goodnight 1979), on the lower triangle.
-    """
-    log_det, row = splat(0.0), a.shape[1]
-    for k in range(n):
-        log_det += log(read(a, k * row + k))
-        inverse = 1.0 / read(a, k * row + k)
-        for i in range(k):
-            write(a, i * row + k, read(a, k * row + i))
-        for i in range(n):
-            if i != k:
-                gain = read(a, i * row + k) * inverse
-                for j in range(i + 1):
-                    if j != k:
-                        write(a, i * row + j, read(a, i * row + j) - gain * read(a, j * row + k))
-        for i in range(n):
-            entry = read(a, i * row + k) * inverse
-            write(a, i * row + k, entry)
-            write(a, k * row + i, entry)
-        write(a, k * row + k, 0.0 - inverse)
-    for i in range(n):
-        for j in range(i + 1):
-            entry = 0.0 - read(a, i * row + j)
-            write(a, i * row + j, entry)
-            write(a, j * row + i, entry)
-    return log_det

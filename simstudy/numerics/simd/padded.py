@@ -5,7 +5,6 @@ reorder a sum. Arrays here are contiguous, and are padded with zeros to a multip
 a function says that any length will do.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -140,24 +139,3 @@ def add_matrix_product(out: Floats, factor: float, a: Floats, b: Floats) -> None
                 if top + i < len(out):
                     place = (top + i) * width + cell
                     write(out, place, multiply_add(factor, sums, read(out, place)))
-
-
-@helper_in_place
-def invert_matrix(a: Floats) -> float:
-    """Invert in place, by the steps of Gauss and Jordan; return the logarithm of the determinant.
-
-    That is finite only for a positive definite matrix. Only the rows need be padded.
-    """
-    logarithm = 0.0
-    for k in range(len(a)):
-        logarithm += math.log(a[k, k])
-        inverse = 1 / a[k, k]
-        assign(a[k], inverse, a[k])
-        for i in range(len(a)):
-            if i != k:
-                weight = -a[i, k]
-                for cell in range(a.shape[1] >> SHIFT):
-                    write(a[i], cell, read(a[i], cell) + weight * read(a[k], cell))
-                a[i, k] = weight * inverse
-        a[k, k] = inverse
-    return logarithm

@@ -11,6 +11,7 @@ from numba.np.arrayobj import populate_array
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper_inlined, helper_making_arrays
 from simstudy.numerics.simd import lanes, special
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.instructions import LANES, VECTOR
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
 from simstudy.numerics.simd.padded import read_some
@@ -66,7 +67,7 @@ def invert_each(matrices: Floats, logarithms: Floats) -> None:
     own = lanes.matrix(n, n)
     for first in range(0, len(logarithms), WIDTH):
         load(matrices, first, own, n)
-        _set_eight(logarithms, first, lanes.invert(own, n))
+        _set_eight(logarithms, first, invert_lanes(own, n))
         store(own, first, matrices, n)
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from simstudy.core import Floats
 from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Scratch
 from simstudy.numerics.compiled import helper_in_place
-from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.vectors import add, combine, dot, fill
 from simstudy.numerics.mcmc.proposals import draw_step
 from simstudy.numerics.simd import padded
+from simstudy.numerics.simd.gauss_jordan import invert_block
 
 PRODUCTS, FITTED, INFORMATION = range(3)  # rows of Scratch.matrices
 SCORE, BETA, NEW_BETA = range(3)  # and of Scratch.vectors

@@ -6,21 +6,15 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
-from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.linalg.lapack import invert_large
+from simstudy.numerics.simd.gauss_jordan import invert_block
 from simstudy.numerics.simd.lanes import WIDTH, clear, read_from, unfilled_numbers, write_from
-from simstudy.numerics.simd.padded import (
-    add_matrix_product,
-    dot,
-    dot_from,
-    invert_matrix,
-    padded,
-    read_some,
-)
+from simstudy.numerics.simd.padded import add_matrix_product, dot, dot_from, padded, read_some
 from simstudy.numerics.simd.views import view
 
+SHORT = 6  # rows, below which vectors do not pay for a padded copy
 LARGE = 24  # a block of this size is worth a call to BLAS
-CACHED = 96  # and of this size, if its rows are whole vectors
+CACHED = 96  # and of this size, if its rows can be taken as whole vectors
 unsigned = np.uint64  # an index that needs no test for counting from the end
 
 
@@ -40,13 +34,6 @@ class Blocks(NamedTuple):
 def matrix_room(size: int) -> Floats:
     """Return room for such a matrix. Its rows are written in whole vectors, beyond their ends."""
     return unfilled_numbers(padded(size + WIDTH))
-
-
-@helper
-def square(blocks: Blocks, matrix: Floats, u: int) -> Floats:
-    """Return the block that starts at effect u."""
-    n, start = blocks.high[u] - u, blocks.base[u] + u
-    return matrix[start : start + n * n].reshape(n, n)
 
 
 @helper_making_arrays
@@ -158,6 +145,20 @@ def _fill_sandwich(
             write_from(out, start + v, own)
 
 
+@helper_making_arrays
+def _invert_padded_copy(a: Floats, first: int, n: int, logarithm: float) -> float:
+    stride = padded(n)
+    rows = unfilled_numbers(n * stride)
+    for i in range(n):
+        for j in range(0, n, WIDTH):
+            write_from(rows, i * stride + j, read_some(a, first + i * n + j, n - j))
+    logarithm = invert_block(rows, 0, n, stride, logarithm, True)
+    for i in range(n):
+        for j in range(n):
+            a[unsigned(first + i * n + j)] = rows[unsigned(i * stride + j)]
+    return logarithm
+
+
 @helper_in_place
 def invert(blocks: Blocks, a: Floats) -> float:
     """Invert a positive definite matrix in place; return the logarithm of its determinant."""
@@ -166,11 +167,13 @@ def invert(blocks: Blocks, a: Floats) -> float:
     while u < len(blocks.base):
         n = blocks.high[u] - u
         start = blocks.base[u] + u
-        if n % WIDTH == 0 and n <= CACHED:
-            logarithm += invert_matrix(view(a, start, (n, n)))
-        elif n >= 2 * LARGE:
-            logarithm += invert_large(view(a, start, (n, n)))
-        else:
+        if n < SHORT:
             logarithm = invert_block(a, start, n, n, logarithm)
+        elif n > CACHED:
+            logarithm += invert_large(view(a, start, (n, n)))
+        elif n % WIDTH:
+            logarithm = _invert_padded_copy(a, start, n, logarithm)
+        else:
+            logarithm = invert_block(a, start, n, n, logarithm, True)
         u += n
     return logarithm

@@ -27,6 +27,7 @@ from simstudy.models.lavaan.ram import COVARIANCE, MEAN, Implied
 from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place, helper_inlined
 from simstudy.numerics.optimise.query import Query
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes, multiply_add, read
 
 SLOTS = 12  # classes for each pass over the Hessian
@@ -113,7 +114,7 @@ def add_class(
             square = own.present[0] * to.scatter[i, k] + c * n * shift[i] * shift[k]
             to.scatter[i, k] = to.scatter[k, i] = square
         a[i, i] += padding[i]
-    value = c * (lanes.invert(a, p) + dimension * LOG_2PI)
+    value = c * (invert_lanes(a, p) + dimension * LOG_2PI)
     spike = lanes.splat(0.0)
     for i in range(p):
         linear = lanes.splat(0.0)

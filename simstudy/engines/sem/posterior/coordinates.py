@@ -13,6 +13,7 @@ import numpy as np
 from simstudy.core import Bools, Floats, Ints
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
 
 PLAIN, SQUARE, LOG = 0, 1, 2
@@ -161,7 +162,7 @@ def outside_support(prior: Prior, theta: Lanes, roots: Roots) -> Lanes:
     for i in range(m):
         for j in range(i + 1):
             roots.slope[i, j] = _cell(prior.loose, i, j, theta)
-    total = lanes.invert(roots.slope, m)
+    total = invert_lanes(roots.slope, m)
     for k in range(len(prior.kind)):
         if np.isfinite(prior.lower[k]):
             total += lanes.sqrt(theta[k] - prior.lower[k])

@@ -13,25 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.core import Floats, Ints
-from simstudy.engines.mixed.gaussian.blocks import Blocks, square
+from simstudy.engines.mixed.gaussian.blocks import invert
 from simstudy.engines.mixed.generalised.likelihood.bundles import Others
-from simstudy.numerics.compiled import helper, helper_in_place, helper_making_arrays
-from simstudy.numerics.linalg.lapack import invert_large
+from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.vectors import fill
-from simstudy.numerics.simd.lanes import (
-    Lanes,
-    clear,
-    get,
-    invert,
-    put,
-    splat,
-    unfilled,
-    unfilled_numbers,
-)
-from simstudy.numerics.simd.padded import invert_matrix, padded
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
+from simstudy.numerics.simd.lanes import Lanes, clear, get, put, splat, unfilled
 from simstudy.numerics.simd.special import total
-
-LARGE = 96  # a block of this size is inverted by LAPACK
 
 
 class Curvature(NamedTuple):
@@ -42,7 +30,6 @@ class Curvature(NamedTuple):
     coupling: Lanes  # (q, links), C
     gains: Lanes  # (q, links), G
     rest: Floats  # S^-1, as Blocks lays it out
-    swept: Floats  # room to invert one block
 
 
 class Effects(NamedTuple):
@@ -58,7 +45,6 @@ class Effects(NamedTuple):
 def blank_curvature(bundles: Ints, first: int, slots: int, others: Others) -> Curvature:
     q = slots - len(others.slots)
     count = len(bundles) - 1
-    longest = min(len(others.unit), LARGE)
     return Curvature(
         bundles,
         first,
@@ -67,7 +53,6 @@ def blank_curvature(bundles: Ints, first: int, slots: int, others: Others) -> Cu
         unfilled(q, len(others.linked)),
         unfilled(q, len(others.linked)),
         np.zeros(others.blocks.size),
-        unfilled_numbers(longest * padded(longest)),
     )
 
 
@@ -79,23 +64,8 @@ def blank_effects(h: Curvature, others: Others) -> Effects:
 
 
 @helper_in_place
-def _invert_small(rest: Floats, start: int, n: int, room: Floats) -> float:
-    """Invert the block whose upper triangle is at `start`; return ln of its determinant."""
-    rows = room[: n * padded(n)].reshape((n, padded(n)))
-    clear(rows)
-    for i in range(n):
-        for j in range(n):
-            rows[i, j] = rest[np.uint64(start + min(i, j) * n + max(i, j))]
-    logarithm = invert_matrix(rows)
-    for i in range(n):
-        for j in range(n):
-            rest[np.uint64(start + i * n + j)] = rows[i, j]
-    return logarithm
-
-
-@helper_in_place
 def _reduce_others(h: Curvature, others: Others, weight: Lanes) -> None:
-    """Write C, G and the upper triangle of S."""
+    """Write C, G and S."""
     q = len(h.gains)
     base = others.blocks.base
     fill(h.rest, 0.0)
@@ -133,11 +103,9 @@ def _reduce_others(h: Curvature, others: Others, weight: Lanes) -> None:
                     if others.linked[f] >= high:
                         break
                     h.rest[np.uint64(row + others.linked[f])] -= total(gain * coupling[f])
-
-
-@helper_making_arrays
-def _invert_large(blocks: Blocks, rest: Floats, u: int) -> float:
-    return invert_large(square(blocks, rest, u))
+    for u in range(len(base)):
+        for v in range(others.blocks.low[u], u):
+            h.rest[np.uint64(base[u] + v)] = h.rest[np.uint64(base[v] + u)]
 
 
 @helper_in_place
@@ -154,19 +122,11 @@ def factorise(h: Curvature, others: Others, weight: Lanes) -> float:
                 for t in range(np.uint64(h.bundles[b]), np.uint64(h.bundles[b + 1])):
                     entry += weight[t] * loadings[h.first + i, t] * loadings[h.first + j, t]
                 own[i, j] = entry
-        logarithms += invert(own, q)
+        logarithms += invert_lanes(own, q)
     logarithm = float(total(logarithms))
     if len(others.slots):
         _reduce_others(h, others, weight)
-    blocks = others.blocks
-    u = 0
-    while u < len(blocks.base):
-        size = blocks.high[u] - u
-        if size < LARGE:
-            logarithm += _invert_small(h.rest, blocks.base[u] + u, size, h.swept)
-        else:
-            logarithm += _invert_large(blocks, h.rest, u)
-        u += size
+        logarithm += invert(others.blocks, h.rest)
     return logarithm
 
 

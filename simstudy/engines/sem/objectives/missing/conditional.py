@@ -19,8 +19,8 @@ import numpy as np
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.observed.holes import Holes
 from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
-from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.simd import padded
+from simstudy.numerics.simd.gauss_jordan import invert_block
 from simstudy.numerics.simd.lanes import SHIFT, multiply_add, read, splat, write
 
 

@@ -20,8 +20,9 @@ from simstudy.engines.sem.observed.classes import Classes
 from simstudy.engines.sem.observed.holes import Holes, holes_of
 from simstudy.engines.sem.observed.sample import Sample
 from simstudy.numerics.compiled import helper_in_place, helper_inlined, kernel, section
-from simstudy.numerics.linalg.dense import invert_block
 from simstudy.numerics.simd import lanes, padded
+from simstudy.numerics.simd.gauss_jordan import invert_block
+from simstudy.numerics.simd.views import view
 
 ENTROPY = 1 + math.log(2 * math.pi)  # twice a standard normal's
 
@@ -117,7 +118,7 @@ def _invert(
         for i in range(len(own)):
             for k in range(len(own)):
                 own[i, k] = within[i, k] + sizes[s] * between[i, k]
-        log_dets[s] = padded.invert_matrix(own)
+        log_dets[s] = invert_block(view(own, 0, (own.size,)), 0, len(own), own.shape[1], 0.0, True)
 
 
 @helper_in_place

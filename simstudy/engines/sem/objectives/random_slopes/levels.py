@@ -13,6 +13,7 @@ from simstudy.core import Floats
 from simstudy.models.lavaan.ram import COVARIANCE, PATH, Implied, Ram, blank, imply
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.lanes import Lanes
 
 
@@ -64,7 +65,7 @@ def regress(level: Level, theta: Lanes, origin: Floats, out: Regression) -> None
         out.shift[i] = origin[i] - mean[i]
         for k in range(i + 1):
             out.precision[i, k] = covariance[i, k]
-    lanes.invert(out.precision, x)
+    invert_lanes(out.precision, x)
     for a in range(level.modelled):
         out.coefficients[a, 0] = mean[x + a]
         for i in range(x):

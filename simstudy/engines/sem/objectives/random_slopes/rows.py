@@ -19,6 +19,7 @@ from simstudy.engines.sem.objectives.random_slopes.effects import ONE, Effects
 from simstudy.engines.sem.objectives.random_slopes.levels import Regression
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.lanes import Lanes
 
 # A random intercept has the regressor 0, and its own outcome as the source. A slope's source is
@@ -78,7 +79,7 @@ def set_pattern(within: Regression, seen: Lanes, rows: Rows) -> None:
         for b in range(a + 1):
             precision[a, b] = seen[given + a] * seen[given + b] * within.residual[a, b]
         precision[a, a] += 1.0 - seen[given + a]
-    rows.constant[0] = lanes.invert(precision, outcomes) + LOG_2PI * count
+    rows.constant[0] = invert_lanes(precision, outcomes) + LOG_2PI * count
     for a in range(outcomes):
         precision[a, a] *= seen[given + a]
         for i in range(width):

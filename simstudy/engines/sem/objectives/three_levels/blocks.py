@@ -17,6 +17,7 @@ from simstudy.core import Floats, Ints
 from simstudy.engines.sem.observed.sites import Sites
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.simd import lanes
+from simstudy.numerics.simd.gauss_jordan import invert_lanes
 from simstudy.numerics.simd.lanes import WIDTH, Lanes
 
 
@@ -164,7 +165,7 @@ def pool_sites(basis: Basis, members: Members, most: int, site: Site, sums: Sums
         for k in range(i + 1):
             h[i, k] = lanes.splat(basis.top[i, k])
         h[i, i] += site.variance[i]
-    value += lanes.invert(h, p)
+    value += invert_lanes(h, p)
     sums.spike[0] = lanes.splat(0.0)
     for i in range(p):
         total = lanes.splat(0.0)
