@@ -14,7 +14,7 @@ from simstudy.engines.dsem.latent.state import Items, Levels, Panel
 from simstudy.engines.dsem.sampler.between import pull_on
 from simstudy.engines.dsem.sampler.interweave import judge_together, propose_together
 from simstudy.engines.dsem.sampler.rescale_effects import judge_rescaling, propose_rescaling
-from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Scratch, Work
+from simstudy.engines.dsem.sampler.state import PULL, RATE, SHAPE, Between, Prior, Scratch, Work
 from simstudy.engines.dsem.sampler.sweep import EACH, RESCALE, State, draw_reach
 from simstudy.models.timeseries.banded import clear, draw_hidden, eliminate, increase
 from simstudy.numerics.compiled import helper_in_place, section
@@ -63,7 +63,7 @@ def draw_levels(
     fill_gaps(items, model.data, 0)
     _fill_weights(levels, items, first_column, f)
     for a in range(count):
-        pull_on(model, levels.rows[a], True, room.matrices[0, a], steps[a])
+        pull_on(model, levels.rows[a], True, room.matrices[PULL, a], steps[a])
     assign(steps[count], 1.0, work.score)
     for a in range(size):
         _add_score(levels, items, a, steps[a])
@@ -72,7 +72,7 @@ def draw_levels(
         for a in range(size):
             write(band.score, a, gathered(panel, block, steps[a]))
             for b in range(a, count):
-                entry = room.matrices[0, a, first_column + levels.rows[b]]
+                entry = room.matrices[PULL, a, first_column + levels.rows[b]]
                 write(band.matrix, a * band.width + b - a, splat(entry))
         write(band.matrix, count * band.width, gathered(panel, block, work.information))
         for j in range(len(items.errors)):

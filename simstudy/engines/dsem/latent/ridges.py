@@ -19,6 +19,7 @@ from simstudy.engines.dsem.sampler.state import (
     PRECISION,
     RATE,
     SHAPE,
+    WINDOW,
     Between,
     Prior,
     Scratch,
@@ -168,7 +169,7 @@ def _log_marginal(state: State, latent: Latent) -> float:
     layout, process, _, work, model, prior, room = state
     items, p = latent.items, len(process.scale)
     invert_stationary(process, work.start)
-    out = log_likelihood(latent.panel, process, items, model.data, work, room.matrices[0])
+    out = log_likelihood(latent.panel, process, items, model.data, work, room.matrices[WINDOW])
     out += _log_between(model, prior, items, room.directions)
     for k in range(len(layout.roles)):
         if layout.roles[k] == SHARED:

@@ -15,6 +15,7 @@ from simstudy.engines.dsem.latent.ridges import change_unit, follow_ridges, rece
 from simstudy.engines.dsem.latent.state import Latent
 from simstudy.engines.dsem.model.stationary import invert_stationary, place
 from simstudy.engines.dsem.sampler.likelihood import take_up
+from simstudy.engines.dsem.sampler.state import PULL, WINDOW
 from simstudy.engines.dsem.sampler.sweep import APPROACH, State, moves_together, update_given_series
 from simstudy.numerics.compiled import kernel, section
 from simstudy.numerics.linalg.vectors import add, fill
@@ -39,7 +40,7 @@ def _update_levels(state: State, latent: Latent, sweep: int, rng: np.random.Gene
             take_up_level(levels, items, model, work, a)
             interweave_level(state, levels.rows[a], sweep, rng)
     for g, r in enumerate(levels.factors):
-        draw_residual_variances(model, prior, items, work, room.vectors[0], r, rng)
+        draw_residual_variances(model, prior, items, work, room.vectors[PULL], r, rng)
         recentre(model, prior, items, room, r, rng)
         for _turn in range(2 * levels.scaled[g].any()):
             change_unit(model, prior, items, room, r, levels.scaled[g], rng)
@@ -58,7 +59,7 @@ def run_latent_sweeps(
         if len(ridges):
             follow_ridges(state, latent, sweep < layout.warmup, rng)
         invert_stationary(process, work.start)
-        draw_paths(panel, process, seen, items, model.data, work, room.matrices[0], rng)
+        draw_paths(panel, process, seen, items, model.data, work, room.matrices[WINDOW], rng)
         if len(levels.rows):
             _update_levels(state, latent, sweep, rng)
         update_measurement(items, model, work, sweep, rng)

@@ -10,11 +10,21 @@ import math
 import numpy as np
 
 from simstudy.engines.dsem.sampler.between import pull_on
-from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Proposal, Scratch, Work
+from simstudy.engines.dsem.sampler.state import (
+    PULL,
+    RATE,
+    SHAPE,
+    Between,
+    Prior,
+    Proposal,
+    Scratch,
+    Work,
+)
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import assign, combine, dot, fill, total
 
-CHANGE, INFORMATION = 0, 1  # of the SD, by their places in a scratch vector
+MOVE = 1  # the scratch vector that takes a proposal to its judgement
+CHANGE, INFORMATION = 0, 1  # of the SD, by their places there
 
 
 @helper_in_place
@@ -22,7 +32,7 @@ def propose_rescaling(
     model: Between, room: Scratch, work: Work, r: int, reach: float, rng: np.random.Generator
 ) -> Proposal:
     """Fill each person's `step`."""
-    precision, x = pull_on(model, r, False, room.vectors[0], work.pull), room.directions[0]
+    precision, x = pull_on(model, r, False, room.vectors[PULL], work.pull), room.directions[0]
     combine(x, model.equations[r], model.data)
     for i in range(len(x)):
         work.spare[i] = x[i] * (work.information[i] + precision)
@@ -30,7 +40,7 @@ def propose_rescaling(
     noise = rng.standard_normal()
     change = reach * score / information + math.sqrt(reach * (2 - reach) / information) * noise
     assign(work.step, change, x)
-    room.vectors[0, CHANGE], room.vectors[0, INFORMATION] = change, information
+    room.vectors[MOVE, CHANGE], room.vectors[MOVE, INFORMATION] = change, information
     return Proposal(1, precision, -0.5 * noise * noise, 0.0, 0.0)
 
 
@@ -46,7 +56,7 @@ def judge_rescaling(
     rng: np.random.Generator,
 ) -> None:
     """Accept the step for all persons, with a positive `gain`, or for none."""
-    change, information = room.vectors[0, CHANGE], room.vectors[0, INFORMATION]
+    change, information = room.vectors[MOVE, CHANGE], room.vectors[MOVE, INFORMATION]
     x, factor = room.directions[0], 1 + change
     pull, stiffness = dot(x, work.pull), proposal.precision * dot(x, x)
     gain = total(work.gain) + change * (pull - 0.5 * stiffness * change)

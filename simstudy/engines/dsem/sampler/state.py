@@ -13,6 +13,9 @@ from simstudy.core import Bools, Floats, Ints
 
 SHAPE, RATE = range(2)  # of a gamma prior
 MEAN, PRECISION = range(2)  # of a normal one
+# Places in `Scratch.matrices` and `Scratch.vectors`, for what no step keeps.
+WINDOW = 0  # a person's `window_precision`
+PULL = 0  # the row that `pull_on` fills, or one for each variable
 
 
 class Observations(NamedTuple):

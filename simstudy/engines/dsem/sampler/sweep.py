@@ -25,6 +25,8 @@ from simstudy.engines.dsem.sampler.likelihood import (
 )
 from simstudy.engines.dsem.sampler.rescale_effects import judge_rescaling, propose_rescaling
 from simstudy.engines.dsem.sampler.state import (
+    PULL,
+    WINDOW,
     Between,
     Observations,
     Prior,
@@ -112,7 +114,7 @@ def update_given_series(state: State, sweep: int, rng: np.random.Generator) -> N
                 at = process.coefficients[k, 0]
                 propose_shared(work, prior.shared[k], is_variance, at, reach, rng)
             elif move == EACH:
-                precision = pull_on(model, r, True, room.vectors[0], work.pull)
+                precision = pull_on(model, r, True, room.vectors[PULL], work.pull)
                 propose_each(work, precision, reach, rng)
                 if learning:
                     now = precision / (precision + total(work.information) / len(work.step))
@@ -161,7 +163,7 @@ def run_sweeps(state: State, rng: np.random.Generator, done: int, out: Floats) -
             place(process, k)
     for sweep in range(out.shape[1]):
         invert_stationary(process, work.start)
-        fill_gaps(process, seen, work.inverse_correlation, room.matrices[0], rng)
+        fill_gaps(process, seen, work.inverse_correlation, room.matrices[WINDOW], rng)
         update_given_series(state, done + sweep, rng)
         for a in range(len(layout.kept)):
             out[a, sweep] = layout.values[layout.kept[a]]

@@ -1,4 +1,7 @@
-"""The block-diagonal matrices over the effects that the first grouping leaves."""
+"""The block-diagonal matrices over the effects that the first grouping leaves.
+
+Derivation: docs/methods/mixed.md, "The inverse of V".
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""How a data set's rows lie in its units. Data sets that agree in this share all that follows."""
+"""How a data set's rows lie in its units. Data sets that agree in this share all that follows.
+
+Derivation: docs/methods/mixed.md, "Cross-products".
+"""
 
 from typing import NamedTuple
 

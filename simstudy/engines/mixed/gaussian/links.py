@@ -2,6 +2,7 @@
 
 Only its entries that are not zero are kept. Where many are, as in a full crossing, it is a dense
 matrix, padded with units and effects that have no rows and so change nothing.
+Derivation: docs/methods/mixed.md, "Cross-products".
 """
 
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""What a data set's rows show without a fit."""
+"""What a data set's rows show without a fit.
+
+Derivation: docs/methods/generalised.md, "The rows" and "Separation".
+"""
 
 import math
 

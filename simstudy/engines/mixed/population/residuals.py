@@ -1,4 +1,7 @@
-"""Draw the residuals of a continuous outcome."""
+"""Draw the residuals of a continuous outcome.
+
+Their laws: docs/methods/trials.md, "Residual structures".
+"""
 
 import math
 

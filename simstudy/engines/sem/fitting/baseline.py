@@ -1,4 +1,7 @@
-"""The baseline fit of one group, which CFI and TLI measure every model of it against."""
+"""The baseline fit of one group, which CFI and TLI measure every model of it against.
+
+Derivation: docs/methods/sem.md, "Imputed statistics".
+"""
 
 from functools import lru_cache
 from typing import NamedTuple

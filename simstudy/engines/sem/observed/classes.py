@@ -1,4 +1,7 @@
-"""Reduce rows to the statistics that the two-level likelihood needs."""
+"""Reduce rows to the statistics that the two-level likelihood needs.
+
+Derivation: docs/methods/sem.md, "Complete data".
+"""
 
 from typing import NamedTuple
 

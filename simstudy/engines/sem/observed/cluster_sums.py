@@ -2,6 +2,7 @@
 
 Clusters stand in blocks of eight, one in each lane. A cell holds, for each cluster of a block, its
 rows with one pattern of missing values; complete data have one cell a block. Spare lanes are zero.
+Derivation: docs/methods/slopes.md, "A cluster".
 """
 
 from typing import NamedTuple

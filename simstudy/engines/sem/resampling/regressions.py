@@ -2,6 +2,7 @@
 
 That is so if the residuals fall into blocks that covary freely within and not between, the
 variables of a block have the same predictors, and no loop joins the blocks.
+Derivation: docs/methods/resampling.md, "Sums in place of rows".
 """
 
 from functools import lru_cache

@@ -1,4 +1,7 @@
-"""Resamples as the sums of their units, which is all that normal ML needs of complete data."""
+"""Resamples as the sums of their units, which is all that normal ML needs of complete data.
+
+Derivation: docs/methods/resampling.md, "Sums in place of rows".
+"""
 
 from collections.abc import Callable
 from itertools import pairwise

@@ -1,4 +1,7 @@
-"""Lagged cross-products of series with holes."""
+"""Lagged cross-products of series with holes.
+
+Starts are regressions on them: docs/methods/statespace.md, "The search".
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""One data set as the kernels hold it, and the room in which its likelihood is computed."""
+"""One data set as the kernels hold it, and the room in which its likelihood is computed.
+
+The damping of steps: docs/methods/generalised.md, "The modes".
+"""
 
 import math
 from typing import NamedTuple

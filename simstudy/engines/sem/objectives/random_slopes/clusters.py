@@ -2,6 +2,7 @@
 
 Level 2 gives each cluster's effects their prior (`levels`), the rows tell of them (`rows`), and
 they are integrated out in closed form (`effects`).
+Derivation: docs/methods/slopes.md, "A cluster".
 """
 
 from typing import NamedTuple

@@ -5,6 +5,7 @@ With the implied covariances S and means m of the covariates x and the modelled 
     coefficients = S_vx S_xx^-1,     residual = S_vv - coefficients S_xv.
 
 Column 0 of the coefficients is the mean of v where the covariates are at their origin.
+Derivation: docs/methods/slopes.md, "The two levels".
 """
 
 from typing import NamedTuple

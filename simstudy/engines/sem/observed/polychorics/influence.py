@@ -3,6 +3,7 @@
 With A the outer product of the own scores g with those of all the likelihood's parameters, a unit
 adds A_own^-1 (g - A_given z), where z is what it added to the parameters that were held fixed. The
 covariance of all statistics is the sum over units of the products of these.
+Derivation: docs/methods/ordinal.md, "The covariance of the statistics".
 """
 
 from typing import NamedTuple

@@ -3,6 +3,7 @@
 A continuous item has its mean and its within variance where an ordinal one has thresholds. An item
 of level 2 only has no within variance. Parameters and scores are laid out as a pair's are in
 `scores`, and an item alone has a partner whose values and parameters are all zero.
+Derivation: docs/methods/ordinal.md, "Continuous items".
 """
 
 import math

@@ -2,6 +2,7 @@
 
 An item's parameters are its thresholds, its slopes and last its between variance. A pair's are the
 within correlation, the between covariance, and then those of its two items.
+Derivation: docs/methods/ordinal.md, "Cells" and "The integral".
 """
 
 from typing import Any, NamedTuple
