@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from simstudy.summary import pooling
 from simstudy.summary.measures import Arrays, Measure, Ordered, mean, median, share, variance
 from simstudy.summary.panels import Panel, panels
 from simstudy.summary.pooling import Rules
+from simstudy.summary.quantiles import Quantiles
 from simstudy.summary.rates import failures, rejections_by_cell
 from simstudy.summary.selection import Names, Selection
 
@@ -58,29 +59,23 @@ def with_reference(panel: Panel) -> Panel:
     return Panel(panel.units.assign(df=df, reference=pd.array(names, "str")), arrays)
 
 
-def _quantiles(x: Floats) -> dict[str, Measure]:
-    ordered = Ordered(x)
+def _quantiles(a: Arrays) -> dict[str, Measure]:
+    ordered = Ordered(a["statistic"])
     return {name: ordered.quantile(p) for name, p in QUANTILES.items()}
 
 
 def _shape(a: Arrays) -> dict[str, Measure]:
     x = a["statistic"]
-    return {"statistic_mean": mean(x), "statistic_variance": variance(x), **_quantiles(x)}
-
-
-def _kept(name: str, by: Names) -> Callable[[Arrays], Arrays] | None:
-    return None if by is None else lambda a: {name: a[name]}
+    return {"statistic_mean": mean(x), "statistic_variance": variance(x), **_quantiles(a)}
 
 
 def test_statistics(selection: Selection, by: Names = None) -> pd.DataFrame:
-    found = map(with_reference, panels(selection, "tests", TEST_COLUMNS))
-    rows = pooling.by_unit(found, _shape, _kept("statistic", by))
+    rows = pooling.by_unit(map(with_reference, panels(selection, "tests", TEST_COLUMNS)), _shape)
     rows = pooling.with_failed_cells(rows, failures(selection), "test", selection.names("tests"))
     apart = ["test", "reference", "df", "null_true"]
     rows = rows.assign(n=rows["statistic_mean_n"]).fillna({"reference": "", "nonregular": False})
-    table = pooling.summarised(
-        selection, rows, by, apart, Rules(quantiles={"statistic": _quantiles})
-    )
+    together = Quantiles("test", lambda own: panels(own, "tests", ["statistic"]), _quantiles)
+    table = pooling.summarised(selection, rows, by, apart, Rules(quantiles=together))
     expected = pd.DataFrame(np.nan, table.index, ["mean", "variance", *QUANTILES])
     for name, own in table[table["reference"] != ""].groupby("reference"):
         df = own["df"].to_numpy()
@@ -116,16 +111,19 @@ def _judged(panel: Panel, cutoffs: Mapping[str, float | str]) -> Panel:
     return Panel(panel.units.assign(good_fit_rule=rules), {"value": values, "good": good})
 
 
+def _index_median(a: Arrays) -> dict[str, Measure]:
+    return {"index_median": median(a["value"])}
+
+
 def _index_measures(a: Arrays) -> dict[str, Measure]:
-    x = a["value"]
-    return {"index_mean": mean(x), "index_median": median(x), "good_fit": share(a["good"])}
+    return {"index_mean": mean(a["value"]), **_index_median(a), "good_fit": share(a["good"])}
 
 
 def fit_indices(
     selection: Selection, cutoffs: Mapping[str, float | str], by: Names = None
 ) -> pd.DataFrame:
     judged = (_judged(panel, cutoffs) for panel in panels(selection, "indices", ["value"]))
-    rows = pooling.by_unit(judged, _index_measures, _kept("value", by))
+    rows = pooling.by_unit(judged, _index_measures)
     check_among("cutoffs", "index", cutoffs, rows["index"].unique())
     rows = pooling.with_failed_cells(rows, failures(selection), "index", selection.names("indices"))
 
@@ -133,6 +131,7 @@ def fit_indices(
     nulls = rejections_by_cell(selection.named(), 0.05).groupby(["cell", "model"])
     correct = nulls["null_true"].first().where(nulls["null_true"].nunique(dropna=False) == 1)
     rows = rows.merge(correct.reset_index(), how="left").assign(n=rows["index_mean_n"])
-    rules = Rules(["good_fit"], quantiles={"value": lambda x: {"index_median": median(x)}})
+    medians = Quantiles("index", lambda own: panels(own, "indices", ["value"]), _index_median)
+    rules = Rules(["good_fit"], quantiles=medians)
     table = pooling.summarised(selection, rows, by, ["index", "null_true"], rules)
     return pooling.placed_last(table, "null_true")

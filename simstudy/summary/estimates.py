@@ -1,6 +1,6 @@
 """How well parameters are estimated (Morris, White and Crowther 2019, table 6)."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -23,17 +23,13 @@ from simstudy.summary.measures import (
     share,
 )
 from simstudy.summary.panels import Panel, panels
+from simstudy.summary.quantiles import Quantiles
 from simstudy.summary.rates import failures
 from simstudy.summary.selection import Names, Selection, check_alpha
 
 COLUMNS = ("est", "se", "lower", "upper", "pvalue", "true")
 SHARES = ("coverage", "bias_eliminated_coverage", "power")
 ROOTS = ("empirical_se", "model_se", "rmse")
-MEDIANS: Mapping[str, Callable[[Floats], Mapping[str, Measure]]] = {
-    "error": lambda x: {"median_bias": median(x), "median_absolute_error": median(np.abs(x))},
-    "se": lambda x: {"median_se": median(x)},
-    "width": lambda x: {"median_width": median(x)},
-}
 # An average of these would keep the bias of a small cell, so pooling needs more than their values.
 BIASED: tuple[str, ...] = ("median_bias", "median_absolute_error", "median_se", "median_width")
 BIASED += (
@@ -114,28 +110,34 @@ def _relative_error(model: Measure, empirical: Measure) -> Measure:
     return Measure(ratio - 1, mcse, model.n)
 
 
-def _samples(a: Arrays) -> Arrays:
+def _samples(a: Arrays) -> dict[str, Floats]:
     error = finite(a["est"]) - a["true"]
     return {"error": error, "se": finite(a["se"]), "width": a["upper"] - a["lower"]}
 
 
+def _medians(samples: Arrays) -> dict[str, Measure]:
+    error = samples["error"]
+    return {
+        "median_bias": median(error),
+        "median_se": median(samples["se"]),
+        "median_absolute_error": median(np.abs(error)),
+        "median_width": median(samples["width"]),
+    }
+
+
 def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
-    error, se, width = _samples(a).values()
+    samples = _samples(a)
+    error, se, width = samples.values()
     true, origin = a["true"], np.nan_to_num(a["true"])
     centred = finite(a["est"]) - origin  # the error, or without a true value the estimate
     mse = mean(error**2)
     empirical = sd(centred)
     model = root(mean(se**2))
-    ordered = Ordered(centred)
-    average, known = mean(centred), ~np.isnan(true).all(axis=1)
-
-    def against_truth(measure: Measure) -> Measure:
-        value, mcse = (np.where(known, part, np.nan) for part in measure[:2])
-        return Measure(value, mcse, measure.n * known)
-
+    medians = _medians(samples)
+    average = mean(centred)
     return {
         "mean_estimate": mean(finite(a["est"])),
-        "bias": against_truth(average),
+        "bias": mean(error),
         "relative_bias": mean(error / np.where(np.abs(true) < ZERO, np.nan, true)),
         "empirical_se": empirical,
         "model_se": model,
@@ -146,11 +148,9 @@ def performance_measures(a: Arrays, alpha: float) -> dict[str, Measure]:
         "bias_eliminated_coverage": share(covers(a, origin + average.value[:, None])),
         "width": mean(width),
         "power": share(rejects(a, alpha)),
-        "median_bias": against_truth(ordered.quantile(0.5)),
-        "robust_se": ordered.robust_sd(),
-        "median_se": median(se),
-        "median_absolute_error": median(np.abs(error)),
-        "median_width": median(width),
+        "median_bias": medians.pop("median_bias"),
+        "robust_se": Ordered(centred).robust_sd(),
+        **medians,
     }
 
 
@@ -177,24 +177,30 @@ def _for_pooling(a: Arrays, alpha: float) -> dict[str, Measure]:
 
 
 def performance_by_cell(
-    selection: Selection, alpha: float = 0.05, for_pooling: bool = False
+    selection: Selection,
+    alpha: float = 0.05,
+    measures: Callable[..., dict[str, Measure]] = performance_measures,
 ) -> pd.DataFrame:
-    """With `for_pooling`, the rows have what pooling needs for the BIASED measures."""
     check_alpha(alpha)
-    measurer = partial(_for_pooling if for_pooling else performance_measures, alpha=alpha)
-    rows = pooling.by_unit(estimate_panels(selection), measurer, _samples if for_pooling else None)
+    rows = pooling.by_unit(estimate_panels(selection), partial(measures, alpha=alpha))
     rows = pooling.with_failed_cells(
         rows, failures(selection), "parameter", selection.names("estimates")
     )
     return rows.assign(n=rows["mean_estimate_n"], null_true=is_null(rows["true"]))
 
 
-def pooled_performance(selection: Selection, rows: pd.DataFrame, by: Names) -> pd.DataFrame:
-    """Pool the rows. Unless they were made for that, the BIASED measures are left out."""
-    whole = f"{pooling.VALUES}error" in rows
+def _sample_panels(selection: Selection) -> Iterator[Panel]:
+    return (Panel(units, _samples(arrays)) for units, arrays in estimate_panels(selection))
+
+
+def pooled_performance(
+    selection: Selection, rows: pd.DataFrame, by: Names, whole: bool = False
+) -> pd.DataFrame:
+    """Pool the rows. The BIASED measures are left out, unless it is to be `whole`."""
     if by is not None and not whole:
         rows = rows.drop(columns=[name + part for name in BIASED for part in PARTS])
-    rules = pooling.Rules(SHARES, ROOTS, quantiles=MEDIANS if whole else {})
+    medians = Quantiles("parameter", _sample_panels, _medians) if whole else None
+    rules = pooling.Rules(SHARES, ROOTS, quantiles=medians)
     table = pooling.summarised(selection, rows, by, ["parameter", "null_true"], rules)
     if by is not None:
         model, empirical = (Measure.of(table, name) for name in ("model_se", "empirical_se"))
@@ -208,5 +214,6 @@ def performance(
     selection: Selection, alpha: float = 0.05, by: Names = None, needed: str | None = None
 ) -> pd.DataFrame:
     """If only one measure is `needed`, others may be left out."""
-    for_pooling = by is not None and needed in (None, *BIASED)
-    return pooled_performance(selection, performance_by_cell(selection, alpha, for_pooling), by)
+    whole = by is not None and needed in (None, *BIASED)
+    rows = performance_by_cell(selection, alpha, _for_pooling if whole else performance_measures)
+    return pooled_performance(selection, rows, by, whole)

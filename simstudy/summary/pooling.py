@@ -1,31 +1,22 @@
 """Turn measures by cell and model into a summary: in the design's order, pooled if asked."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from simstudy.core import Floats
 from simstudy.design.study import Study
 from simstudy.summary.frames import grouping, in_design_order
-from simstudy.summary.measures import PARTS, Arrays, Measure, Measurer, measure_names, measured
+from simstudy.summary.measures import PARTS, Measurer, measure_names, measured
 from simstudy.summary.panels import Panel
+from simstudy.summary.quantiles import Quantiles
 from simstudy.summary.selection import Names, Selection
 
-VALUES = "_values_of_"  # begins the columns that hold each unit's own values, as arrays
 
-
-def by_unit(
-    panels: Iterable[Panel], measurer: Measurer, kept: Callable[[Arrays], Arrays] | None = None
-) -> pd.DataFrame:
-    """Measure each unit. It also keeps its row of the `kept` arrays, for pooled quantiles."""
-
+def by_unit(panels: Iterable[Panel], measurer: Measurer) -> pd.DataFrame:
     def table(panel: Panel) -> pd.DataFrame:
-        rows = pd.concat([panel.units, measured(panel.arrays, measurer)], axis=1)
-        for name, values in (kept(panel.arrays) if kept else {}).items():
-            rows[VALUES + name] = pd.Series(list(values), dtype=object)
-        return rows
+        return pd.concat([panel.units, measured(panel.arrays, measurer)], axis=1)
 
     return pd.concat(map(table, panels), ignore_index=True)  # which holds one panel at a time
 
@@ -75,26 +66,13 @@ def binomial_mcse(rate: pd.Series, n: pd.Series, group: pd.Series, data: pd.Seri
     return np.sqrt(rate * (1 - rate) * _inflation(n, group, data) / n.groupby(group).sum())
 
 
-def _end_to_end(each: pd.Series, group: pd.Series) -> Floats:
-    """Return a row for each group with the values of all its cells, and NaN after them."""
-    known = each.notna()
-    each, owners = each[known].tolist(), group[known]
-    lengths = pd.Series(list(map(len, each)), owners.index, np.int64)
-    ends = lengths.groupby(owners).cumsum().tolist()
-    rows = np.full((group.nunique(), max(ends, default=1)), np.nan)
-    for values, owner, end in zip(each, owners.tolist(), ends, strict=True):
-        rows[owner, end - len(values) : end] = values
-    return rows
-
-
 class Rules(NamedTuple):
     """How the measures are pooled that are no plain means."""
 
     shares: Collection[str] = ()
     roots: Collection[str] = ()  # which are averaged on the scale of squares
     ratios: Mapping[str, str] = {}  # each with the hidden measure that is its denominator
-    # Each takes a kept array, by its name, with the values of all cells as one sample.
-    quantiles: Mapping[str, Callable[[Floats], Mapping[str, Measure]]] = {}
+    quantiles: Quantiles | None = None
 
 
 MEANS = Rules()
@@ -122,17 +100,6 @@ def _averaged(
     return {name: value, f"{name}_mcse": mcse, f"{name}_n": n.groupby(group).sum()}
 
 
-def _quantiles(
-    rows: pd.DataFrame, group: pd.Series, rules: Rules
-) -> Iterator[tuple[str, pd.Series]]:
-    for source, measurer in rules.quantiles.items():
-        together = {source: _end_to_end(rows[VALUES + source], group)}
-        table = measured(together, lambda a: measurer(a[source]))  # noqa: B023
-        for name in measure_names(table):
-            table[f"{name}_mcse"] *= np.sqrt(_inflation(rows[f"{name}_n"], group, rows["_data"]))
-        yield from table.items()
-
-
 def summarised(
     selection: Selection, rows: pd.DataFrame, by: Names, apart: Sequence[str], rules: Rules = MEANS
 ) -> pd.DataFrame:
@@ -145,7 +112,7 @@ def summarised(
     study = selection.study
     measures = [name for name in measure_names(rows) if not name.startswith("_")]
     keys = [*grouping(study, by), *apart]
-    rows, group, table = grouped(study, rows, keys)
+    rows, group, table = grouped(study, rows.assign(_cell=rows["cell"]), keys)
     own = [f"{name}{suffix}" for name in measures for suffix in PARTS]
     totals = [name for name in ("replications", "n", "n_failed") if name in rows]
     rest = rows.columns[rows.columns.get_loc("model") :].drop(own)
@@ -160,8 +127,14 @@ def summarised(
         columns[name] = values.any() if name == "nonregular" else agreed
     for name in measures:
         columns |= _averaged(rows, group, name, rules)
-    columns.update(_quantiles(rows, group, rules))
-    return pd.concat([table, pd.DataFrame(columns).reset_index(drop=True)], axis=1)
+    pooled = pd.DataFrame(columns)
+    if quantiles := rules.quantiles:
+        units = rows[["model", quantiles.name]].assign(cell=rows["_cell"], group=group)
+        for found in quantiles.of_groups(selection, units):
+            for name in measure_names(found):
+                found[f"{name}_mcse"] *= _inflation(rows[f"{name}_n"], group, rows["_data"]) ** 0.5
+            pooled.loc[found.index, found.columns] = found
+    return pd.concat([table, pooled.reset_index(drop=True)], axis=1)
 
 
 def placed_last(table: pd.DataFrame, *names: str) -> pd.DataFrame:

@@ -5,6 +5,8 @@ import pytest
 from conftest import run
 from scipy import stats
 
+from simstudy.summary import quantiles
+
 CELLS, ROWS = 400, 200
 SE = ROWS**-0.5
 
@@ -47,9 +49,16 @@ def test_quantiles_and_indices(results):
     assert row["index_median"] == pytest.approx(own["value"].median())
 
 
+def test_several_passes_give_the_same_quantiles(results, monkeypatch):
+    at_once = results.performance(by=[])
+    monkeypatch.setattr(quantiles, "VALUES", 5000)
+    assert results.performance(by=[]).equals(at_once)
+
+
 def test_relative_precision(results):
     row = results.differences("short", by=[], where={"parameter": "y~x"}).iloc[0]
     assert_near(row, {"relative_precision": 0.75**2})
+    assert row["relative_precision_mcse"] < 0.1
 
 
 def test_the_first_screen_has_the_pooled_type_1_error(results):
