@@ -10,20 +10,11 @@ import math
 import numpy as np
 
 from simstudy.engines.dsem.sampler.between import pull_on
-from simstudy.engines.dsem.sampler.state import (
-    PULL,
-    RATE,
-    SHAPE,
-    Between,
-    Prior,
-    Proposal,
-    Scratch,
-    Work,
-)
+from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Proposal, Scratch, Work
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import assign, combine, dot, fill, total
 
-MOVE = 1  # the scratch vector that takes a proposal to its judgement
+PULL, MOVE = range(2)  # rows of Scratch.vectors; the second takes a proposal to its judgement
 CHANGE, INFORMATION = 0, 1  # of the SD, by their places there
 
 

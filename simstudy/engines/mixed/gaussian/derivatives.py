@@ -32,9 +32,10 @@ from simstudy.engines.mixed.gaussian.links import (
 from simstudy.engines.mixed.gaussian.products import Shape
 from simstudy.engines.mixed.gaussian.solve import Work
 from simstudy.numerics.compiled import helper_in_place, helper_making_arrays
+from simstudy.numerics.linalg.vectors import fill
 from simstudy.numerics.simd.lanes import clear
 from simstudy.numerics.simd.padded import add, add_product, assign, dot, dot_from, sum_of
-from simstudy.numerics.simd.views import room
+from simstudy.numerics.simd.views import room, view
 
 
 @helper_in_place
@@ -206,10 +207,7 @@ def differentiate(
     links: Links | None, work: Work, factor: Floats, pairs: Ints, trace: Floats, quadratics: Floats
 ) -> None:
     """Fill in the sums, `pairwise` for a >= b, and the diagonal blocks of Z'V^-1 Z."""
-    for part in range(3):
-        for a in range(len(pairs)):
-            for b in range(a + 1):
-                work.pairwise[part, a, b] = 0.0
+    fill(view(work.pairwise, 0, (work.pairwise.size,)), 0.0)
     assign(work.own, 1.0, work.products.zz)
     if links is not None:
         zu, moved = work.products.zu, work.linked.entries

@@ -125,9 +125,8 @@ def representative(parent: Ints, u: int) -> int:
 @helper
 def arrange(units: Ints, counts: Ints, bounds: Ints, first: int) -> tuple[Blocks, Ints, Ints]:
     """Put the effects of U in blocks; return these, each effect's unit and each unit's lead."""
-    most, groupings = counts[first], len(counts)
-    for count in counts:
-        most = max(most, count)
+    most = counts.max()
+    groupings = len(counts)
     parent, effects = np.arange(groupings * most), 0  # unit g of grouping k is k * most + g
     for k in range(groupings):
         if k != first:

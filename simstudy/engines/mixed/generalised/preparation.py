@@ -200,9 +200,8 @@ def prepare(
     kind = responses.kind
     is_ordinal = int(kind >= Kind.ordered_logit.value)
     has_offset = int(len(responses.offset) > 0)
-    places = np.full(p + slots + has_offset + is_ordinal, -1)  # all that merged rows must share
-    for c in range(p + slots):
-        places[c] = data.fixed[c] if c < p else data.random[c - p]
+    others = np.full(has_offset + is_ordinal, -1)
+    places = np.hstack((data.fixed, data.random, others))  # all that merged rows must share
     factorials = np.empty(256)
     for n in range(len(factorials)):
         factorials[n] = math.lgamma(n + 1.0)

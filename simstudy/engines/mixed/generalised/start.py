@@ -19,7 +19,7 @@ from simstudy.engines.mixed.generalised.likelihood.workspace import Data, dampin
 from simstudy.engines.mixed.generalised.separation import scoring_step
 from simstudy.numerics.compiled import helper, helper_in_place
 from simstudy.numerics.linalg.dense import cholesky
-from simstudy.numerics.linalg.vectors import add, dot
+from simstudy.numerics.linalg.vectors import add, dot, total
 from simstudy.numerics.simd.lanes import WIDTH, Lanes, get, magnitude, matrix, splat
 from simstudy.numerics.simd.special import largest, maximum
 
@@ -34,10 +34,9 @@ UNINFORMED = 1e-9  # the share of a variance's information that must be its own
 def _start_thresholds(data: Data, out: Floats) -> None:
     rows = data.outcomes
     counts = np.zeros(len(out) + 1)
-    whole = 0.0
     for place in range(len(rows.events) * WIDTH):
         counts[int(get(rows.events, 0, place))] += get(rows.trials, 0, place)
-        whole += get(rows.trials, 0, place)
+    whole = total(counts)
     below = 0.0
     for c in range(len(out)):
         below += counts[c]
@@ -103,11 +102,8 @@ def start_variance(
         entry = get(column, 0, place)
         scores[unit] += entry * get(density.score, 0, place)
         weights[unit] += entry * entry * get(density.weight, 0, place)
-    information = 0.0
-    informed = 0
-    for weight in weights:
-        information += weight
-        informed += int(weight > 0)
+    information = total(weights)
+    informed = int(np.count_nonzero(weights > 0))
     variance = (dot(scores, scores) - information) / dot(weights, weights)
     variance = max(variance, 0.1 * informed / information)
     precision = PRECISIONS[data.outcomes.kind]

@@ -57,10 +57,7 @@ class Level:
 @kernel
 def positions(sizes: Ints) -> Ints:
     """Count from 0 within each of some consecutive groups."""
-    total = 0
-    for size in sizes:
-        total += size
-    out = np.empty(total, np.int64)
+    out = np.empty(sizes.sum(), np.int64)
     start = 0
     for size in sizes:
         for k in range(size):

@@ -40,15 +40,11 @@ def blocks_of(
     join(parent, subjects)
     join(parent, clusters)
     is_grouped = len(units) + len(subjects) + len(clusters) > 0
-    number = np.full(rows, -1)
-    blocks = np.empty(rows, np.int64)
-    count = 0
-    for t in range(rows):
-        root = representative(parent, order[t]) if is_grouped else 0
-        if number[root] < 0:
-            number[root] = count
-            count += 1
-        blocks[t] = number[root]
+    roots = np.zeros(rows, np.int64)
+    for t in range(rows if is_grouped else 0):
+        roots[t] = representative(parent, order[t])
+    blocks = np.zeros(rows, np.int64)
+    count = subdivide(blocks, roots)
     places, starts = sort_by(blocks, count)
     for t in range(rows):
         places[t] = order[places[t]]

@@ -59,18 +59,13 @@ class Whitened(NamedTuple):
     logarithm: float  # of |V|, over all its blocks
 
 
-@helper_in_place
-def _whiten(band: Floats, rows: Floats, out: Floats) -> None:
+@helper
+def whitened(band: Floats, rows: Floats) -> Floats:
+    out = np.empty(rows.shape)
     for i in range(len(rows)):
         assign(out[i], band[i, 0], rows[i])
         for k in range(1, min(band.shape[1], i + 1)):
             add(out[i], band[i, k], rows[i - k])
-
-
-@helper
-def whitened(band: Floats, rows: Floats) -> Floats:
-    out = np.empty(rows.shape)
-    _whiten(band, rows, out)
     return out
 
 

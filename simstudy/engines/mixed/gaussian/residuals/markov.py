@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from simstudy.core import Floats, Ints
+from simstudy.core import Floats
 from simstudy.engines.mixed.gaussian.residuals.effects import Reach
 from simstudy.engines.mixed.gaussian.residuals.patterns import Pattern
 from simstudy.engines.mixed.gaussian.residuals.sums import TRACES, Sums, add_over_blocks, add_to_b
@@ -65,34 +65,29 @@ def band_of(pattern: Pattern, delta: Floats, a: int, b: int) -> Floats:
     return band
 
 
-@helper_in_place
-def colour(band: Floats, rows: Floats, out: Floats) -> None:
-    """Write K^-1 times `rows`."""
+@helper
+def coloured(band: Floats, rows: Floats) -> Floats:
+    """Return K^-1 times `rows`."""
+    out = np.empty(rows.shape)
     for i in range(len(out)):
         inverse = 1 / band[i, 0]
         assign(out[i], inverse, rows[i])
         add(out[i], -band[i, 1] * inverse, out[i - 1])
+    return out
 
 
 @helper
 def perturbed(pattern: Pattern, band: Floats, slopes: Floats, rows: Floats) -> Floats:
     """Return D_a times `rows`, for each a. `slopes` holds the derivatives of the band."""
     out = np.empty((len(slopes), *rows.shape))
-    _perturb(pattern.dispersion, band, slopes, rows, np.empty(rows.shape), out)
-    return out
-
-
-@helper_in_place
-def _perturb(
-    dispersion: Floats, band: Floats, slopes: Floats, rows: Floats, residuals: Floats, out: Floats
-) -> None:
+    dispersion = pattern.dispersion
     n = len(rows)
     if len(slopes) == len(dispersion):  # no process, so D_a is diagonal
         for a in range(len(slopes)):
             for i in range(n):
                 assign(out[a, i], dispersion[a, i], rows[i])
-        return
-    colour(band, rows, residuals)
+        return out
+    residuals = coloured(band, rows)
     for a in range(len(slopes)):
         for i in range(n - 1, -1, -1):
             assign(out[a, i], -slopes[a, i, 0], rows[i])
@@ -103,6 +98,7 @@ def _perturb(
         for i in range(n):
             add(out[a, i], -slopes[a, i, 0], residuals[i])
             add(out[a, i], -slopes[a, i, 1], residuals[i - 1])
+    return out
 
 
 @helper
@@ -175,17 +171,6 @@ def add_pattern(
     return reach
 
 
-@helper_in_place
-def _band_of_products(
-    band: Floats, lag: Ints, rows: Floats, residuals: Floats, out: Floats
-) -> None:
-    """Write the band of e e', where the `residuals` e are K^-1 times `rows`."""
-    colour(band, rows, residuals)
-    for i in range(len(band)):
-        out[i, 0] = dot(residuals[i], residuals[i])
-        out[i, 1] = dot(residuals[i], residuals[i - 1]) if lag[i] else 0.0
-
-
 @helper
 def add_bend(
     pattern: Pattern, delta: Floats, band: Floats, slopes: Floats, vectors: Floats, out: Floats
@@ -193,8 +178,11 @@ def add_bend(
     """Add tr[(J I - v v') K R_ab K'] for the pattern's J blocks and the whitened `vectors` v."""
     blocks = pattern.unit.shape[1]
     moved = perturbed(pattern, band, slopes, vectors).reshape(len(slopes), vectors.size)
-    moments = np.empty(band.shape)
-    _band_of_products(band, pattern.lag, vectors, np.empty(vectors.shape), moments)
+    e = coloured(band, vectors)
+    moments = np.empty(band.shape)  # the band of e e'
+    for i in range(len(band)):
+        moments[i, 0] = dot(e[i], e[i])
+        moments[i, 1] = dot(e[i], e[i - 1]) if pattern.lag[i] else 0.0
     pairwise = traces(band, slopes)[1]
     for a in range(len(slopes)):
         for b in range(a + 1):
