@@ -41,6 +41,19 @@ GRIDS = {
         "cluster_size": 5,
     },
 }
+# Their levels in each turn, which differ so that no turn finds the last one's true values.
+SMALL_GRIDS = {
+    "4 cells": (lambda _: {}, 2500),
+    "1,000 cells that differ in size": (lambda _: {"clusters": list(range(75, 325))}, 10),
+    "1,000 populations, by their residuals": (
+        lambda turn: {"between_residual": [(5 * i + turn) / 50_000 for i in range(500)]},
+        10,
+    ),
+    "1,000 populations, by their loadings": (
+        lambda turn: {"loading": [(3750 + 5 * i + turn) / 6250 for i in range(250)]},
+        10,
+    ),
+}
 
 
 def scaling(scratch: Path) -> None:
@@ -81,19 +94,20 @@ def overhead(scratch: Path, replications: int = 400_000) -> None:
 
 
 def small_cells(scratch: Path) -> None:
-    """The headline work in 1,000 cells of 10 replications, and in its own four of 2,500."""
+    """The headline work in 1,000 cells of 10 replications, and in its own four of 2,500: medians of five."""
     design = tomllib.loads(HEADLINE.read_text())
-    grids = {
-        "4 cells": ({}, 2500),
-        "1,000 cells that differ in size": ({"clusters": list(range(75, 325))}, 10),
-        "1,000 populations": ({"between_residual": [i / 10_000 for i in range(500)]}, 10),
-    }
     simstudy.run(design, scratch / "warm", workers=1, replications=2, progress=False)
-    for name, (grid, count) in grids.items():
-        own = design | {"grid": design["grid"] | grid}
-        with stopwatch() as seconds:
-            simstudy.run(own, scratch / name, workers=1, replications=count, progress=False)
-        print(f"{name}: {1e6 * seconds[0] / 60_000:.0f} us a fit")
+    times: dict[str, list[float]] = {name: [] for name in SMALL_GRIDS}
+    for turn in range(5):
+        for name, (levels, count) in SMALL_GRIDS.items():
+            own = design | {"grid": design["grid"] | levels(turn)}
+            with stopwatch() as seconds:
+                simstudy.run(own, scratch / name, workers=1, replications=count, progress=False)
+            times[name].append(1e6 * seconds[0] / 60_000)
+            shutil.rmtree(scratch / name)
+    for name, own in times.items():
+        ratio = np.median(own) / np.median(times["4 cells"])
+        print(f"{name}: {np.median(own):.0f} us a fit, {ratio:.2f} times large cells (target 2)")
 
 
 def cells(scratch: Path) -> None:

@@ -1,4 +1,7 @@
-"""What robust errors and tests take from each fit's bread and meat. Small ones go by eights."""
+"""What robust errors and tests take from each fit's bread and meat. Small ones go by eights.
+
+Derivation: docs/methods/sem.md, "Scores".
+"""
 
 import numpy as np
 

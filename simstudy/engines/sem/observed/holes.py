@@ -1,4 +1,7 @@
-"""Where values are missing, beside the statistics of their filled-in rows."""
+"""Where values are missing, beside the statistics of their filled-in rows.
+
+Derivation: docs/methods/sem.md, "Few holes".
+"""
 
 import math
 from typing import Any, NamedTuple

@@ -4,7 +4,7 @@ Parameters and moments are in units in which 1 is large, as `scaling.row_units` 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +128,7 @@ def evaluated(function: Callable[[Floats], Floats], points: Floats) -> Floats:
     return np.where(np.abs(values) <= noise, 0.0, values)
 
 
+@lru_cache(maxsize=4096)  # most values recur in the cells of a grid
 def tidy(value: float) -> float:
     """Return a computed value without its rounding error, so that 0.4 is 0.4."""
     return float(f"{value:.13g}") + 0.0

@@ -1,4 +1,7 @@
-"""Ordinal answers as codes, and two items' codes as the cells that each cluster has rows in."""
+"""Ordinal answers as codes, and two items' codes as the cells that each cluster has rows in.
+
+Derivation: docs/methods/ordinal.md, "Cells".
+"""
 
 from typing import NamedTuple
 
