@@ -94,7 +94,7 @@ def overhead(scratch: Path, replications: int = 400_000) -> None:
 
 
 def small_cells(scratch: Path) -> None:
-    """The headline work in 1,000 cells of 10 replications, and in its own four of 2,500: medians of five."""
+    """The headline work in 1,000 cells of 10 replications and in four of 2,500, as medians."""
     design = tomllib.loads(HEADLINE.read_text())
     simstudy.run(design, scratch / "warm", workers=1, replications=2, progress=False)
     times: dict[str, list[float]] = {name: [] for name in SMALL_GRIDS}
