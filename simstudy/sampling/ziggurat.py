@@ -33,6 +33,7 @@ TAIL = float(_edges[-1])
 PER_TAIL = 1 / TAIL
 INNER = (np.r_[TAIL, 0, _edges[1:-1]] / _widths).astype(np.int64)  # the sizes that need no test
 HEIGHTS = np.r_[1, np.exp(-0.5 * _edges[1:] ** 2)]
+DEPTHS = -np.log(HEIGHTS)
 
 
 def add_normal(
@@ -111,6 +112,16 @@ def _tail(size: np.int64, state: State) -> tuple[float, State]:
 
 
 @helper_inlined
+def _is_under_curve(height: float, x: float, layer: Word) -> bool:
+    """Say whether `height` < exp(-x^2 / 2). A series from the layer's floor mostly settles it."""
+    rise = DEPTHS[layer] - 0.5 * x * x  # below 1, so the remainder is below rise^4 / 8
+    series = HEIGHTS[layer] * (1 + rise + rise * rise * (0.5 + rise * (1 / 6)))
+    if abs(height - series) > HEIGHTS[layer] * (0.125 * rise**4 + 1e-12):
+        return bool(height < series)
+    return bool(height < math.exp(-0.5 * x * x))
+
+
+@helper_inlined
 def _add(words: np.ndarray, out: Floats, sd: float, centre: float, adds: np.bool_) -> None:
     state, done = (words[0], words[1], words[2], words[3]), Word(0)
     while done < Word(len(out)):
@@ -124,7 +135,7 @@ def _add(words: np.ndarray, out: Floats, sd: float, centre: float, adds: np.bool
         elif layer:  # a branch on this even chance would hold up the next words
             u, state = _uniform(state)
             height = (HEIGHTS[layer - Word(1)] - HEIGHTS[layer]) * u + HEIGHTS[layer]
-            accepted = Word(height < math.exp(-0.5 * x * x))
+            accepted = Word(_is_under_curve(height, x, layer))
             out[done] = before + sd * x * (accepted if adds else Word(1))
             done += accepted
         else:

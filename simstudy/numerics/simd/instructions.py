@@ -8,13 +8,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import models, register_model
 
 WIDTH = 8
 VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 INDEX = ir.IntType(32)
 GAPS = [WIDTH >> level for level in range(1, WIDTH.bit_length())]  # between halves, quarters, ...
+_FEATURES = vars(config)["CPU_FEATURES"]  # that numba is told to compile for
+# Whether 32 vectors fit the registers. Without AVX-512 at most eight do, and more sums than that
+# would go through memory at each step. Only the order of the work depends on this, and no digit.
+MANY_REGISTERS = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]

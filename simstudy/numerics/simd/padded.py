@@ -15,9 +15,19 @@ from numba.extending import intrinsic
 from simstudy.core import Floats
 from simstudy.numerics.compiled import helper, helper_in_place, helper_inlined
 from simstudy.numerics.simd import lanes
-from simstudy.numerics.simd.instructions import INDEX, LANES, VECTOR, call, repeated, start_of
+from simstudy.numerics.simd.instructions import (
+    INDEX,
+    LANES,
+    MANY_REGISTERS,
+    VECTOR,
+    call,
+    repeated,
+    start_of,
+)
 from simstudy.numerics.simd.lanes import SHIFT, WIDTH, get, multiply_add, read, splat, write
 from simstudy.numerics.simd.special import total
+
+ROWS = 8 if MANY_REGISTERS else 4  # of a matrix product, that are summed at a time
 
 
 def _read_some(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -118,11 +128,11 @@ def long_dot(a: Floats, b: Floats) -> float:
 def add_matrix_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
     """Add a multiple of A B to `out`. Only the rows of B and `out` need be padded.
 
-    Eight rows are summed at a time, with the last in place of any that are lacking.
+    The last row stands in for any that are lacking. The compiler drops the sums past ROWS.
     """
     width = out.shape[1] >> SHIFT
     last = np.uint64(len(out) - 1)
-    for top in range(0, len(out), 8):
+    for top in range(0, len(out), ROWS):
         i0, i1 = np.uint64(top), min(np.uint64(top + 1), last)
         i2, i3 = min(np.uint64(top + 2), last), min(np.uint64(top + 3), last)
         i4, i5 = min(np.uint64(top + 4), last), min(np.uint64(top + 5), last)
@@ -135,7 +145,7 @@ def add_matrix_product(out: Floats, factor: float, a: Floats, b: Floats) -> None
                 s2, s3 = multiply_add(a[i2, k], x, s2), multiply_add(a[i3, k], x, s3)
                 s4, s5 = multiply_add(a[i4, k], x, s4), multiply_add(a[i5, k], x, s5)
                 s6, s7 = multiply_add(a[i6, k], x, s6), multiply_add(a[i7, k], x, s7)
-            for i, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+            for i, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)[:ROWS]):
                 if top + i < len(out):
                     place = (top + i) * width + cell
                     write(out, place, multiply_add(factor, sums, read(out, place)))

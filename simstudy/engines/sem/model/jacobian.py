@@ -10,34 +10,44 @@ from simstudy.engines.sem.model.directions import Model
 from simstudy.engines.sem.model.moments import Levels, Moments
 from simstudy.engines.sem.model.structure import Structure
 from simstudy.models.lavaan.ram import COVARIANCE, MEAN, PATH
-from simstudy.numerics.compiled import compact_kernel, helper
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
 from simstudy.numerics.linalg.dense import identity
 
 
-@helper
-def vectors_in(model: Model, implied: Levels, f: int, basis: Floats) -> Floats:
-    """Return fit f's vectors u and v, each times `basis` and with its last entry behind."""
+@helper_in_place
+def vectors_in(model: Model, implied: Levels, f: int, basis: Floats, vectors: Floats) -> None:
+    """Write fit f's vectors u and v as rows, each times `basis` and with its last entry behind."""
     p, (entries, length) = len(basis), model.support
-    vectors = np.zeros((len(model.vectors), p + 1))
     for x in range(len(vectors)):
         vector = model.vectors[x]
         (total, covariance, mean), b = implied[vector.level], vector.variable
         source = total if vector.kind == COVARIANCE else covariance
+        for i in range(p):
+            vectors[x, i] = 0.0
         vectors[x, p] = mean[f, b] if vector.kind == PATH else vector.kind == MEAN
         for e in range(length[x]):
             k = entries[x, e]
             if k < p:
                 for i in range(p):
                     vectors[x, i] += basis[i, k] * source[f, k, b]
-    return vectors
 
 
 @helper
-def fill_jacobian(model: Model, implied: Levels, f: int, basis: Floats, out: Floats) -> None:
-    """Write fit f's derivatives (columns, moments) of each T'VT and of T'mu; `basis` is T'."""
+def blank_vectors(model: Model) -> Floats:
+    return np.empty((len(model.vectors), model.absent.shape[1] + 1))
+
+
+@helper_in_place
+def fill_jacobian(
+    model: Model, implied: Levels, f: int, basis: Floats, vectors: Floats, out: Floats
+) -> None:
+    """Write fit f's derivatives (columns, moments) of each T'VT and of T'mu; `basis` is T'.
+
+    `vectors` is only worked in.
+    """
     p = len(basis)
     pairs = p * (p + 1) // 2
-    vectors = vectors_in(model, implied, f, basis)
+    vectors_in(model, implied, f, basis, vectors)
     for column in range(out.shape[0]):
         for moment in range(out.shape[1]):
             out[column, moment] = 0.0
@@ -58,9 +68,9 @@ def jacobians(model: Model, implied: Levels) -> Floats:
     p = model.absent.shape[1]
     moments = len(implied) * p * (p + 1) // 2 + p
     out = np.empty((len(implied[0].mean), len(model.places), moments))
-    basis = identity(p)
+    basis, vectors = identity(p), blank_vectors(model)
     for f in range(len(out)):
-        fill_jacobian(model, implied, f, basis, out[f])
+        fill_jacobian(model, implied, f, basis, vectors, out[f])
     return out
 
 

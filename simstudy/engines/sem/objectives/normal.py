@@ -8,7 +8,7 @@ Three levels of equal sizes have three classes, each with one level more in its 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -187,15 +187,13 @@ def pair_term(a: Lanes, u: Lanes, s: int, t: int, x: int, y: int) -> Lanes:
     return straight + crossed
 
 
-@helper_in_place
-def add_pairs(
-    directions: np.ndarray, count: int, a: Lanes, u: Lanes, slots: int, half_hessian: Lanes
+@helper_inlined
+def _add_pairs(
+    directions: np.ndarray, a: Lanes, u: Lanes, room: int, slots: int, half_hessian: Lanes
 ) -> None:
-    """Add each pair of directions' second differential, from some classes' products by A and U."""
-    _, vectors, room = a.shape
-    for i in range(count):
+    for i in range(len(directions)):
         one = directions[i]
-        s, t, own = one.u * vectors * room, one.v * vectors * room, one.weight
+        s, t, own = one.u * len(a) * room, one.v * len(a) * room, one.weight
         row = half_hessian[one.column]
         for j in range(i + 1):
             two = directions[j]
@@ -205,6 +203,16 @@ def add_pairs(
                 term += pair_term(a, u, s, t, x + k, y + k)
             weight = own * two.weight * (0.5 if i == j else 1.0)
             row[two.column] = multiply_add(weight, term, row[two.column])
+
+
+@helper_in_place
+def add_pairs(directions: np.ndarray, a: Lanes, u: Lanes, slots: int, half_hessian: Lanes) -> None:
+    """Add each pair of directions' second differential, from some classes' products by A and U."""
+    if a.shape[2] == 1:  # equal sizes get a copy of the loop that is compiled for one slot
+        one: Any = np.int64(1)  # for a literal, numba would compile the helper again
+        _add_pairs(directions, a, u, one, one, half_hessian)
+    else:
+        _add_pairs(directions, a, u, a.shape[2], slots, half_hessian)
 
 
 @compact_kernel
@@ -281,7 +289,7 @@ def evaluate(
             fill_products(model, vectors, counts[0], a, row, by_a, slot)
             fill_products(model, vectors, counts[0], u, row, by_u, slot)
             if top < levels - 1 or slot == SLOTS - 1 or s == most - 1:
-                add_pairs(model.directions, counts[1], by_a, by_u, slot + 1, half_hessian)
+                add_pairs(model.directions[: counts[1]], by_a, by_u, slot + 1, half_hessian)
         add_levels(model, implied, g, own.exact[0], by_ram, gradient, half_hessian)
         for lane in range(used if len(base) else 0):
             query.value[fits[lane]], query.doomed[fits[lane]] = base[data[lane]], False

@@ -12,11 +12,11 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.directions import Model
-from simstudy.engines.sem.model.jacobian import fill_jacobian
+from simstudy.engines.sem.model.jacobian import blank_vectors, fill_jacobian
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.model.packing import packed_product
 from simstudy.engines.sem.observed.score_terms import DEVIATION, SIZE, WEIGHT, Terms
-from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place
+from simstudy.numerics.compiled import compact_kernel, helper, helper_in_place, section
 from simstudy.numerics.linalg.dense import cholesky, diagonalise, inverse_transpose
 from simstudy.numerics.simd import lanes, padded
 from simstudy.numerics.simd.lanes import SHIFT, WIDTH, read, splat, unfilled_numbers, write
@@ -32,9 +32,13 @@ class Room(NamedTuple):
     columns: Floats
     block: Floats
     rows: Ints
+    summed: Floats  # the classes' scores, in the first of eight columns
+    saturated: Floats  # that model's information
+    jacobian: Floats
+    weighted: Floats  # the Jacobian times that information
 
 
-@helper
+@section
 def _zeros(memory: Floats, rows: int, columns: int) -> Floats:
     out = memory[: rows * columns].reshape(rows, columns)
     lanes.clear(out)
@@ -74,7 +78,7 @@ def common_basis(within: Floats, between: Floats, p: int, varying: int) -> tuple
     return basis, d
 
 
-@helper
+@section
 def _terms_of(terms: Terms, r: int) -> Floats:
     first, last = terms.offsets[r], terms.offsets[r + 1]
     return terms.values[first * terms.height : last * terms.height].reshape(
@@ -82,7 +86,7 @@ def _terms_of(terms: Terms, r: int) -> Floats:
     )
 
 
-@helper
+@helper_in_place
 def term_scores(
     terms: Terms,
     r: int,
@@ -92,14 +96,15 @@ def term_scores(
     varying: int,
     gap: Floats,
     room: Room,
-) -> Floats:
-    """Return each term's d log L over the packed moments, one column per term.
+    out: Floats,
+) -> None:
+    """Write each term's d log L over the packed moments, as a column of the zeros `out`.
 
     `gap` is the data set's mean less mu. With e = a T'(a cluster's mean - mu) and
     D = diag(a) - n e e', the cluster has dF / dW = (n - 1) I - T'ST + D and dF / dB = n D.
     """
     own, p, pairs = _terms_of(terms, r), len(d), len(rotation)
-    out, squares = _zeros(room.scores, 2 * pairs + p, own.shape[1]), DEVIATION + p
+    squares = DEVIATION + p
     for place in range((squares + pairs) * own.shape[1], own.size):
         if lanes.get(own, 0, place) != 0:  # single rows have no scatter to rotate
             padded.add_matrix_product(out[:pairs], 1.0, rotation, own[squares + pairs :])
@@ -129,19 +134,21 @@ def term_scores(
         for i in range(p):
             at = means + i * cells
             write(out, at, n * read(a, i) * (read(out, at) + c * shift[i]))
-    return out
 
 
-@helper
-def saturated_information(classes: Terms, r: int, d: Floats, varying: int, a: Floats) -> Floats:
-    """Return the saturated model's expected information, a column for each pair and each mean.
+@helper_in_place
+def saturated_information(
+    classes: Terms, r: int, d: Floats, varying: int, a: Floats, out: Floats
+) -> None:
+    """Write the saturated model's expected information, a column for each pair and each mean.
 
     It has one block of 2 by 2 for each pair of items. A column holds its entries WW, WB and BB.
     `a` is room for p cells.
     """
     own, p = _terms_of(classes, r), len(d)
     pairs, cells = p * (p + 1) // 2, own.shape[1] >> SHIFT
-    out = np.zeros((3, pairs + p))
+    for column in range(pairs + p):
+        out[0, column] = out[1, column] = out[2, column] = 0.0
     for cell in range(cells):
         n, count = maximum(read(own, SIZE * cells + cell), 1.0), read(own, WEIGHT * cells + cell)
         pair = 0
@@ -155,7 +162,6 @@ def saturated_information(classes: Terms, r: int, d: Floats, varying: int, a: Fl
                 out[1, pair] += total(weight * n)
                 out[2, pair] += total(weight * n * n)
                 pair += 1
-    return out
 
 
 @helper_in_place
@@ -202,7 +208,7 @@ def times_information(information: Floats, jacobian: Floats, out: Floats) -> Non
             out[k, pairs + i] = information[0, i] * jacobian[k, pairs + i]
 
 
-@helper
+@helper_in_place
 def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: Room) -> None:
     """Add the symmetric L R' to these rows and columns of `out`, eight columns at a time."""
     count, length = right.shape
@@ -217,6 +223,43 @@ def add_products(left: Floats, right: Floats, places: Ints, out: Floats, room: R
             for m in range(np.uint64(min(WIDTH, k + 1 - first))):
                 j = np.uint64(places[np.uint64(first) + m])
                 out[i, j] = out[j, i] = out[i, j] + block[np.uint64(k - first), m]
+
+
+@helper_in_place
+def score_fit(
+    places: Ints,
+    basis: Floats,
+    rotation: Floats,
+    d: Floats,
+    gap: Floats,
+    kinds: tuple[int, int],
+    classes: Terms,
+    clusters: Terms,
+    r: int,
+    meat: Floats,
+    information: Floats,
+    room: Room,
+) -> tuple[float, float]:
+    """Do the work of `score_fits` for one fit to data set r, whose Jacobian is in the `room`."""
+    moments = len(room.summed)
+    scores = _zeros(room.scores, moments, classes.offsets[r + 1] - classes.offsets[r])
+    term_scores(classes, r, basis, rotation, d, kinds[1], gap, room, scores)
+    for k in range(moments):
+        room.summed[k, 0] = padded.sum_of(scores[k])
+    saturated_information(classes, r, d, kinds[1], room.columns, room.saturated)
+    statistic = information_form(room.saturated, kinds, room.summed)
+    if not len(clusters.single):
+        return statistic, 0.0
+    scores = _zeros(room.scores, moments, clusters.offsets[r + 1] - clusters.offsets[r])
+    term_scores(clusters, r, basis, rotation, d, kinds[1], gap, room, scores)
+    if len(meat):
+        own = _zeros(room.own, len(places), scores.shape[1])
+        padded.add_matrix_product(own, 1.0, room.jacobian, scores)
+        add_products(own, own, places, meat, room)
+    if len(information):
+        times_information(room.saturated, room.jacobian, room.weighted)
+        add_products(room.weighted, room.jacobian, places, information, room)
+    return statistic, information_form(room.saturated, kinds, scores)
 
 
 @compact_kernel
@@ -244,35 +287,36 @@ def score_fits(
     for terms in (classes, clusters):
         for r in range(len(terms.single)):
             most = max(most, terms.offsets[r + 1] - terms.offsets[r])
+    columns = len(places) if meat.shape[1] and len(clusters.single) else 0
     room = Room(
         unfilled_numbers(moments * most),
         unfilled_numbers(len(places) * most),
         unfilled_numbers(max(moments, most) * WIDTH),
         unfilled_numbers(max(p, len(places)) * WIDTH),
         np.empty(WIDTH, np.int64),
+        padded.zeros(moments, WIDTH),
+        np.zeros((3, (moments + p) // 2)),
+        np.zeros((columns, moments)),
+        np.zeros((columns, moments)),
     )
-    summed = _zeros(unfilled_numbers(moments * WIDTH), moments, WIDTH)
-    jacobian = np.zeros((len(places) if meat.shape[1] else 0, moments))
-    weighted = np.zeros(jacobian.shape)
+    vectors = blank_vectors(model)
     for i, f in enumerate(fits):
-        r = sets[f]
         basis, d = common_basis(implied[0].covariance[f], implied[1].covariance[f], p, kinds[1])
-        rotation = packed_product(basis)
-        by_class = term_scores(classes, r, basis, rotation, d, kinds[1], gaps[f], room)
-        for k in range(len(by_class)):
-            summed[k, 0] = padded.sum_of(by_class[k])
-        saturated = saturated_information(classes, r, d, kinds[1], room.columns)
-        statistic[i] = information_form(saturated, kinds, summed)
-        if not len(clusters.single):
-            continue
-        scores = term_scores(clusters, r, basis, rotation, d, kinds[1], gaps[f], room)
-        trace[i] = information_form(saturated, kinds, scores)
-        if meat.shape[1]:
-            fill_jacobian(model, implied, f, basis, jacobian)
-            own = _zeros(room.own, len(places), scores.shape[1])
-            padded.add_matrix_product(own, 1.0, jacobian, scores)
-            add_products(own, own, places, meat[f], room)
-        if information.shape[1]:
-            times_information(saturated, jacobian, weighted)
-            add_products(weighted, jacobian, places, information[f], room)
+        if columns:
+            fill_jacobian(model, implied, f, basis, vectors, room.jacobian)
+        rotation, r = packed_product(basis), sets[f]
+        statistic[i], trace[i] = score_fit(
+            places,
+            basis,
+            rotation,
+            d,
+            gaps[f],
+            kinds,
+            classes,
+            clusters,
+            r,
+            meat[f],
+            information[f],
+            room,
+        )
     return statistic, trace

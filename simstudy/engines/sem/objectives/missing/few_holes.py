@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.core import Bools, Floats, Ints
 from simstudy.engines.sem.model.directions import Model
-from simstudy.engines.sem.model.jacobian import fill_jacobian
+from simstudy.engines.sem.model.jacobian import blank_vectors, fill_jacobian
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.objectives.densities import Incomplete, Scores
 from simstudy.engines.sem.objectives.missing.curvature import (
@@ -139,7 +139,7 @@ def _score(
     q = len(model.places) if out.meat.size + out.information.size else 0
     done, no_rows = np.zeros(len(fits), np.bool_), np.empty((0, 0, 0))
     moments = len(packing.moment)
-    whole = np.empty((q, p * (p + 2)))
+    whole, vectors = np.empty((q, p * (p + 2))), blank_vectors(model)
     jacobian = whole if moments == p * (p + 2) else np.empty((q, moments))
     of_trace = OF_SCALING * max(moments - len(model.places), 1) / moments
     for i, f in enumerate(fits):
@@ -148,7 +148,7 @@ def _score(
         if not about.regular:
             continue
         if q:
-            fill_jacobian(model, implied, f, about.basis, whole)
+            fill_jacobian(model, implied, f, about.basis, vectors, whole)
         if moments < whole.shape[1]:
             _take_columns(whole, packing.moment, jacobian)
         if out.information.size:

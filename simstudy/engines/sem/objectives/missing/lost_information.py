@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy.core import Floats, Ints
 from simstudy.engines.sem.model.directions import Model
-from simstudy.engines.sem.model.jacobian import vectors_in
+from simstudy.engines.sem.model.jacobian import blank_vectors, vectors_in
 from simstudy.engines.sem.model.moments import Levels
 from simstudy.engines.sem.objectives.missing.conditional import Given, given_data, link, weigh
 from simstudy.engines.sem.objectives.missing.imputation import Imputed, inverses_at
@@ -40,11 +40,11 @@ def take_lost(
     p, q = at.mean.shape[1], len(model.places)
     unit = identity(p)
     width = padded.padded(len(model.vectors))
-    vectors = padded.zeros(p + 1, width)
+    by_rows, vectors = blank_vectors(model), padded.zeros(p + 1, width)
     for i in rows:
         if np.isnan(at.rest[i]):
             continue
-        by_rows = vectors_in(model, implied, i, unit)
+        vectors_in(model, implied, i, unit, by_rows)
         for x in range(len(by_rows)):
             for k in range(p + 1):
                 vectors[k, x] = by_rows[x, k]
