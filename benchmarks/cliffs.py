@@ -122,11 +122,12 @@ def single(case: Case, folder: Path) -> str:
 
 def replicated(case: Case, folder: Path) -> str:
     assert case.target
+    study(case, folder)  # compiles what only such data need
     seconds, results = study(case, folder)
     loglik = results.fits["loglik"].sum()
     chisq = results.tests.query("test == 'chisq'")["statistic"]
     kept = {k: v for k, v in case.population.items() if k == "between_residual"}
-    ratio = seconds / study(Case(case.items, kept, 96), folder)[0]
+    ratio = seconds / min(study(Case(case.items, kept, 96), folder)[0] for _ in range(2))
     return (
         f"{1e3 * seconds:9.1f} ms; {against(ratio, 'equal, complete clusters', case.target)}"
         f"sum of logliks {loglik:.7f}, of {chisq.count()} chi-squares {chisq.sum():.7f}"
@@ -179,9 +180,6 @@ def main() -> None:
         folder = Path(temporary) / "results"
         if arguments.few_holes:
             return few_holes(folder, arguments.seed)
-        for population in ({}, UNEQUAL, {"missing": 0.1}):  # compile or load the kernels
-            study(Case(8, population, 2), folder)
-        single(Case(5, {"groups": 15, "clusters": 30}, 1, model=TIED), folder)
         for name in arguments.only:
             report(name, CASES[name], folder)
 
