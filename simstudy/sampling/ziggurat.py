@@ -113,10 +113,13 @@ def _tail(size: np.int64, state: State) -> tuple[float, State]:
 
 @helper_inlined
 def _is_under_curve(height: float, x: float, layer: Word) -> bool:
-    """Say whether `height` < exp(-x^2 / 2). A series from the layer's floor mostly settles it."""
-    rise = DEPTHS[layer] - 0.5 * x * x  # below 1, so the remainder is below rise^4 / 8
+    """Say whether `height` < exp(-x^2 / 2), which is HEIGHTS[layer] exp(rise).
+
+    As 0 <= rise < 0.73, the cubic series errs by less than rise^4 / 8, and mostly settles it.
+    """
+    rise = DEPTHS[layer] - 0.5 * x * x
     series = HEIGHTS[layer] * (1 + rise + rise * rise * (0.5 + rise * (1 / 6)))
-    if abs(height - series) > HEIGHTS[layer] * (0.125 * rise**4 + 1e-12):
+    if abs(height - series) > HEIGHTS[layer] * (0.125 * rise**4 + 1e-12):  # with rounding
         return bool(height < series)
     return bool(height < math.exp(-0.5 * x * x))
 

@@ -1,5 +1,10 @@
 """The factors, inverses and products inside kernels, in each layout, against numpy."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -92,3 +97,20 @@ def test_a_product_fills_a_cleared_matrix_that_starts_a_cache_line(shape):
     out = product(a, b)
     np.testing.assert_allclose(out, -2 * a @ b, atol=1e-13)
     assert out.ctypes.data % (8 * WIDTH) == 0
+
+
+def test_a_processor_with_few_registers_gets_the_same_product():
+    script = f"""
+from {__name__} import definite, in_whole_cells, padded, product
+print(padded.ROWS, product(definite(11), in_whole_cells(definite(11))).tobytes().hex())
+"""
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script],
+        env=os.environ | {"NUMBA_CPU_NAME": "generic"},
+        cwd=Path(__file__).parents[1],
+        text=True,
+    )
+    rows, numbers = printed.split()
+    assert rows == "4"
+    found = np.frombuffer(bytes.fromhex(numbers)).reshape(11, -1)
+    np.testing.assert_allclose(found[:, :11], -2 * definite(11) @ definite(11), atol=1e-10)

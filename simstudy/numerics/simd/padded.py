@@ -27,7 +27,7 @@ from simstudy.numerics.simd.instructions import (
 from simstudy.numerics.simd.lanes import SHIFT, WIDTH, get, multiply_add, read, splat, write
 from simstudy.numerics.simd.special import total
 
-ROWS = 8 if MANY_REGISTERS else 4  # of a matrix product, that are summed at a time
+ROWS = 8 if MANY_REGISTERS else 4  # how many rows of a matrix product are summed at a time
 
 
 def _read_some(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -128,7 +128,7 @@ def long_dot(a: Floats, b: Floats) -> float:
 def add_matrix_product(out: Floats, factor: float, a: Floats, b: Floats) -> None:
     """Add a multiple of A B to `out`. Only the rows of B and `out` need be padded.
 
-    The last row stands in for any that are lacking. The compiler drops the sums past ROWS.
+    Rows go in blocks of ROWS, and the last fills a short block. The compiler drops unused sums.
     """
     width = out.shape[1] >> SHIFT
     last = np.uint64(len(out) - 1)

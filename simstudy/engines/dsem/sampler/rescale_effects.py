@@ -10,11 +10,20 @@ import math
 import numpy as np
 
 from simstudy.engines.dsem.sampler.between import pull_on
-from simstudy.engines.dsem.sampler.state import RATE, SHAPE, Between, Prior, Proposal, Scratch, Work
+from simstudy.engines.dsem.sampler.state import (
+    PULL,
+    RATE,
+    SHAPE,
+    Between,
+    Prior,
+    Proposal,
+    Scratch,
+    Work,
+)
 from simstudy.numerics.compiled import helper_in_place
 from simstudy.numerics.linalg.vectors import assign, combine, dot, fill, total
 
-PULL, MOVE = range(2)  # rows of Scratch.vectors; the second takes a proposal to its judgement
+MOVE = PULL + 1  # the row of Scratch.vectors that takes a proposal to its judgement
 CHANGE, INFORMATION = 0, 1  # of the SD, by their places there
 
 

@@ -43,7 +43,7 @@ def fill_jacobian(
 ) -> None:
     """Write fit f's derivatives (columns, moments) of each T'VT and of T'mu; `basis` is T'.
 
-    `vectors` is only worked in.
+    `vectors` is scratch, from `blank_vectors`.
     """
     p = len(basis)
     pairs = p * (p + 1) // 2

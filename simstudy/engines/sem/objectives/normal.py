@@ -189,15 +189,15 @@ def pair_term(a: Lanes, u: Lanes, s: int, t: int, x: int, y: int) -> Lanes:
 
 @helper_inlined
 def _add_pairs(
-    directions: np.ndarray, a: Lanes, u: Lanes, room: int, slots: int, half_hessian: Lanes
+    directions: np.ndarray, a: Lanes, u: Lanes, stride: int, slots: int, half_hessian: Lanes
 ) -> None:
     for i in range(len(directions)):
         one = directions[i]
-        s, t, own = one.u * len(a) * room, one.v * len(a) * room, one.weight
+        s, t, own = one.u * len(a) * stride, one.v * len(a) * stride, one.weight
         row = half_hessian[one.column]
         for j in range(i + 1):
             two = directions[j]
-            x, y = two.u * room, two.v * room
+            x, y = two.u * stride, two.v * stride
             term = pair_term(a, u, s, t, x, y)
             for k in range(1, slots):
                 term += pair_term(a, u, s, t, x + k, y + k)

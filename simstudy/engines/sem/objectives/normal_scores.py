@@ -25,7 +25,7 @@ from simstudy.numerics.simd.transposing import from_rows
 
 
 class Room(NamedTuple):
-    """Memory that serves one fit after another. Each part starts a cache line."""
+    """Memory that serves one fit after another."""
 
     scores: Floats
     own: Floats  # the scores by the model's parameters
@@ -33,7 +33,7 @@ class Room(NamedTuple):
     block: Floats
     rows: Ints
     summed: Floats  # the classes' scores, in the first of eight columns
-    saturated: Floats  # that model's information
+    saturated: Floats  # the saturated model's expected information
     jacobian: Floats
     weighted: Floats  # the Jacobian times that information
 
@@ -98,7 +98,7 @@ def term_scores(
     room: Room,
     out: Floats,
 ) -> None:
-    """Write each term's d log L over the packed moments, as a column of the zeros `out`.
+    """Write each term's d log L over the packed moments, as a column of `out`, which comes zeroed.
 
     `gap` is the data set's mean less mu. With e = a T'(a cluster's mean - mu) and
     D = diag(a) - n e e', the cluster has dF / dW = (n - 1) I - T'ST + D and dF / dB = n D.

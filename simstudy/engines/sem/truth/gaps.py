@@ -113,7 +113,7 @@ class MomentGaps(Gaps):
             slopes = self._seen(jacobians(model, levels))
             squares += (gaps[:, 0] ** 2).sum(axis=1)
             gradient[:, model.places] += (slopes @ gaps.mT)[..., 0]
-            whole = np.array_equal(model.places, range(q))  # which spares a slow scattering
+            whole = np.array_equal(model.places, range(q))  # a slice is faster than indices
             cells = np.s_[:] if whole else np.s_[:, model.places[:, None], model.places]
             information[cells] += slopes @ slopes.mT
         if self.space.basis is not None:
