@@ -14,4 +14,5 @@ for table in ("convergence", "rejection"):
     (FOLDER / f"{table}.csv").write_text(results.summary(table, "csv"), encoding="utf-8")
 results.plot.power(x="occasions").save(FOLDER / "power.png")
 pooled = results.rejection_rates(by=["occasions"])
-pooled[pooled["null_true"].fillna(False)].to_csv(FOLDER / "type_1_error.csv", index=False)
+text = simstudy.table(pooled[pooled["null_true"].fillna(False)], "csv")
+(FOLDER / "type_1_error.csv").write_text(text, encoding="utf-8")
